@@ -1,0 +1,25 @@
+"""Compiles kernels and runs them in the order that their reads and writes require."""
+
+from typing import NamedTuple
+
+from . import protocol
+from .runtime import native
+from .settings import num_threads
+from .tasks import Var, push, wait, wait_all
+
+__all__ = ["Statistics", "Var", "num_threads", "push", "statistics", "wait", "wait_all"]
+
+
+class Statistics(NamedTuple):
+    """The state of the CPU's storage pool and task queue."""
+
+    live_bytes: int
+    peak_bytes: int
+    kept_bytes: int
+    pending_tasks: int
+
+
+def statistics() -> Statistics:
+    """How much storage arrays hold now and at most, how much the pool keeps, and how many tasks are unfinished."""
+    fields = protocol.LIVE_BYTES, protocol.PEAK_BYTES, protocol.KEPT_BYTES, protocol.PENDING_TASKS
+    return Statistics(*map(native.statistic, fields))

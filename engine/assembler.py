@@ -1,0 +1,124 @@
+"""Encodes a program for the native scheduler. This is also the memory plan: temporaries live only while needed."""
+
+import math
+import struct
+from typing import Any
+
+import numpy as np
+
+from . import protocol
+from .errors import OutOfMemory
+from .kernels.loader import kernel_address
+from .launch import Fault, Launch, Number, Program, Region, Scratch, Slot, Table, Update, Write
+from .protocol import KEEPS, READS, WRITES
+from .runtime import label
+
+_LARGEST = 1 << 60
+
+
+def _nothing(start: int, stop: int) -> None:
+    pass
+
+
+def assemble(program: Program) -> list[int]:
+    """The words of a program, with its kernels compiled."""
+    return _Assembler(program).words
+
+
+class _Assembler:
+    def __init__(self, program: Program) -> None:
+        self.slots: dict[Region | Number, int] = {}
+        self.keeps = program.keeps
+        self.targets = {target.region for target in program.targets}
+        self.filled: set[Region] = set()
+        self.words = [len(program.inputs) + len(program.targets), 0, len(program.outputs)]
+        for argument in (*program.inputs, *program.targets):
+            if isinstance(argument, Slot):
+                self._declare(protocol.TAKE_BUFFER, argument.region, argument.region.nbytes)
+            else:
+                self._declare(protocol.TAKE_INT if argument.kind is int else protocol.TAKE_FLOAT, argument, 0)
+        kept = {*self.slots, *(output.region for output in program.outputs)}
+        written = {slot.region for launch in program.launches for slot, _, writes in launch.uses() if writes}
+        # An empty output is still written, so that it takes on its inputs' failure and not that of a reused block.
+        blank = [Write(output) for output in program.outputs if output.region not in {*written, *self.slots}]
+        arrays = [slot for slot in program.inputs if isinstance(slot, Slot)]
+        launches = [*program.launches, *([Launch(_nothing, *arrays, *blank, over=0, cost=0)] if blank else [])]
+        last_use = {slot.region: launch for launch in launches for slot, _, _ in launch.uses()}
+        for launch in launches:
+            regions = dict.fromkeys(slot.region for slot, _, _ in launch.uses())
+            for region in regions:
+                if region not in self.slots:
+                    self._declare(protocol.CREATE, region, region.nbytes)
+            self._launch(launch)
+            for region in regions:
+                if last_use[region] is launch and region not in kept:
+                    self.words += [protocol.RELEASE, self.slots[region], 0]
+        self.words.append(protocol.RETURN)
+        for output in program.outputs:
+            self.words += [self.slots[output.region], output.offset]
+        self.words[1] = len(self.slots)
+
+    def _declare(self, instruction: int, name: Region | Number, nbytes: int) -> None:
+        if nbytes > _LARGEST:
+            raise OutOfMemory(f"cannot allocate {nbytes:,} bytes")
+        self.slots[name] = len(self.slots)
+        self.words += [instruction, self.slots[name], nbytes]
+
+    def _mode(self, slot: Slot, reads: bool, writes: bool) -> int:
+        if not writes:
+            return READS
+        is_target = slot.region in self.targets
+        # Only the first write of an array's new contents may clear its failure.
+        continues = slot.region in self.filled or (is_target and (reads or slot.nbytes < slot.region.nbytes))
+        return WRITES | READS * continues | KEEPS * (is_target and self.keeps)
+
+    def _launch(self, launch: Launch) -> None:
+        kinds: list[tuple[Any, ...]] = []
+        operands: list[int] = []
+        words: list[int] = []
+        tables: list[tuple[int, Table]] = []
+        scratch, fault = 0, None
+        for arg in launch.args:
+            if isinstance(arg, Slot | Write | Update):
+                slot = arg if isinstance(arg, Slot) else arg.slot
+                mode = self._mode(slot, not isinstance(arg, Write), not isinstance(arg, Slot))
+                kinds.append(("array", slot.dtype.str, slot.ndim))
+                operands += [self.slots[slot.region], mode, len(words)]
+                words += [slot.offset, *slot.shape]
+            elif isinstance(arg, Number):
+                kinds.append((arg.kind.__name__,))
+                operands += [self.slots[arg], 0, len(words)]
+                words.append(0)
+            elif isinstance(arg, Scratch):
+                kinds.append(("scratch", arg.dtype.str, len(arg.shape)))
+                words += [scratch, *arg.shape]
+                scratch += -(-math.prod(arg.shape) * arg.dtype.itemsize // 64) * 64
+            elif isinstance(arg, Table):
+                kinds.append(("table", "i8", 1))
+                tables.append((len(words), arg))
+                words += [0, len(arg.values)]
+            elif isinstance(arg, Fault):
+                kinds.append(("fault", "f8", 1))
+                words += [0, 3]
+                fault = arg
+            else:
+                kind, encoded = _constant(arg)
+                kinds.append(kind)
+                words += encoded
+        for position, table in tables:
+            words[position] = 8 * len(words)
+            words += table.values
+        self.filled.update(slot.region for slot, _, writes in launch.uses() if writes)
+        kernel = kernel_address(launch.body, tuple(kinds), launch.real) if launch.over else -1
+        header = [kernel, launch.over, launch.grain, launch.is_small, scratch, label(launch.operator, fault)]
+        self.words += [protocol.LAUNCH, *header, len(operands) // protocol.OPERAND_WORDS, len(words), *operands, *words]
+
+
+def _constant(value: Any) -> tuple[tuple[Any, ...], list[int]]:
+    if value is None or isinstance(value, bool | str) or callable(value):
+        return ("static", value), []
+    if isinstance(value, int | np.integer):
+        return ("int",), [int(value)]
+    if isinstance(value, float | np.floating):
+        return ("float",), list(struct.unpack("q", struct.pack("d", value)))
+    return ("ints", len(value)), [int(item) for item in value]

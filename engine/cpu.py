@@ -1,0 +1,91 @@
+"""The CPU back end: buffers are handles on the native pool, and programs run on the native scheduler."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import protocol
+from .assembler import assemble
+from .backend import Buffer
+from .launch import DType, Program, Shape
+from .runtime import native, raise_failure
+from .tasks import push_on_buffers
+
+
+def _address(values: NDArray[Any]) -> int:
+    return int(values.__array_interface__["data"][0])
+
+
+def compile(program: Program) -> Callable[..., Any]:
+    """See ``Backend``."""
+    return native.bind(protocol.RUN, assemble(program))
+
+
+def upload(values: NDArray[Any]) -> Buffer:
+    """See ``Backend``."""
+    return native.allocate(_address(values), values.nbytes)
+
+
+def download(buffer: Buffer, shape: Shape, dtype: DType) -> NDArray[Any]:
+    """See ``Backend``."""
+    values = np.empty(shape, dtype)
+    wait(buffer)
+    if not native.read(buffer, _address(values), values.nbytes):
+        # Another thread keeps writing, so the copy takes its turn as a task.
+        done = native.adopt(0, 0, None)
+        push_on_buffers(lambda: np.copyto(values, as_numpy(buffer, shape, dtype)), [buffer], [done])
+        wait(done)
+    return values
+
+
+def view(buffer: Buffer, offset: int) -> Buffer:
+    """See ``Backend``."""
+    return native.view(buffer, offset)
+
+
+def version(buffer: Buffer) -> int:
+    """See ``Backend``."""
+    return native.version(buffer)
+
+
+def is_sole(buffer: Buffer, nbytes: int) -> bool:
+    """See ``Backend``."""
+    return bool(native.is_sole(buffer, nbytes))
+
+
+def overlaps(buffer: Buffer, other: Buffer) -> bool:
+    """See ``Backend``."""
+    return bool(native.overlaps(buffer, other))
+
+
+def wait(buffer: Buffer, for_readers: bool = False) -> None:
+    """See ``Backend``."""
+    if report := native.wait(buffer, for_readers):
+        raise_failure(report)
+
+
+class _Exposed:
+    """Keeps a buffer alive for as long as NumPy looks at it."""
+
+    def __init__(self, buffer: Buffer, address: int, shape: Shape, dtype: DType) -> None:
+        self.buffer = buffer
+        self.__array_interface__ = {"version": 3, "data": (address, False), "shape": shape, "typestr": dtype.str}
+
+
+def as_numpy(buffer: Buffer, shape: Shape, dtype: DType) -> NDArray[Any]:
+    """A buffer's own memory, for a task that holds its variable."""
+    return np.asarray(_Exposed(view(buffer, 0), native.address(buffer, False), shape, dtype))
+
+
+def share(buffer: Buffer, shape: Shape, dtype: DType) -> NDArray[Any]:
+    """A buffer's own memory, for another library. From now on, work on it is finished before each call returns."""
+    native.address(buffer, True)
+    wait(buffer, for_readers=True)
+    return as_numpy(buffer, shape, dtype)
+
+
+def adopt(values: NDArray[Any]) -> Buffer:
+    """A buffer on a contiguous array's own memory. Work on it is finished before each call returns."""
+    return native.adopt(_address(values), values.nbytes, values)

@@ -1,0 +1,57 @@
+"""The errors that gradloom raises. Each is an ``MXNetError`` and the fitting built-in."""
+
+
+class MXNetError(RuntimeError):
+    """Base class of the library's errors."""
+
+    def __init__(self, cause: str = "", operator: str | None = None) -> None:
+        super().__init__(cause)
+        self.operator = operator
+
+    def __str__(self) -> str:
+        cause = str(self.args[0])
+        return f"{self.operator}: {cause}" if self.operator else cause
+
+
+class BadValue(MXNetError, ValueError):
+    """A wrong shape, option or value."""
+
+
+class BadType(MXNetError, TypeError):
+    """A wrong dtype, keyword or kind of argument."""
+
+
+class BadIndex(MXNetError, IndexError):
+    """An index outside its array."""
+
+
+class BadAxis(BadValue, BadIndex):
+    """An axis that the array lacks. As in NumPy, it is both a ValueError and an IndexError."""
+
+
+class OutOfMemory(MXNetError, MemoryError):
+    """An allocation that cannot be met."""
+
+
+class Unsupported(MXNetError, NotImplementedError):
+    """A part of MXNet that gradloom does not have."""
+
+
+_COUNTERPARTS: dict[type[Exception], type[MXNetError]] = {
+    ValueError: BadValue,
+    OverflowError: BadValue,
+    TypeError: BadType,
+    IndexError: BadIndex,
+    MemoryError: OutOfMemory,
+    NotImplementedError: Unsupported,
+}
+BAD_INPUT: tuple[type[Exception], ...] = (MXNetError, *_COUNTERPARTS)
+
+
+def blame(operator: str, error: Exception) -> MXNetError:
+    """Restate one of ``BAD_INPUT`` as an error of the operator that the user called."""
+    if isinstance(error, MXNetError):
+        error.operator = operator
+        return error
+    kind = next(ours for theirs, ours in _COUNTERPARTS.items() if isinstance(error, theirs))
+    return kind(str(error), operator).with_traceback(error.__traceback__)

@@ -1,0 +1,44 @@
+"""Names that kernel bodies may call, whose meaning depends on the device and the compute type."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ..launch import DType
+
+
+class Target(NamedTuple):
+    """What a function is being compiled for."""
+
+    device: str  # "cpu", "cuda" or "simulator"
+    real: DType
+
+
+class Builtin:
+    """Declared by decorating a function from a ``Target`` to a plain function or to anything that Numba can call."""
+
+    def __init__(self, define: Callable[[Target], Any]) -> None:
+        self.define = define
+        self.__name__ = define.__name__
+        self.__doc__ = define.__doc__
+
+    def __call__(self, *args: Any) -> Any:
+        raise TypeError(f"{self.__name__} can only be called from a kernel")
+
+
+class Shared:
+    """Marks a large helper that is compiled once and linked, not inlined into each kernel that calls it."""
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        self.function = function
+
+    def __call__(self, *args: Any) -> None:
+        self.function(*args)
+
+
+class Scalar(NamedTuple):
+    """Marks a function whose integer literals take the compute type too, as its float literals always do."""
+
+    function: Callable[..., Any]
+
+    def __call__(self, *args: Any) -> Any:
+        return self.function(*args)

@@ -1,0 +1,160 @@
+"""Compiles functions with Numba into object files that run without it."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import llvmlite.binding as llvm
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic
+
+from ..launch import DType
+from . import loader
+from .builtin import Shared, Target
+from .fingerprint import fingerprint
+from .span import WORD, Span, make_span
+from .specialise import Specialiser, has_loop
+from .store import Compiled
+
+_ENTRY = "gradloom_entry"
+
+
+def jit(function: Any, inline: bool | None = None) -> Any:
+    """Numba's ``njit``, for code that only other machine code calls."""
+    return numba.njit(
+        function,
+        error_model="numpy",
+        fastmath={"contract"},
+        forceinline=not has_loop(function) if inline is None else inline,
+        no_cpython_wrapper=True,
+        no_cfunc_wrapper=True,
+        _nrt=False,
+    )
+
+
+@functools.cache
+def _specialiser(real: DType) -> Specialiser:
+    return Specialiser(Target("cpu", real), jit, _link_shared)
+
+
+def _compile(dispatcher: Any, arguments: Sequence[Any]) -> Any:
+    dispatcher.compile(tuple(arguments))
+    return dispatcher.overloads[tuple(arguments)]
+
+
+def _package(result: Any, entry: str, *more_objects: bytes) -> Compiled:
+    code, bitcode = result.library.serialize_using_object_code()[2]
+    module = llvm.parse_bitcode(bitcode)
+    needed = [value.name for value in (*module.functions, *module.global_variables) if value.is_declaration]
+    return Compiled([code, *more_objects], entry, [name for name in needed if not name.startswith("llvm.")])
+
+
+def _call(context: Any, builder: Any, name: str, returns: Any, kinds: Sequence[Any], values: Sequence[Any]) -> Any:
+    """Call a Numba function by its symbol; gives its status and its result."""
+    callee = cgutils.get_or_insert_function(builder.module, context.call_conv.get_function_type(returns, kinds), name)
+    return context.call_conv.call_function(builder, callee, returns, kinds, values)
+
+
+def _with_entry(result: Any, count: int, unpack: Callable[..., Sequence[Any]], finish: Callable[..., Any]) -> Compiled:
+    """Add a C function from ``count`` words to one word, which calls a compiled function."""
+    context = result.target_context
+    module = context.create_module(_ENTRY)
+    entry = ir.Function(module, ir.FunctionType(WORD, [WORD] * count), _ENTRY)
+    builder = ir.IRBuilder(entry.append_basic_block())
+    values, signature = unpack(context, builder, *entry.args), result.signature
+    status, value = _call(context, builder, result.fndesc.llvm_func_name, signature.return_type, signature.args, values)
+    builder.ret(finish(builder, status, value))
+    return _package(result, _ENTRY, _machine().emit_object(llvm.parse_assembly(str(module))))
+
+
+@functools.cache
+def _machine() -> Any:
+    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(opt=0, jit=True)
+
+
+def compile_c_function(dispatcher: Any, count: int) -> Compiled:
+    """A jitted function from ``count`` int64 to an int64, with C's calling convention."""
+    result = _compile(dispatcher, [types.int64] * count)
+    return _with_entry(result, count, lambda context, builder, *words: words, lambda builder, status, value: value)
+
+
+def compile_kernel(body: Callable[..., Any], kinds: Sequence[tuple[Any, ...]], real: DType) -> Compiled:
+    """A body behind the scheduler's ``entry(words, start, stop, scratch, fault)``, which returns an exception or 0."""
+    specialiser = _specialiser(real)
+    arguments = [_numba_type(kind, specialiser) for kind in kinds]
+    result = _compile(jit(specialiser.function(body), inline=False), [types.int64, types.int64, *arguments])
+
+    def unpack(context: Any, builder: Any, address: Any, start: Any, stop: Any, scratch: Any, fault: Any) -> list[Any]:
+        base = builder.inttoptr(address, WORD.as_pointer())
+        words = (builder.load(builder.gep(base, [WORD(i)])) for i in range(1 << 20))
+        origins = {"array": WORD(0), "table": address, "scratch": scratch, "fault": fault}
+        pairs = zip(kinds, arguments, strict=True)
+        return [start, stop, *(_unpack(context, builder, of, origins.get(kind[0]), words) for kind, of in pairs)]
+
+    def finish(builder: Any, status: Any, value: Any) -> Any:
+        return builder.select(status.is_error, builder.ptrtoint(status.excinfoptr, WORD), WORD(0))
+
+    return _with_entry(result, 5, unpack, finish)
+
+
+def _numba_type(kind: tuple[Any, ...], specialiser: Specialiser) -> Any:
+    match kind:
+        case ("array" | "table" | "scratch" | "fault", dtype, ndim):
+            return Span(np.dtype(dtype), ndim)
+        case ("int",):
+            return types.int64
+        case ("float",):
+            return types.float64
+        case ("ints", count):
+            return types.UniTuple(types.int64, count) if count else types.Tuple(())
+        case ("static", None):
+            return types.none
+        case ("static", bool() | str() as value):
+            return types.Omitted(value)
+    return numba.typeof(specialiser.value(kind[1]))
+
+
+def _unpack(context: Any, builder: Any, of: Any, origin: Any, words: Iterator[Any]) -> Any:
+    if isinstance(of, Span):
+        data = builder.inttoptr(builder.add(origin, next(words)), cgutils.voidptr_t)
+        return make_span(context, builder, of, data, [next(words) for _ in range(of.ndim)])
+    if isinstance(of, types.BaseTuple):
+        return context.make_tuple(builder, of, [next(words) for _ in of])
+    if isinstance(of, types.Number):
+        return builder.bitcast(next(words), context.get_value_type(of))
+    return context.get_constant_null(of)
+
+
+def _link_shared(shared: Shared, target: Target) -> Any:
+    """A stand-in that calls the one compiled copy of a helper."""
+
+    def typer(typing: Any, args: Any) -> Any:
+        kinds = [types.unliteral(kind) for kind in args]
+
+        def build(compiler: Any) -> Compiled:
+            result = _compile(jit(_specialiser(target.real).function(shared.function), inline=False), kinds)
+            return _package(result, result.fndesc.llvm_func_name)
+
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            key = loader.key_of(fingerprint(shared), [str(kind) for kind in kinds], target.real.str)
+            llvm.add_symbol(loader.SHARED_PREFIX + key, loader.address_of(key, build))
+            unpacked = cgutils.unpack_tuple(builder, values[0])
+            status, _ = _call(context, builder, loader.SHARED_PREFIX + key, types.none, kinds, unpacked)
+            with builder.if_then(status.is_error, likely=False):
+                context.call_conv.return_status_propagate(builder, status)
+            return context.get_dummy_value()
+
+        return types.none(types.StarArgTuple.from_types(kinds)), generate
+
+    return intrinsic(lambda typing, *args: typer(typing, args))
+
+
+def runtime_symbol(name: str) -> int:
+    """The address of one of Numba's own support functions."""
+    cpu_target.target_context.refresh()
+    return int(llvm.address_of_symbol(name))

@@ -1,0 +1,89 @@
+"""Single CPU instructions that Python cannot spell. Each has a portable meaning on the other targets."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .builtin import Builtin, Target
+
+
+def _instruction(result: Any, arguments: list[Any], emit: Callable[..., Any]) -> Any:
+    """A Numba intrinsic with a fixed signature of NumPy types."""
+    from numba import from_dtype, types
+    from numba.core import cgutils
+    from numba.extending import intrinsic
+
+    signature = from_dtype(np.dtype(result))(
+        types.StarArgTuple.from_types([from_dtype(np.dtype(a)) for a in arguments])
+    )
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return emit(builder, *cgutils.unpack_tuple(builder, values[0]))
+
+    return intrinsic(lambda typing, *args: (signature, generate))
+
+
+def _llvm(name: str, real: Any, count: int) -> Any:
+    def emit(builder: Any, *values: Any) -> Any:
+        from llvmlite import ir
+
+        kind = values[0].type
+        return builder.call(
+            builder.module.declare_intrinsic(name, [kind], ir.FunctionType(kind, [kind] * count)), values
+        )
+
+    return _instruction(real, [real] * count, emit)
+
+
+def _is_cpu_float(target: Target) -> bool:
+    return target.device == "cpu" and target.real.kind == "f"
+
+
+@Builtin
+def real(target: Target) -> Any:
+    """Converts a number to the kernel's compute type."""
+    return target.real.type
+
+
+@Builtin
+def fma(target: Target) -> Any:
+    """``a * b + c``, on the CPU with one rounding."""
+    return _llvm("llvm.fma", target.real, 3) if _is_cpu_float(target) else lambda a, b, c: a * b + c
+
+
+@Builtin
+def maximum(target: Target) -> Any:
+    """The larger of two numbers, or NaN if either is. A loop that folds with it vectorises."""
+    return _llvm("llvm.maximum", target.real, 2) if _is_cpu_float(target) else lambda a, b: a if a > b or a != a else b
+
+
+@Builtin
+def minimum(target: Target) -> Any:
+    """The smaller of two numbers, or NaN if either is. A loop that folds with it vectorises."""
+    return _llvm("llvm.minimum", target.real, 2) if _is_cpu_float(target) else lambda a, b: a if a < b or a != a else b
+
+
+@Builtin
+def accumulate(target: Target) -> Any:
+    """``total + x`` in the compute type, in an order that the compiler picks, so that a summing loop vectorises."""
+    if not _is_cpu_float(target):
+        return operator.add
+    return _instruction(target.real, [target.real] * 2, lambda builder, a, b: builder.fadd(a, b, flags=["reassoc"]))
+
+
+@Builtin
+def bits_of(target: Target) -> Any:
+    """A float32's bits as an int32. CPU only."""
+    from llvmlite import ir
+
+    return _instruction(np.int32, [np.float32], lambda builder, value: builder.bitcast(value, ir.IntType(32)))
+
+
+@Builtin
+def from_bits(target: Target) -> Any:
+    """The float32 with an int32's bits. CPU only."""
+    from llvmlite import ir
+
+    return _instruction(np.float32, [np.int32], lambda builder, value: builder.bitcast(value, ir.FloatType()))

@@ -1,0 +1,118 @@
+"""float32 functions for the CPU that have no branches or calls, so that loops over them vectorise.
+
+All are within 4 ulp, and right at NaN, the infinities and the subnormals. The polynomials are least-squares fits at
+Chebyshev nodes, or Taylor series.
+"""
+
+import math
+
+import numpy as np
+
+from .instructions import bits_of, fma, from_bits
+
+_ROUNDER = 12582912.0  # adding 1.5 * 2**23 leaves the nearest integer in the low bits
+_LN2_HIGH, _LN2_LOW = 0.693359375, -2.12194440e-4
+
+
+def _reduce(x: float) -> tuple[int, float]:
+    """``n`` and ``e**r - 1``, where ``x = n ln 2 + r``."""
+    shifted = fma(x, 1.44269504, _ROUNDER)
+    n = shifted - _ROUNDER
+    r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
+    tail = 0.5 + r * (0.166665411 + r * (0.0416663528 + r * (0.00836676592 + r * 0.00139411189)))
+    return np.int32(bits_of(shifted) - 0x4B400000), fma(r * r, tail, r)  # type: ignore[return-value]
+
+
+def _power_of_two(n: int) -> float:
+    return from_bits(np.int32(n + 127) << 23)
+
+
+def exp(x: float) -> float:
+    vanishes = x < -104.0  # computing an underflow would be slow
+    n, rest = _reduce(0.0 if vanishes else 89.0 if x > 89.0 else x)
+    half = n >> 1
+    scale = _power_of_two(half)
+    return 0.0 if vanishes else fma(rest, scale, scale) * _power_of_two(n - half)
+
+
+def expm1(x: float) -> float:
+    n, rest = _reduce(-20.0 if x < -20.0 else 89.0 if x > 89.0 else x)
+    half = _power_of_two(n - 1)
+    return x if abs(x) < 1e-8 else 2.0 * fma(rest, half, half - 0.5)
+
+
+def tanh(x: float) -> float:
+    n, rest = _reduce(20.0 if abs(x) > 10.0 else 2.0 * abs(x))
+    scale = _power_of_two(n)
+    grown = fma(rest, scale, scale - 1.0)
+    return math.copysign(grown / (grown + 2.0), x)
+
+
+def log(x: float) -> float:
+    is_subnormal = x < 1.17549435e-38
+    shifted = np.int32(bits_of(x * 8388608.0 if is_subnormal else x) - 0x3F3504F3)  # the bits of sqrt(1/2)
+    n = np.float32(np.int32(shifted >> 23)) - (23.0 if is_subnormal else 0.0)
+    f = from_bits((shifted & 0x7FFFFF) + 0x3F3504F3) - 1.0
+    s = f / (2.0 + f)
+    z = s * s
+    series = z * (2 / 3 + z * (2 / 5 + z * (2 / 7 + z * (2 / 9))))
+    value = fma(n, _LN2_HIGH, fma(n, _LN2_LOW, fma(s, series - f, f)))
+    special = np.float32(-math.inf) if x == 0.0 else np.float32(math.nan) if x < 0.0 else x
+    return value if (x > 0.0) & (x <= 3.4028235e38) else special  # type: ignore[return-value]
+
+
+def log1p(x: float) -> float:
+    rounded = 1.0 + x
+    lost = (x - (rounded - 1.0)) / rounded
+    return x if rounded == 1.0 else log(rounded) + (lost if (x > -1.0) & (x < 1e7) else 0.0)
+
+
+def erf(x: float) -> float:
+    z = x * x
+    near = -0.0268543288 + z * (0.00518931194 + z * (-0.000801885499 + z * 7.88249711e-05))
+    near = 0.128379166 + z * (-0.376126269 + z * (0.112835975 + z * near))
+    t = 3.0 if abs(x) > 4.0 else abs(x) - 1.0
+    far = -0.0415030535 + t * (0.00989525301 + t * (-0.00182963569 + t * 0.00018655171))
+    far = -1.84960552 + t * (-2.63896686 + t * (-0.843117797 + t * far))  # the logarithm of erfc
+    return fma(x, near, x) if z < 1.0 else math.copysign(1.0 - exp(far), x)
+
+
+# 2/pi in pieces of 28 bits, whose products with a float32 are exact in float64.
+_TWO_OVER_PI = tuple(
+    np.float64(piece * 2.0 ** (-28 * (i + 1)))
+    for i, piece in enumerate((0xA2F9836, 0xE4E4415, 0x29FC275, 0x7D1F534, 0xDDC0DB6, 0x2959930, 0xC439041))
+)
+_HALF_PI = np.float64(math.pi / 2)
+
+
+def _turn(x: float, piece: int, quarters: float, fraction: float) -> tuple[float, float]:
+    product = np.float64(x) * _TWO_OVER_PI[piece]
+    if piece < 5:  # later products are less than a quarter turn
+        product -= 4.0 * np.rint(0.25 * product)
+    whole = np.rint(fraction + product)
+    return quarters + whole, fraction - whole + product
+
+
+def _sine(x: float, quarters: float) -> float:
+    """The sine of ``x`` plus some quarter turns. The reduction is exact for every float32."""
+    quarters, fraction = _turn(x, 0, quarters, 0.0)
+    quarters, fraction = _turn(x, 1, quarters, fraction)
+    quarters, fraction = _turn(x, 2, quarters, fraction)
+    quarters, fraction = _turn(x, 3, quarters, fraction)
+    quarters, fraction = _turn(x, 4, quarters, fraction)
+    quarters, fraction = _turn(x, 5, quarters, fraction)
+    r = np.float32((fraction + np.float64(x) * _TWO_OVER_PI[6]) * _HALF_PI)
+    quadrant, z = bits_of(np.float32(quarters) + _ROUNDER), r * r
+    odd = fma(r * z, -1 / 6 + z * (1 / 120 + z * (-1 / 5040 + z * (1 / 362880))), r)
+    even = 1.0 + z * (-0.5 + z * (1 / 24 + z * (-1 / 720 + z * (1 / 40320 + z * (-1 / 3628800)))))
+    value = even if quadrant & 1 else odd
+    return -value if quadrant & 2 else value  # type: ignore[return-value]
+
+
+def sin(x: float) -> float:
+    value = _sine(x, 0.0)
+    return x if x == 0.0 else value
+
+
+def cos(x: float) -> float:
+    return _sine(x, 1.0)

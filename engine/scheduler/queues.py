@@ -1,0 +1,259 @@
+"""Orders tasks by the variables that they read and write, and runs their chunks. Nothing here needs the GIL."""
+
+from ..kernels.compiler import jit
+from ..protocol import EXCEPTION, FAULT, NO_SCRATCH, WRITES
+from .failures import fail_task, inherit_failure, pass_failure_on, use_of
+from .records import HOST_BELL, MUTEX, SEAT_BYTES, WAITER_BELL, WORK_BELL, Block, Engine, Error, Seat, Task, Use
+from .system import (
+    aligned_alloc,
+    bell_wait,
+    call_kernel,
+    calloc,
+    fence,
+    free,
+    free_aligned,
+    mutex_lock,
+    mutex_try,
+    mutex_unlock,
+    pause,
+    read_clock,
+    ring_all,
+    ring_one,
+    two_words,
+    words,
+    yield_cpu,
+)
+
+SPIN_NANOSECONDS = 300_000
+
+
+@jit
+def now() -> int:
+    """Nanoseconds on the clock that timed waits use."""
+    time = two_words()
+    read_clock(0, time)
+    return words(time)[0] * 1_000_000_000 + words(time)[1]
+
+
+@jit
+def lock(engine: int) -> None:
+    """Spin a little, as the mutex is held briefly, then sleep, as its holder may have lost its core."""
+    for _ in range(200):
+        if not mutex_try(engine + MUTEX):
+            return
+        pause()
+    mutex_lock(engine + MUTEX)
+
+
+@jit
+def unlock(engine: int) -> None:
+    mutex_unlock(engine + MUTEX)
+
+
+@jit
+def call_for_help(engine: int) -> None:
+    """Wake one worker unless one is looking already. It wakes the next if there is still work."""
+    e = Engine(engine)
+    if e.sleeping_workers and not e.spinning_workers:
+        ring_one(engine + WORK_BELL)
+    if e.sleeping_waiters:
+        ring_all(engine + WAITER_BELL)
+
+
+@jit
+def unblock(engine: int, task: int) -> None:
+    """Remove one of a task's blockers. With none left it is ready."""
+    e, t = Engine(engine), Task(task)
+    t.blockers -= 1
+    if t.blockers:
+        return
+    inherit_failure(engine, task)
+    if t.kernel:
+        if e.first_ready:
+            Task(e.last_ready).next_ready = task
+        else:
+            e.first_ready = task
+        e.last_ready = task
+    else:
+        if e.first_host:
+            Task(e.last_host).next_ready = task
+        else:
+            e.first_host = task
+        e.last_host = task
+        ring_one(engine + HOST_BELL)
+
+
+@jit
+def admit(engine: int, block: int) -> None:
+    """Admit the uses at the head of a variable's queue: many readers, or one writer."""
+    b = Block(block)
+    while b.first_use and not b.writing:
+        use = Use(b.first_use)
+        if not use.mode & WRITES:
+            b.readers += 1
+        elif b.readers:
+            break
+        else:
+            b.writing = 1
+        b.first_use = use.next
+        unblock(engine, use.task)
+
+
+@jit
+def enqueue(engine: int, task: int) -> None:
+    e, t = Engine(engine), Task(task)
+    lock(engine)
+    t.older = e.newest
+    if e.newest:
+        Task(e.newest).newer = task
+    else:
+        e.oldest = task
+    e.newest = task
+    e.pending += 1
+    e.pending_bytes += t.nbytes
+    e.pending_host += t.kernel == 0
+    t.blockers = t.use_count + 1
+    for i in range(t.use_count):
+        use = use_of(task, i)
+        b = Block(Use(use).block)
+        b.uses += 1
+        b.writes_pushed += Use(use).mode & WRITES != 0
+        if b.first_use:
+            Use(b.last_use).next = use
+        else:
+            b.first_use = use
+        b.last_use = use
+        admit(engine, Use(use).block)
+    unblock(engine, task)
+    if e.first_ready:
+        call_for_help(engine)
+    unlock(engine)
+
+
+@jit
+def finish(engine: int, task: int) -> None:
+    """Release a task's variables and free it. The mutex is held."""
+    e, t = Engine(engine), Task(task)
+    pass_failure_on(engine, task)
+    for i in range(t.use_count):
+        use = Use(use_of(task, i))
+        b, wrote = Block(use.block), use.mode & WRITES != 0
+        b.writing -= wrote
+        b.readers -= not wrote
+        admit(engine, use.block)
+        fence()
+        b.writes_done += wrote
+        fence()
+        b.uses -= 1  # last, since an unused block may be freed at once
+    if t.older:
+        Task(t.older).newer = t.newer
+    else:
+        e.oldest = t.newer
+    if t.newer:
+        Task(t.newer).older = t.older
+    else:
+        e.newest = t.older
+    e.pending -= 1
+    e.pending_bytes -= t.nbytes
+    e.pending_host -= t.kernel == 0
+    if e.sleeping_waiters:
+        ring_all(engine + WAITER_BELL)
+    free(task)
+
+
+@jit
+def execute(task: int, start: int, stop: int, seat: int) -> None:
+    """Run a kernel on some items. A failure is left in the seat."""
+    t, s = Task(task), Seat(seat)
+    if t.scratch_bytes > s.scratch_bytes:
+        free_aligned(s.scratch)
+        s.scratch = aligned_alloc(64, t.scratch_bytes)
+        s.scratch_bytes = t.scratch_bytes if s.scratch else 0
+        if not s.scratch:
+            s.reason = NO_SCRATCH
+            return
+    exception = call_kernel(t.kernel, t.words, start, stop, s.scratch, seat)
+    if exception:
+        s.reason, s.first = EXCEPTION, exception
+    elif s.reason:
+        s.reason = FAULT
+
+
+@jit
+def report(engine: int, task: int, seat: int) -> None:
+    """Move a failure from a seat to its task. The mutex is held."""
+    s = Seat(seat)
+    if not Task(task).error:
+        error = Error(fail_task(engine, task))
+        error.reason, error.first, error.second = s.reason, s.first, s.second
+    s.reason = 0
+
+
+@jit
+def run_chunk(engine: int, seat: int, from_back: int) -> None:
+    """Run a chunk of the oldest ready task. The mutex is held, except while the kernel runs.
+
+    Workers take chunks from the back and callers from the front, so that a core tends to meet the same data again.
+    """
+    e = Engine(engine)
+    task = e.first_ready
+    t = Task(task)
+    chunk = t.back - 1 if from_back else t.front
+    t.back -= from_back
+    t.front += 1 - from_back
+    if t.front == t.back:
+        e.first_ready = t.next_ready
+    if e.first_ready:
+        call_for_help(engine)
+    if t.items and not t.error:
+        unlock(engine)
+        execute(task, chunk * t.grain, min((chunk + 1) * t.grain, t.items), seat)
+        lock(engine)
+        if Seat(seat).reason:
+            report(engine, task, seat)
+    t.unfinished -= 1
+    if not t.unfinished:
+        finish(engine, task)
+
+
+@jit
+def spin(engine: int, pending: int) -> bool:
+    """Poll briefly, without the mutex, until a task is ready or the count of pending ones changes (if it is given)."""
+    e, news = Engine(engine), False
+    unlock(engine)
+    deadline, turn = now() + SPIN_NANOSECONDS, 0
+    while not news:
+        turn += 1
+        pause()
+        if turn % 128 == 0:
+            yield_cpu()
+            if not 0 < deadline - now() <= SPIN_NANOSECONDS:
+                break
+        news = e.first_ready != 0 or (pending >= 0 and e.pending != pending)
+    lock(engine)
+    return news
+
+
+@jit
+def work(engine: int) -> int:
+    """A worker thread's life."""
+    e, seat = Engine(engine), calloc(1, SEAT_BYTES)
+    lock(engine)
+    while not e.stopping:
+        if e.first_ready:
+            run_chunk(engine, seat, 1)
+            continue
+        if e.spinning_workers < e.cpus - 1:
+            e.spinning_workers += 1
+            found = spin(engine, -1)
+            e.spinning_workers -= 1
+            if found:
+                continue
+        if not e.first_ready and not e.stopping:
+            e.sleeping_workers += 1
+            bell_wait(engine + WORK_BELL, engine + MUTEX)
+            e.sleeping_workers -= 1
+    unlock(engine)
+    free_aligned(Seat(seat).scratch)
+    free(seat)
+    return 0

@@ -1,0 +1,124 @@
+"""The scheduler's data. ``Task(address)`` sees the memory at an address as a record; links are addresses, or 0."""
+
+from typing import Any
+
+import numpy as np
+from numba import from_dtype, types
+from numba.extending import intrinsic
+
+from ..protocol import ENGINE_BYTES
+
+SIZE_CLASSES = 512
+UNSEEN_ERRORS = 64
+MOST_WORKERS = 1024
+
+
+def _record(*fields: str | tuple[Any, ...]) -> tuple[Any, int]:
+    layout = np.dtype([(field, "i8") if isinstance(field, str) else field for field in fields], align=True)
+    record = from_dtype(layout)
+
+    @intrinsic
+    def at(typing: Any, address: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return builder.inttoptr(args[0], context.get_value_type(record))
+
+        return record(types.int64), generate
+
+    return at, layout.itemsize
+
+
+# The engine begins with room for a pthread mutex and three condition variables, then tables of words.
+MUTEX, WORK_BELL, WAITER_BELL, HOST_BELL, UNSEEN = 0, 128, 256, 384, 512
+FREE_BLOCKS = UNSEEN + 8 * UNSEEN_ERRORS
+LAST_FREED = FREE_BLOCKS + 8 * SIZE_CLASSES
+WORKER_IDS = LAST_FREED + 8 * SIZE_CLASSES
+_FIELDS = WORKER_IDS + 8 * MOST_WORKERS
+
+Engine, _engine_bytes = _record(
+    ("reserved", "i8", _FIELDS // 8),
+    # Under the mutex.
+    "first_ready",
+    "last_ready",
+    "first_host",
+    "last_host",
+    "oldest",  # unfinished tasks, in push order
+    "newest",
+    "pending",
+    "pending_bytes",
+    "pending_host",
+    "spinning_workers",
+    "sleeping_workers",
+    "sleeping_waiters",
+    "stopping",
+    "dead_errors",  # their exceptions wait for the GIL to be released
+    "unseen_count",
+    # Under the GIL.
+    "clock",
+    "threads",
+    "cpus",
+    "workers",
+    "halted_by",  # the thread that is about to fork
+    "host_key",  # thread-local: set on the threads that run Python callables
+    "worker_entry",
+    "destructor",
+    "out_of_memory",  # the exception class
+    "free_seats",
+    "live_bytes",
+    "peak_bytes",
+    "kept_bytes",
+    "keep_limit",
+    "doomed",  # blocks to free once their tasks are over
+)
+assert _engine_bytes <= ENGINE_BYTES
+
+# An engine variable and, unless it is a bare one, its storage.
+Block, BLOCK_BYTES = _record(
+    "first_use",  # the uses that have not been admitted yet
+    "last_use",
+    "readers",
+    "writing",
+    "uses",  # unfinished
+    "writes_pushed",
+    "writes_done",
+    "error",  # every read raises this
+    "skipped",  # the next wait raises this
+    "engine",
+    "handles",
+    "version",
+    "data",
+    "nbytes",
+    "size_class",  # 0 for memory that is not the pool's
+    "owner",  # the Python object that owns such memory
+    "shared",  # another library sees the memory, so work on it is finished before a call returns
+    "next",
+)
+
+# A task is followed by its uses, then by its kernel's words.
+Task, TASK_BYTES = _record(
+    "kernel",  # 0 for a Python callable
+    "callable",
+    "words",
+    "items",
+    "grain",
+    "scratch_bytes",
+    "label",
+    "front",  # the chunks in [front, back) are unclaimed
+    "back",
+    "unfinished",
+    "blockers",
+    "error",
+    "use_count",
+    "nbytes",
+    "serial",
+    "next_ready",
+    "older",
+    "newer",
+)
+
+Use, USE_BYTES = _record("block", "task", "mode", "next")
+
+# A seat is what a thread needs to run chunks. The report is a fault's flag and its two values.
+Seat, SEAT_BYTES = _record("reason", "first", "second", "scratch", "scratch_bytes", "next")
+
+# Python reads the first four fields.
+Error, ERROR_BYTES = _record("reason", "first", "second", "label", "exception", "references", "seen", "next")

@@ -1,0 +1,76 @@
+"""How a thread that holds the GIL waits: it lets go of it, runs chunks, and comes back often to look for Ctrl-C."""
+
+from ..kernels.compiler import jit
+from .queues import call_for_help, lock, now, run_chunk, spin, unlock
+from .records import MUTEX, SEAT_BYTES, WAITER_BELL, Block, Engine, Seat, Task
+from .system import bell_wait_until, calloc, check_signals, release_gil, take_gil, two_words, words
+
+SLICE_NANOSECONDS = 50_000_000
+MOST_PENDING = 1 << 14
+MOST_PENDING_BYTES = 256 << 20
+
+# What to wait for. A positive goal is a block, whose finished writes must reach the mark.
+EARLIER_TASKS, ROOM, NOTHING_READY = -1, -2, -3
+
+
+@jit
+def take_seat(engine: int) -> int:
+    e = Engine(engine)
+    seat = e.free_seats
+    if not seat:
+        return calloc(1, SEAT_BYTES)
+    e.free_seats = Seat(seat).next
+    return seat
+
+
+@jit
+def leave_seat(engine: int, seat: int) -> None:
+    Seat(seat).next = Engine(engine).free_seats
+    Engine(engine).free_seats = seat
+
+
+@jit
+def is_full(engine: int) -> bool:
+    e = Engine(engine)
+    return e.pending >= MOST_PENDING or (e.pending_bytes > MOST_PENDING_BYTES and e.pending > 4)
+
+
+@jit
+def is_reached(engine: int, goal: int, mark: int) -> bool:
+    e = Engine(engine)
+    if goal == EARLIER_TASKS:
+        return not e.oldest or Task(e.oldest).serial > mark
+    if goal == ROOM:
+        return not is_full(engine)
+    if goal == NOTHING_READY:
+        return not e.first_ready
+    return Block(goal).writes_done >= mark
+
+
+@jit
+def wait_for(engine: int, goal: int, mark: int) -> bool:
+    """Returns False, with Python's exception set, if a signal handler raised."""
+    e, seat, alarm, reached = Engine(engine), take_seat(engine), two_words(), False
+    while not reached:
+        thread = release_gil()
+        deadline = now() + SLICE_NANOSECONDS
+        lock(engine)
+        while True:
+            reached = is_reached(engine, goal, mark)
+            if reached or not 0 < deadline - now() <= SLICE_NANOSECONDS:
+                break
+            if e.first_ready:
+                run_chunk(engine, seat, 0)
+            elif not spin(engine, e.pending) and not e.first_ready and not is_reached(engine, goal, mark):
+                words(alarm)[0], words(alarm)[1] = divmod(deadline, 1_000_000_000)
+                e.sleeping_waiters += 1
+                bell_wait_until(engine + WAITER_BELL, engine + MUTEX, alarm)
+                e.sleeping_waiters -= 1
+        if e.first_ready:
+            call_for_help(engine)
+        unlock(engine)
+        take_gil(thread)
+        if not reached and check_signals():
+            break
+    leave_seat(engine, seat)
+    return reached

@@ -1,0 +1,119 @@
+"""Python callables as engine tasks. They run on threads of their own, so they never hold up a kernel worker."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from . import settings
+from .errors import BadType, MXNetError
+from .runtime import native, raise_failure
+
+_MOST_THREADS = 64
+
+
+class Var:
+    """A token for what tasks read and write. Readers share it, a writer has it alone, and push order holds."""
+
+    __slots__ = ("_buffer",)
+
+    def __init__(self) -> None:
+        self._buffer = native.adopt(0, 0, None)
+
+
+class _Running(threading.local):
+    """The variables of the tasks that this thread is in, which it must not wait for."""
+
+    tasks: tuple[tuple[Any, ...], ...] = ()
+
+
+_running = _Running()
+
+
+class _Threads:
+    """Keeps one thread waiting for the next callable, up to a limit."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.lock, self.idle, self.count = threading.Lock(), 0, 0
+
+    def keep_one_idle(self, change: int = 0) -> None:
+        with self.lock:
+            self.idle += change
+            if not self.idle and self.count < _MOST_THREADS:
+                threading.Thread(target=self._serve, name="gradloom-task", daemon=True).start()
+                self.idle, self.count = 1, self.count + 1
+
+    def _serve(self) -> None:
+        while True:
+            task, job, has_failed = native.take_host(True)
+            self.keep_one_idle(-1)
+            _carry_out(task, job, has_failed, then=lambda: self.keep_one_idle(1))
+            del job
+
+
+_threads = _Threads()
+os.register_at_fork(after_in_child=_threads.reset)
+
+
+def _carry_out(task: int, job: Any, has_failed: int, then: Callable[[], None] = lambda: None) -> None:
+    function, buffers = job
+    outer, raised = _running.tasks, []
+    _running.tasks = (*outer, buffers)
+    try:
+        if not has_failed:
+            function()
+    except BaseException as error:
+        raised.append(error)
+    _running.tasks = outer
+    then()
+    native.finish_host(task, *raised)
+
+
+def _buffers(role: str, variables: Var | Iterable[Var]) -> list[Any]:
+    listed = [variables] if isinstance(variables, Var) or not isinstance(variables, Iterable) else list(variables)
+    for variable in listed:
+        if not isinstance(variable, Var):
+            raise BadType(f"{role} takes engine.Var objects, not {type(variable).__name__}", "engine.push")
+    return [variable._buffer for variable in listed]
+
+
+def push(fn: Callable[[], object], reads: Var | Iterable[Var] = (), writes: Var | Iterable[Var] = ()) -> None:
+    """Call ``fn()`` once the earlier tasks that conflict with it are over.
+
+    If it raises, the variables that it writes fail: tasks that read them are skipped and fail in turn, and ``wait``
+    raises the exception until a later task writes the variable without reading it.
+    """
+    if not callable(fn):
+        raise BadType(f"fn must be callable, not {type(fn).__name__}", "engine.push")
+    push_on_buffers(fn, _buffers("reads", reads), _buffers("writes", writes))
+
+
+def push_on_buffers(fn: Callable[[], object], reads: list[Any], writes: list[Any]) -> None:
+    """``push`` for the variables of CPU buffers, which are kept alive until the task is over."""
+    native.push_host((fn, (*reads, *writes)), len(reads), *reads, *writes)
+    if not settings.is_serial():
+        _threads.keep_one_idle()
+        return
+    while taken := native.take_host(False):
+        _carry_out(*taken)
+
+
+def wait(var: Var) -> None:
+    """Wait for every task that has been pushed on a variable, and raise its error if it has failed."""
+    if not isinstance(var, Var):
+        raise BadType(f"expected an engine.Var, not {type(var).__name__}", "engine.wait")
+    if any(var._buffer in buffers for buffers in _running.tasks):
+        raise MXNetError("a task cannot wait for a variable that it uses itself", "engine.wait")
+    if report := native.wait(var._buffer, True):
+        raise_failure(report)
+
+
+def wait_all() -> None:
+    """Wait for all that has been pushed, and raise the first error that nothing has seen."""
+    if _running.tasks:
+        raise MXNetError("a task cannot wait for all tasks, since it is one of them", "waitall")
+    if report := native.wait_all():
+        raise_failure(report)
