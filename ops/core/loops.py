@@ -1,0 +1,148 @@
+"""The kernels that apply a formula to every element of strided arrays."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradloom.engine import gemm
+from gradloom.engine.launch import Launch, Number, Shape, Slot, Update, Write
+
+from .formula import Formula, element, indent, stride_kind
+from .layout import Strided, collapse, layout_table, origin
+
+Value = Strided | Number | int | float
+
+_TILE = 64  # rows and columns of a transposed block
+
+
+def cost_of(formula: Formula, arrays: int) -> float:
+    """Roughly the nanoseconds of one element: its memory traffic, and more for steps that call other functions."""
+    steps = sum(0.2 if step.function.__code__.co_names else 0.02 for step in formula.steps)
+    return (0.04 * arrays + steps) * (2 if formula.dtype.itemsize == 8 else 1)
+
+
+def map_launch(
+    formula: Formula, shape: Shape, inputs: Sequence[Value], outputs: Sequence[Strided], partial: bool = False
+) -> Launch:
+    """Store a formula's results for every index of a shape. ``partial`` says that the outputs hold other values too."""
+    # An output that is also an input is passed once, or the compiler's check for overlap would refuse vector code.
+    arrays = [*(x for x in inputs if isinstance(x, Strided) and x not in outputs), *outputs]
+    numbers = [x for x in inputs if not isinstance(x, Strided)]
+    positions = iter(range(len(arrays)))
+    sources = tuple(
+        -1
+        if not isinstance(x, Strided)
+        else len(arrays) - len(outputs) + outputs.index(x)
+        if x in outputs
+        else next(positions)
+        for x in inputs
+    )
+    sizes, strides = collapse(shape, [x.strides for x in arrays])
+    kinds = tuple(stride_kind(each[-1]) for each in strides)
+    is_flat = len(sizes) == 1 and "strided" not in kinds
+    slots: list[Any] = [x.slot.part(x.offset, x.slot.size - x.offset) if is_flat else x.slot for x in arrays]
+    for i, x in enumerate(outputs, len(arrays) - len(outputs)):
+        slots[i] = Update(slots[i]) if partial or x in inputs else Write(slots[i])
+    geometry: list[Any] = []
+    if not is_flat:
+        sizes, strides = (1, *sizes)[-max(len(sizes), 2) :], [(0, *each)[-max(len(each), 2) :] for each in strides]
+        table = layout_table(sizes, [(x.offset, each) for x, each in zip(arrays, strides, strict=True)])
+        geometry = [table, *sizes[-2:], *(stride for each in strides for stride in each[-2:])]
+    cost = cost_of(formula, len(arrays)) + 0.3 * kinds.count("strided") + (not is_flat) * 3 / max(sizes[-1], 1)
+    body = _body(formula, sources, kinds, is_flat)
+    return Launch(body, *slots, *numbers, *geometry, over=math.prod(sizes), cost=cost, real=formula.dtype)
+
+
+@functools.lru_cache(maxsize=4096)
+def _body(formula: Formula, sources: tuple[int, ...], kinds: tuple[str, ...], is_flat: bool) -> Callable[..., None]:
+    """``sources`` gives the array that each input comes from, or -1 for a number. The last arrays are the outputs."""
+    arrays, first_output = range(len(kinds)), len(kinds) - len(formula.results)
+    numbers = [i for i, source in enumerate(sources) if source < 0]
+    loads = {i: f"v{i} = real({element(n, kinds[n])})" for i, n in enumerate(sources) if n >= 0}
+    stores = [f"{element(n, kinds[n])} = v{result}" for n, result in enumerate(formula.results, first_output)]
+    row = [
+        *(line for i, line in loads.items() if kinds[sources[i]] == "fixed"),
+        "for i in range(count):",
+        *indent([*(line for i, line in loads.items() if kinds[sources[i]] != "fixed"), *formula.lines(), *stores]),
+    ]
+    parameters = [*(f"x{n}" for n in arrays), *(f"n{i}" for i in numbers)]
+    if is_flat:
+        walk = ["count = stop - start", *(f"at{n} = {'start' if kinds[n] == 'next' else 0}" for n in arrays), *row]
+    else:
+        parameters += ["layout", "rows", "columns", *(f"row{n}, step{n}" for n in arrays)]
+        block = [
+            "lines, count = next_block(start, stop, rows, columns)",
+            *(f"at{n} = origin(layout, int64({n}), start)" for n in arrays),
+            "for _ in range(lines):",
+            *indent([*row, *(f"at{n} += row{n}" for n in arrays)]),
+            "start += lines * count",
+        ]
+        walk = ["while start < stop:", *indent(block)]
+    lines = [
+        f"def body(start, stop, {', '.join(parameters)}):",
+        *indent([f"v{i} = real(n{i})" for i in numbers] + walk),
+    ]
+    return formula.define(lines, next_block=_next_block, int64=np.int64)
+
+
+def _next_block(start: int, stop: int, rows: int, columns: int) -> tuple[int, int]:
+    """How many lines of how many elements can be done from a position on with fixed strides."""
+    line = start // columns
+    count = min((line + 1) * columns - start, stop - start)
+    return (min(rows - line % rows, (stop - start) // columns) if count == columns else 1), count
+
+
+def copy_launch(shape: Shape, source: Strided, out: Strided, partial: bool = False) -> Launch:
+    """Copy elements between arrays of one dtype, in the order that suits the memory."""
+    order = sorted(range(len(shape)), key=lambda axis: -abs(out.strides[axis]))
+    sizes, (theirs, ours) = collapse(
+        tuple(shape[axis] for axis in order), [tuple(x.strides[axis] for axis in order) for x in (source, out)]
+    )
+    source, out = Strided(source.slot.as_bits(), theirs, source.offset), Strided(out.slot.as_bits(), ours, out.offset)
+    if ours[-1] == 1 and theirs[-1] > 1 and 1 in theirs and out.slot.dtype.itemsize >= 4 and not out.slot.on_gpu:
+        axis = theirs.index(1)
+        if min(sizes[axis], sizes[-1]) >= 4 and ours[axis] > 0:
+            return _transpose_launch(sizes, axis, source, out, partial)
+    return map_launch(Formula.identity(out.slot.dtype), sizes, [source], [out], partial)
+
+
+def _transpose_launch(sizes: Shape, axis: int, source: Strided, out: Strided, partial: bool) -> Launch:
+    """``axis`` is contiguous in the source, and the last axis in the output."""
+    tiled = (axis, len(sizes) - 1)
+    grid = tuple(-(-size // _TILE) if i in tiled else size for i, size in enumerate(sizes))
+    corners = [(0, tuple(_TILE * (i == which) for i in range(len(sizes)))) for which in tiled]
+    origins = [
+        (x.offset, tuple(s * _TILE if i in tiled else s for i, s in enumerate(x.strides))) for x in (source, out)
+    ]
+    real = np.dtype(f"f{out.slot.dtype.itemsize}")
+    theirs, ours = (Slot(x.slot.region, x.slot.shape, real, False, x.slot.offset) for x in (source, out))
+    geometry = layout_table(grid, corners + origins), sizes[-1], sizes[axis], source.strides[-1], out.strides[axis]
+    cost = 0.15 * math.prod(sizes) / math.prod(grid) + 30
+    return Launch(
+        _transpose, theirs, Update(ours) if partial else Write(ours), *geometry, over=math.prod(grid), cost=cost
+    )
+
+
+def _transpose(
+    start: int, stop: int, source: Any, out: Any, layout: Any, rows: int, columns: int, source_row: int, out_row: int
+) -> None:
+    for item in range(start, stop):
+        width, height = min(_TILE, columns - origin(layout, 0, item)), min(_TILE, rows - origin(layout, 1, item))
+        gemm.transpose(
+            height, width, source[origin(layout, 2, item) :], source_row, out[origin(layout, 3, item) :], out_row
+        )
+
+
+def convert_launch(source: Slot, out: Slot) -> Launch:
+    """Copy a contiguous array into one of any dtype."""
+    formula = Formula.identity(source.dtype if out.dtype.kind == "b" else out.dtype)
+    return map_launch(formula, (out.size,), [Strided(source.flat, (1,))], [Strided(out.flat, (1,))])
+
+
+def fill_launch(out: Slot, value: Number | float = 0) -> Launch:
+    """Set every element of a contiguous array."""
+    value = value if isinstance(value, Number) else float(value) if out.dtype.kind == "f" else int(value)
+    return map_launch(Formula.identity(out.dtype), (out.size,), [value], [Strided(out.flat, (1,))])

@@ -1,0 +1,79 @@
+"""The record of an operator, and the registry of them all."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+
+from gradloom.engine.launch import DType, Shape
+
+from . import dtypes
+from .sampling import Sampler
+
+
+class Declaration(TypedDict, total=False):
+    """What any family's decorator accepts."""
+
+    name: str  # by default the function's, less a trailing underscore; a leading one makes the operator internal
+    aliases: Sequence[str]  # MXNet's other spellings
+    method: bool | str  # whether arrays have it as a method, or under which name
+    dtypes: tuple[DType, ...]  # of its data inputs; the floats by default
+    sample: Sampler  # generates valid calls for the tests
+    register: bool  # False for an operator that is not part of the library
+
+    # What a symbol must know before there are arrays. Each function takes the attributes that it names.
+    outputs: int | Callable[..., int]
+    uses: Mapping[str, Callable[..., bool]]  # optional inputs, and when a symbol has them
+    parameters: Callable[..., Mapping[str, Shape]]  # the shapes of other inputs; also takes ``data``, the first's shape
+    states: Sequence[str]  # inputs that it updates in place, which are a symbol's auxiliary states
+
+
+class _Operators:
+    """The registry as attributes. Topics call one another through it, so their order of import does not matter."""
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+
+ops = _Operators()
+registry: dict[str, Op] = vars(ops)
+
+
+class Op:
+    """An operator: called with arrays and attributes, it returns an array or a list of them."""
+
+    def __init__(self, function: Callable[..., Any], inputs: Sequence[str], **declared: Unpack[Declaration]) -> None:
+        unknown = declared.keys() - Declaration.__annotations__.keys()
+        if unknown:
+            raise TypeError(f"an operator cannot be declared with {', '.join(sorted(unknown))}")
+        self.function, self.inputs, self.declared = function, tuple(inputs), declared
+        self.name = self.__name__ = declared.get("name") or function.__name__.removesuffix("_")
+        self.__doc__, self.__module__ = function.__doc__, function.__module__
+        self.dtypes = declared.get("dtypes", dtypes.FLOATS)
+        code = function.__code__
+        self.is_variadic = bool(code.co_flags & inspect.CO_VARARGS)
+        self.positional = code.co_varnames[: code.co_argcount]
+        if declared.get("register", True):
+            for name in (self.name, *declared.get("aliases", ())):
+                if registry.setdefault(name, self) is not self:
+                    raise ValueError(f"there is already an operator named {name}")
+
+    @property
+    def is_public(self) -> bool:
+        return not self.name.startswith("_")
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        parameters = [p.replace(annotation=p.empty) for p in inspect.signature(self.function).parameters.values()]
+        parameters = [parameter for parameter in parameters if parameter.name != "out"]
+        extra = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None) for name in ("out", "name")]
+        return inspect.Signature(sorted(parameters + extra, key=lambda parameter: parameter.kind))
+
+    def __call__(self, *args: Any, out: Any = None, name: str | None = None, **kwargs: Any) -> Any:
+        """Run the operator. ``out`` receives the result; ``name`` matters to symbols alone."""
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return f"<operator {self.name}>"

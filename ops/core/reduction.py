@@ -1,0 +1,174 @@
+"""The reduction family: an identity, a function that combines two values, and one that finishes the total.
+
+A long axis is reduced in segments, whose totals are reduced in turn. That shares the work between threads in a way
+that depends on sizes alone, and keeps long float32 sums accurate.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Unpack
+
+import numpy as np
+
+from gradloom.engine.kernels.builtin import Scalar
+from gradloom.engine.launch import DType, Launch, Scratch, Shape, Slot, Write, compute_type
+
+from .formula import Formula, element, indent, stride_kind
+from .gradient import Rules
+from .layout import Strided, broadcast_strides, collapse, contiguous_strides, layout_table
+from .loops import Value, cost_of
+from .op import Declaration
+from .primitive import Plan, Primitive
+from .spec import Spec, with_size
+
+_ROW_SEGMENT = 4096
+_COLUMN_SEGMENT = 128
+_COLUMN_BLOCK = 1024
+
+
+def _unchanged(total: Any, count: Any) -> Any:
+    return total
+
+
+class Reduction(Primitive):
+    """Called as ``op(data, axes=..., shape=...)``: the result of reducing sorted axes, seen in a shape."""
+
+    def __init__(
+        self,
+        combine: Callable[[Any, Any], Any],
+        identity: float,
+        finish: Callable[[Any, Any], Any],
+        grad: Rules | None,
+        **declared: Unpack[Declaration],
+    ) -> None:
+        def infer(data: Spec, *, axes: tuple[int, ...], shape: Shape) -> Spec:
+            if math.isinf(identity) and not math.prod(data.shape[axis] for axis in axes):
+                raise ValueError(f"axis {axes} of shape {data.shape} is empty, so there is no result")
+            return data.like(shape)
+
+        infer.__name__, infer.__doc__, infer.__module__ = combine.__name__, combine.__doc__, combine.__module__
+        super().__init__(infer, grad=grad, **declared)
+        self.combine, self.identity, self.finish = combine, identity, finish
+
+    def lower(self, plan: Plan, inputs: Sequence[Any], outputs: Sequence[Slot]) -> Iterable[Launch]:
+        (data,) = inputs
+        values = [Strided.broadcast(data, data.shape)]
+        return self.reduce(Formula.identity(data.dtype), data.shape, values, plan.attributes["axes"], outputs[0])
+
+    def start(self, dtype: DType) -> float:
+        """The identity in a compute type."""
+        if dtype.kind == "f":
+            return float(self.identity)
+        return int(max(min(self.identity, np.iinfo(dtype).max), np.iinfo(dtype).min))
+
+    def reduce(
+        self, formula: Formula, shape: Shape, inputs: Sequence[Value], axes: Sequence[int], out: Slot
+    ) -> Iterator[Launch]:
+        """Reduce a formula's one result over some axes, without storing it."""
+        count, real = math.prod(shape[axis] for axis in axes), compute_type(formula.dtype)
+        while True:
+            # The last "operand" is the output's position, which stands still on the reduced axes.
+            kept = broadcast_strides(kept_shape(shape, axes), len(shape))
+            arrays = [x for x in inputs if isinstance(x, Strided)]
+            shape, (*strides, kept) = collapse(shape, [*(x.strides for x in arrays), kept])
+            if not count:
+                shape, strides, kept = (out.size, 0), [(0, 1)] * len(arrays), (1, 0)
+            elif all(kept):
+                shape, strides, kept = (*shape, 1), [(*each, 1) for each in strides], (*kept, 0)
+            restrided = iter(strides)
+            inputs = [x._replace(strides=next(restrided)) if isinstance(x, Strided) else x for x in inputs]
+            axes = [axis for axis, stride in enumerate(kept) if not stride]
+            segment = _ROW_SEGMENT if axes[-1] == len(shape) - 1 else _COLUMN_SEGMENT
+            rest = with_size(shape, axes[-1], max(-(-shape[axes[-1]] // segment), 1))
+            is_last = math.prod(rest) == out.size
+            totals = out.reshape(*rest) if is_last else out.temporary(*rest, dtype=real)
+            yield self._pass(formula, shape, inputs, axes[-1], segment, totals, count if is_last else -1)
+            if is_last:
+                return
+            formula, shape, inputs = Formula.identity(real), rest, [Strided.broadcast(totals, rest)]
+
+    def _pass(
+        self, formula: Formula, shape: Shape, inputs: Sequence[Value], axis: int, segment: int, out: Slot, count: int
+    ) -> Launch:
+        """Reduce each segment of one axis. An item is a segment, and unless the axis is last, a block of columns."""
+        arrays = [x for x in inputs if isinstance(x, Strided)]
+        numbers = [x for x in inputs if not isinstance(x, Strided)]
+        last, real = len(shape) - 1, compute_type(formula.dtype)
+        scale = [segment if i == axis else _COLUMN_BLOCK if i == last else 1 for i in range(len(shape))]
+        grid = tuple(max(-(-size // step), 1) for size, step in zip(shape, scale, strict=True))
+        corners = [tuple(step * (i == which) for i, step in enumerate(scale)) for which in (axis, last)]
+        ours = with_size(contiguous_strides(out.shape), last, _COLUMN_BLOCK if axis != last else 1)
+        theirs = [tuple(stride * step for stride, step in zip(x.strides, scale, strict=True)) for x in arrays]
+        grid, strides = collapse(grid, [*corners, ours, *theirs])
+        table = layout_table(grid, list(zip([0, 0, 0, *(x.offset for x in arrays)], strides, strict=True)))
+        kinds = tuple(stride_kind(x.strides[-1]) if isinstance(x, Strided) else "number" for x in inputs)
+        steps = [stride for x in arrays for stride in (x.strides[axis], x.strides[-1])]
+        sizes = shape[axis], segment, shape[-1], count
+        arguments: list[Any] = [
+            *(x.slot for x in arrays),
+            *numbers,
+            *steps,
+            Write(out.flat),
+            table,
+            *sizes,
+            self.start(real),
+        ]
+        if axis != last:
+            arguments.append(Scratch((min(shape[-1], _COLUMN_BLOCK),), real))
+        cost = 10 + (0.04 + cost_of(formula, len(arrays))) * math.prod(shape) / math.prod(grid)
+        return Launch(_body(self, formula, kinds, axis != last), *arguments, over=math.prod(grid), cost=cost, real=real)
+
+
+@functools.lru_cache(maxsize=4096)
+def _body(op: Reduction, formula: Formula, kinds: tuple[str, ...], by_columns: bool) -> Callable[..., None]:
+    arrays = [n for n, kind in enumerate(kinds) if kind != "number"]
+    numbers = [n for n, kind in enumerate(kinds) if kind == "number"]
+    value = [*(f"v{n} = real({element(n, kinds[n])})" for n in arrays), *formula.lines()]
+    result = formula.results[0]
+    if by_columns:
+        line = ["for i in range(width):", *indent([*value, f"totals[i] = combine(totals[i], v{result})"])]
+        item = [
+            "width, at = min(len(totals), columns - origin(layout, int64(1), item)), origin(layout, int64(2), item)",
+            "for i in range(width):",
+            "    totals[i] = identity",
+            "for _ in range(reach):",
+            *indent([*line, *(f"at{n} += row{n}" for n in arrays)]),
+            "for i in range(width):",
+            "    out[at + i] = totals[i] if count < 0 else finish(totals[i], real(count))",
+        ]
+    else:
+        item = [
+            "total = real(identity)",
+            "for i in range(reach):",
+            *indent([*value, f"total = real(combine(total, v{result}))"]),
+            "out[item] = total if count < 0 else finish(total, real(count))",
+        ]
+    parameters = [*(f"x{n}" for n in arrays), *(f"n{n}" for n in numbers), *(f"row{n}, step{n}" for n in arrays)]
+    parameters += ["out, layout, length, segment, columns, count, identity", *["totals"] * by_columns]
+    lines = [
+        f"def body(start, stop, {', '.join(parameters)}):",
+        *indent([f"v{n} = real(n{n})" for n in numbers]),
+        "    for item in range(start, stop):",
+        "        reach = min(segment, length - origin(layout, int64(0), item))",
+        *indent([*(f"at{n} = origin(layout, int64({i}), item)" for i, n in enumerate(arrays, 3)), *item], 2),
+    ]
+    return formula.define(lines, combine=Scalar(op.combine), finish=op.finish, int64=np.int64)
+
+
+def reduction(
+    *,
+    identity: float,
+    finish: Callable[[Any, Any], Any] = _unchanged,
+    grad: Rules | None = None,
+    **declared: Unpack[Declaration],
+) -> Callable[[Callable[[Any, Any], Any]], Reduction]:
+    """Declare a reduction by its associative ``combine(total, x)``. ``finish`` takes the total and the count."""
+    return lambda combine: Reduction(combine, identity, finish, grad, **declared)
+
+
+def kept_shape(shape: Shape, axes: Sequence[int]) -> Shape:
+    """A shape with 1 for each reduced axis."""
+    return tuple(1 if axis in axes else size for axis, size in enumerate(shape))

@@ -1,0 +1,196 @@
+"""New arrays, and copies in another dtype or on another device."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gradloom.engine.devices import Context
+from gradloom.engine.launch import DType, Launch, Shape, Slot, Write
+
+from .core import NO_GRADIENT, Array, Call, Draw, NDArray, Spec, composite, dtypes, kernel, on_host, store
+from .core.dtypes import as_dtype
+from .core.loops import convert_launch, fill_launch
+from .core.spec import as_context, as_int, as_shape
+
+
+@kernel(lambda value, out, spec: fill_launch(out, value), grad=NO_GRADIENT, takes_half=True, numbers_are_elements=True)
+def _full(value: float, *, spec: Spec) -> Spec:
+    return spec
+
+
+def filled(spec: Spec, value: Any = 0) -> Any:
+    """An array with one value everywhere."""
+    return _full(value, spec=spec)
+
+
+def requested_spec(shape: Any, ctx: Context | None, dtype: Any, out: Any = None) -> Spec:
+    """The array that a creating operator's arguments ask for. What they leave out is taken from ``out``."""
+    if isinstance(out, Array):
+        return Spec(
+            out.shape if shape is None else as_shape(shape), as_dtype(dtype, out.spec.dtype), ctx or out.context
+        )
+    return Spec(as_shape(1 if shape is None else shape), as_dtype(dtype), as_context(ctx))
+
+
+def _sample_new(draw: Draw, *more: Any) -> Call:
+    return Call(draw.shape(), *more, dtype=draw.dtype.name)
+
+
+@composite(dtypes=dtypes.ALL, sample=lambda draw: _sample_new(draw, draw.number()))
+def full(shape: Any, val: Any, ctx: Context | None = None, dtype: Any = None, out: Any = None) -> Array:
+    """An array with ``val`` everywhere, float32 by default."""
+    result = filled(requested_spec(shape, ctx, dtype, out), val)
+    return result if out is None else store(result, out)
+
+
+@composite(dtypes=dtypes.ALL, sample=_sample_new, aliases=["empty"])
+def zeros(
+    shape: Any, ctx: Context | None = None, dtype: Any = None, stype: str | None = None, out: Any = None
+) -> Array:
+    """An array of zeros, float32 by default."""
+    result = full(shape, 0, ctx, dtype, out=out)
+    return result if stype in (None, "default") else result.tostype(stype)
+
+
+@composite(dtypes=dtypes.ALL, sample=_sample_new)
+def ones(shape: Any, ctx: Context | None = None, dtype: Any = None, out: Any = None) -> Array:
+    """An array of ones, float32 by default."""
+    return full(shape, 1, ctx, dtype, out=out)
+
+
+def sample_any(draw: Draw) -> Call:
+    """A call with one array of any shape."""
+    return Call(draw.array(draw.shape()))
+
+
+@kernel(lambda data, out, value: fill_launch(out, value), grad=NO_GRADIENT, dtypes=dtypes.ALL, takes_half=True)
+def _full_like(data: Spec, *, value: int) -> Spec:
+    return data
+
+
+@composite(dtypes=dtypes.ALL, sample=sample_any, method=True)
+def zeros_like(data: Array) -> Array:
+    """Zeros with an array's shape, dtype and device."""
+    return _full_like(data, value=0)
+
+
+@composite(dtypes=dtypes.ALL, sample=sample_any, method=True)
+def ones_like(data: Array) -> Array:
+    """Ones with an array's shape, dtype and device."""
+    return _full_like(data, value=1)
+
+
+def _count(start: int, stop: int, out: Any, first: float, step: float, repeat: int) -> None:
+    for i in range(start, stop):
+        out[i] = first + (i // repeat if repeat > 1 else i) * step
+
+
+def _lower_sequence(out: Slot, *, spec: Spec, first: float, step: float, repeat: int) -> Launch:
+    kind = float if out.dtype.kind == "f" else int
+    return Launch(_count, Write(out.flat), kind(first), kind(step), repeat, over=out.size, cost=0.3)
+
+
+@kernel(_lower_sequence, grad=NO_GRADIENT)
+def _sequence(*, spec: Spec, first: float, step: float, repeat: int = 1) -> Spec:
+    """Evenly spaced values, computed in 64 bits."""
+    if spec.dtype.kind != "f" and spec.size:
+        for value in (first, first + (spec.size - 1) // repeat * step, first + step * (spec.size > repeat)):
+            dtypes.whole_number(value, spec.dtype)
+    return spec
+
+
+def positions(shape: Shape, context: Context, dtype: DType = dtypes.INT64, first: int = 0, step: int = 1) -> Any:
+    """The numbers from 0 on, in a shape."""
+    return _sequence(spec=Spec(shape, dtype, context), first=first, step=step)
+
+
+@composite(
+    dtypes=dtypes.NUMBERS,
+    sample=lambda d: Call(d.integer(0, 3), d.integer(3, 20), d.choice(1, 3), d.choice(1, 2), dtype=d.dtype.name),
+)
+def arange(
+    start: float,
+    stop: float | None = None,
+    step: float = 1.0,
+    repeat: int = 1,
+    infer_range: bool | None = None,
+    ctx: Context | None = None,
+    dtype: Any = None,
+) -> Array:
+    """The values from ``start`` up to but without ``stop``, each ``repeat`` times. One bound alone is ``stop``."""
+    start, stop = (0, start) if stop is None else (start, stop)
+    if step == 0 or as_int(repeat, "repeat") < 1 or infer_range:
+        raise ValueError(f"step {step} must not be 0, repeat {repeat} must be positive, and infer_range must be off")
+    spec = requested_spec(max(math.ceil((stop - start) / step), 0) * repeat, ctx, dtype)
+    return _sequence(spec=spec, first=start, step=step, repeat=repeat)
+
+
+@kernel(
+    lambda data, out, dtype: convert_launch(data, out),
+    grad=lambda g, data_spec, dtype: (
+        _cast(g, dtype=data_spec.dtype) if dtype.kind == data_spec.dtype.kind == "f" else None
+    ),
+    dtypes=dtypes.ALL,
+    takes_half=True,
+)
+def _cast(data: Spec, *, dtype: DType) -> Spec:
+    return data.like(dtype=dtype)
+
+
+@composite(
+    dtypes=dtypes.ALL,
+    aliases=["Cast"],
+    sample=lambda d: Call(d.array(d.shape(), 0), "float64" if d.purpose == "gradients" else d.choice(*dtypes.ALL).name),
+)
+def cast(data: Array, dtype: Any) -> Array:
+    """The values in another dtype. Floats become integers by dropping their fraction."""
+    return data if data.spec.dtype == as_dtype(dtype) else _cast(data, dtype=as_dtype(dtype))
+
+
+@on_host(lambda data, context: data, grad=lambda g, data_spec: moved(g, data_spec.context), dtypes=dtypes.ALL)
+def _transfer(data: Spec, *, context: Context) -> Spec:
+    return Spec(data.shape, data.dtype, context)
+
+
+@kernel(
+    lambda data, out, context: convert_launch(data, out),
+    grad=lambda g, data_spec: moved(g, data_spec.context),
+    dtypes=dtypes.ALL,
+    takes_half=True,
+)
+def _relabel(data: Spec, *, context: Context) -> Spec:
+    return Spec(data.shape, data.dtype, context)
+
+
+def moved(data: Array, context: Context) -> Any:
+    """An array on a device: itself, or else a copy."""
+    if data.context is context:
+        return data
+    return (_transfer if data.context.is_gpu or context.is_gpu else _relabel)(data, context=context)
+
+
+@composite(views=True)
+def _copyto(data: Array, other: Any) -> Array:
+    if isinstance(other, Array):
+        return store(cast(moved(data, other.context), other.dtype), other)
+    return data.copy() if other is data.context else moved(data, as_context(other))
+
+
+@composite(views=True, name="_array")
+def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> Array:
+    """A copy of an array or of nested sequences. It is float32 by default, unless the source is an NDArray."""
+    if isinstance(source_array, Array):
+        return _copyto(cast(source_array, as_dtype(dtype, source_array.spec.dtype)), as_context(ctx))
+    given = np.asarray(source_array)
+    if given.dtype.kind not in "biuf":
+        if given.dtype.kind != "O" or not all(isinstance(item, dtypes.REAL) for item in given.flat):
+            raise TypeError(f"the source must hold real numbers, not {given.dtype}")
+        given = np.asarray(source_array, as_dtype(dtype, dtypes.INT64))
+    values = given.astype(as_dtype(dtype), copy=False)
+    if dtype is None and given.dtype.kind in "iu" and given.size and max(int(given.max()), -int(given.min())) > 1 << 24:
+        with np.errstate(invalid="ignore"):
+            rounded = given[values.astype(given.dtype) != given]
+        if rounded.size:
+            raise ValueError(f"float32, the default, would round the integer {rounded[0]}; pass dtype='int64'")
+    return NDArray.from_values(values, as_context(ctx))

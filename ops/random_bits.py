@@ -1,0 +1,61 @@
+"""Counter-based random numbers: element ``i`` of a call is a hash of ``i`` and a key that is drawn at the call.
+
+So a seed gives the same numbers on any thread count and any device. The hash is SplitMix64's.
+"""
+
+import hashlib
+import itertools
+import math
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from gradloom.engine.kernels.builtin import Builtin, Target
+from gradloom.engine.scalar import cos, log, sqrt
+
+from .core import state
+
+_GAMMA, _FIRST, _SECOND = map(np.uint64, (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB))
+
+
+class _Keys:
+    stream: Iterator[tuple[bytes, int]] = zip(itertools.repeat(os.urandom(16)), itertools.count())
+
+
+def seed(value: int) -> None:
+    """Restart the stream of keys."""
+    _Keys.stream = zip(itertools.repeat(b"%d" % value), itertools.count())
+
+
+def random_key() -> int:
+    """The key for one random operator's call."""
+    if state.tracer is not None:
+        return state.tracer.random_key()
+    digest = hashlib.blake2b(b"%b:%d" % next(_Keys.stream), digest_size=8).digest()
+    return int.from_bytes(digest, "little", signed=True)
+
+
+def bits_at(key: int, counter: int) -> Any:
+    """In a kernel: 64 random bits."""
+    z = np.uint64(key) + np.uint64(counter) * _GAMMA
+    z = (z ^ (z >> np.uint64(30))) * _FIRST
+    z = (z ^ (z >> np.uint64(27))) * _SECOND
+    return z ^ (z >> np.uint64(31))
+
+
+@Builtin
+def uniform_at(target: Target) -> Any:
+    """``uniform_at(key, counter)`` is in [0, 1), with as many random bits as the compute type holds."""
+    if target.real == np.float32:
+        return lambda key, counter: np.float32(np.int32(bits_at(key, counter) >> np.uint64(40))) * 2.0**-24
+    return lambda key, counter: np.float64(np.int64(bits_at(key, counter) >> np.uint64(11))) * 2.0**-53
+
+
+_FULL_TURN = 2 * math.pi
+
+
+def normal_at(key: int, counter: int) -> Any:
+    """In a kernel: a standard normal number (Box-Muller), from the counters ``2 * counter`` and the next."""
+    return sqrt(-2.0 * log(1.0 - uniform_at(key, 2 * counter))) * cos(_FULL_TURN * uniform_at(key, 2 * counter + 1))

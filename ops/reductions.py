@@ -1,0 +1,148 @@
+"""Sums, means and extremes over axes."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gradloom.engine import scalar
+from gradloom.engine.kernels.builtin import Builtin, Target
+from gradloom.engine.launch import Shape
+
+from .arithmetic import truncated_quotient
+from .core import NO_GRADIENT, Array, Call, Draw, Fused, Op, Spec, composite, dtypes, indexed, ops, reduction
+from .core.reduction import kept_shape
+from .core.spec import around, as_axes, as_axis
+from .movement import broadcast, reshaped
+from .selection import indices_as
+
+
+def reduced_axes(ndim: int, axis: Any, exclude: bool = False) -> tuple[int, ...]:
+    """The axes that a reduction's arguments name, in order. Naming none means all."""
+    named = () if axis is None else as_axes(axis, ndim)
+    return tuple(i for i in range(ndim) if not named or (i in named) != bool(exclude))
+
+
+def reduced_shape(shape: Shape, axes: tuple[int, ...], keepdims: bool) -> Shape:
+    """The shape of a reduction's result. As in MXNet, reducing every axis leaves ``(1,)``."""
+    if keepdims:
+        return kept_shape(shape, axes)
+    return tuple(size for axis, size in enumerate(shape) if axis not in axes) or (1,)
+
+
+def unreduced(data: Array, shape: Shape, axes: tuple[int, ...]) -> Any:
+    """A reduction's result or its gradient, seen so that it broadcasts against the input."""
+    return reshaped(data, kept_shape(shape, axes))
+
+
+def sample_reduction(draw: Draw, low: float = -3, high: float = 3, special: tuple[float, ...] = (np.nan,)) -> Call:
+    """A call with the arguments that reductions share."""
+    shape = draw.shape(1, 4)
+    return Call(draw.array(shape, low, high, special), draw.axes(len(shape)), draw.flag(), draw.flag())
+
+
+def public_reduction(primitive: Op, **declared: Any) -> Op:
+    """Declare the operator that applies a reduction with MXNet's arguments."""
+
+    def reduce(data: Array, axis: Any = None, keepdims: bool = False, exclude: bool = False) -> Array:
+        axes = reduced_axes(data.ndim, axis, exclude)
+        return primitive(data, axes=axes, shape=reduced_shape(data.shape, axes, keepdims))
+
+    reduce.__name__ = reduce.__qualname__ = primitive.name.removeprefix("_")
+    reduce.__module__ = primitive.__module__
+    reduce.__doc__ = (
+        f"{primitive.__doc__}\n\n``axis`` is one axis, several, or by default all; ``exclude`` takes the others."
+    )
+    return composite(**{"dtypes": primitive.dtypes, "sample": sample_reduction, "method": True, **declared})(reduce)
+
+
+def _spread(g: Array, data_spec: Spec, axes: tuple[int, ...]) -> Array:
+    return broadcast(unreduced(g, data_spec.shape, axes), data_spec.shape)
+
+
+@reduction(identity=0, grad=_spread, dtypes=dtypes.NUMBERS)
+def _sum(total: float, x: float) -> float:
+    """The sum over axes. Integers keep their dtype, and wrap."""
+    return scalar.accumulate(total, x)
+
+
+@Builtin
+def _average(target: Target) -> Callable[[Any, Any], Any]:
+    return (lambda total, count: total / count) if target.real.kind == "f" else truncated_quotient
+
+
+def _mean_gradient(g: Array, data_spec: Spec, axes: tuple[int, ...]) -> Array:
+    return _spread(g / max(math.prod(data_spec.shape[axis] for axis in axes), 1), data_spec, axes)
+
+
+@reduction(identity=0, finish=_average, grad=_mean_gradient, dtypes=dtypes.NUMBERS)
+def _mean(total: float, x: float) -> float:
+    """The mean over axes. Integers keep their dtype, and are rounded toward zero."""
+    return scalar.accumulate(total, x)
+
+
+_is_extreme = Fused(lambda data, extreme: (data == extreme) + (data != data))
+
+
+def _share_among_ties(g: Array, data: Array, out: Array, axes: tuple[int, ...]) -> Array:
+    ties = _is_extreme(data, unreduced(out, data.shape, axes))
+    return ops._keep(unreduced(g / _sum(ties, axes=axes, shape=g.shape), data.shape, axes), ties)
+
+
+@reduction(identity=-math.inf, grad=_share_among_ties, dtypes=dtypes.ALL)
+def _max(total: float, x: float) -> float:
+    """The largest element over axes, or NaN if there is one. Ties share the gradient."""
+    return scalar.maximum(total, x)
+
+
+@reduction(identity=math.inf, grad=_share_among_ties, dtypes=dtypes.ALL)
+def _min(total: float, x: float) -> float:
+    """The smallest element over axes, or NaN if there is one. Ties share the gradient."""
+    return scalar.minimum(total, x)
+
+
+public_reduction(_sum, aliases=["sum_axis"])
+public_reduction(_mean)
+public_reduction(_max, aliases=["max_axis"])
+public_reduction(_min, aliases=["min_axis"])
+
+
+def _first_extreme(i: int, j: int, data: Any, largest: bool) -> int:
+    best, found = data[i, 0, j], 0
+    for k in range(1, data.shape[1]):
+        x = data[i, k, j]
+        if not (x <= best if largest else x >= best) and best == best:
+            best, found = x, k
+    return found
+
+
+@indexed(_first_extreme, cost=lambda data: data.shape[1], grad=NO_GRADIENT, dtypes=dtypes.ALL)
+def _find_extreme(data: Spec, *, largest: bool) -> Spec:
+    return data.like(data.shape[::2], dtypes.INT64)
+
+
+def _position(data: Array, axis: int | None, keepdims: bool, dtype: Any, largest: bool) -> Array:
+    axes = tuple(range(data.ndim)) if axis is None else (as_axis(axis, data.ndim),)
+    sizes = (1, data.size, 1) if axis is None else around(data.shape, axes[0])
+    if not sizes[1]:
+        raise ValueError(f"axis {axis} of shape {data.shape} is empty, so there is no result")
+    found = _find_extreme(reshaped(data, sizes), largest=largest)
+    return reshaped(indices_as(found, dtype, sizes[1]), reduced_shape(data.shape, axes, keepdims))
+
+
+def _sample_position(draw: Draw) -> Call:
+    shape = draw.shape()
+    return Call(draw.array(shape, special=[np.nan]), draw.choice(None, draw.axis(len(shape))), draw.flag())
+
+
+@composite(dtypes=dtypes.ALL, sample=_sample_position, method=True)
+def argmax(data: Array, axis: int | None = None, keepdims: bool = False, dtype: Any = "float32") -> Array:
+    """The position of the first largest element, or of the first NaN, along an axis or in the flattened array."""
+    return _position(data, axis, keepdims, dtype, True)
+
+
+@composite(dtypes=dtypes.ALL, sample=_sample_position, method=True)
+def argmin(data: Array, axis: int | None = None, keepdims: bool = False, dtype: Any = "float32") -> Array:
+    """The position of the first smallest element, or of the first NaN, along an axis or in the flattened array."""
+    return _position(data, axis, keepdims, dtype, False)
