@@ -1,0 +1,204 @@
+"""Attaching gradients to arrays, and computing them."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from gradloom.engine.errors import BadType, BadValue, MXNetError, Unsupported
+from gradloom.engine.launch import Program
+from gradloom.engine.runtime import native
+from gradloom.ops.core import Array, NDArray, Spec, state
+from gradloom.ops.core.loops import convert_launch
+from gradloom.ops.creation import filled, moved
+
+from .tape import TAPE, Entry, Node, Sink, is_live, sink_of
+from .walk import walk
+
+Arrays = Array | Sequence[Array]
+
+
+def _listed(arrays: Any, what: str, caller: str, optional: bool = False) -> list[Any]:
+    items = list(arrays) if isinstance(arrays, list | tuple) else [arrays]
+    for item in items:
+        if not isinstance(item, Array) and not (optional and item is None):
+            raise BadType(f"{what} must be NDArrays, not {type(item).__name__}", caller)
+    return items
+
+
+def _check_like(gradient: Array, array: Array, what: str, caller: str) -> None:
+    if gradient.shape != array.shape:
+        raise BadValue(f"{what} has shape {gradient.shape}, but its array has {array.shape}", caller)
+    if gradient.dtype != array.dtype:
+        raise BadType(f"{what} is {gradient.spec.dtype}, but its array is {array.spec.dtype}", caller)
+
+
+def mark_variables(variables: Arrays, gradients: Arrays, grad_reqs: str | Sequence[str] = "write") -> None:
+    """Have ``backward`` put the variables' gradients in the given arrays: "write", "add" or, to do nothing, "null"."""
+    arrays, buffers = (
+        _listed(variables, "variables", "mark_variables"),
+        _listed(gradients, "gradients", "mark_variables"),
+    )
+    reqs = [grad_reqs] * len(arrays) if isinstance(grad_reqs, str) else list(grad_reqs)
+    if not len(arrays) == len(buffers) == len(reqs):
+        raise BadValue(f"{len(arrays)} variables, {len(buffers)} gradients and {len(reqs)} grad_reqs", "mark_variables")
+    for array, buffer, req in zip(arrays, buffers, reqs, strict=True):
+        _check_like(buffer, array, "a gradient", "mark_variables")
+        if req not in ("write", "add", "null"):
+            raise BadValue(f"grad_req must be 'write', 'add' or 'null', not {req!r}", "attach_grad")
+    for array, buffer, req in zip(arrays, buffers, reqs, strict=True):
+        entry = array._node
+        if not is_live(entry) or entry[0].freed_at or (req == "null" and not entry[0].parents):
+            entry = array._node = Node("a variable", (), (array.spec,)), 0
+            entry[0].is_live = req != "null"
+        entry[0].sinks = {**(entry[0].sinks or {}), entry[1]: Sink(buffer, req)}
+
+
+def attach_grad(self: NDArray, grad_req: str = "write", stype: str | None = None) -> None:
+    """Give the array a ``grad`` of zeros, which ``backward`` writes or adds to. Its own history stays in the graph."""
+    if stype not in (None, "default"):
+        raise Unsupported(f"gradloom has no sparse arrays, so no {stype!r} gradients", "attach_grad")
+    mark_variables(self, filled(self.spec), grad_req)
+
+
+def _seeds(heads: Arrays, head_grads: Any, caller: str) -> tuple[list[Entry], list[Array]]:
+    outputs = _listed(heads, "heads", caller)
+    given = [None] * len(outputs) if head_grads is None else _listed(head_grads, "head gradients", caller, True)
+    if len(given) != len(outputs) or not outputs:
+        raise BadValue(f"there are {len(outputs)} heads and {len(given)} head gradients", caller)
+    for output, seed in zip(outputs, given, strict=True):
+        if output._node is None:
+            raise MXNetError(
+                "the array is not part of a graph. Call attach_grad() on the inputs, and compute it within"
+                " 'with autograd.record()'",
+                caller,
+            )
+        if seed is not None:
+            _check_like(seed, output, "a head gradient", caller)
+    seeds = [filled(y.spec, 1) if g is None else moved(g, y.context) for y, g in zip(outputs, given, strict=True)]
+    return [output._node for output in outputs], seeds
+
+
+class _Tie(Node):
+    """Keeps a gradient in its variables' graph even where it is constant, so that it can be differentiated again."""
+
+    __slots__ = ()
+
+    def gradients(self, heads: list[Any], wanted: tuple[bool, ...], create_graph: bool) -> Sequence[Any]:
+        return [heads[0], *[None] * (len(wanted) - 1)]
+
+
+def _own(found: dict[Entry, Any], order: Sequence[Entry], since: int, create_graph: bool) -> list[Any]:
+    """Each gradient as an array that shares its storage with nothing. Most are new already, and are not copied."""
+    owned, taken = [], set()
+    outer, state.recorder = state.recorder, TAPE if create_graph else None
+    try:
+        for node, index in order:
+            g = found[node, index]
+            if g is None:
+                g = filled(node.outputs[index])
+            elif isinstance(g, NDArray):
+                backend = g.context.backend
+                is_new = backend.version(g._data) > since and backend.is_sole(g._data, g.spec.nbytes)
+                g = g if is_new and id(g._data) not in taken and not create_graph else g.copy()
+                taken.add(id(g._data))
+            entry = (_Tie("a gradient", (g._node, *order), (g.spec,)), 0) if create_graph else None
+            owned.append(type(g).wrap(g._data, g.spec, entry))
+    finally:
+        state.recorder = outer
+    return owned
+
+
+@functools.lru_cache(maxsize=1024)
+def _copier(spec: Spec) -> Callable[[Any, Any], None]:
+    """Copies one buffer into another, failure and all. A skipped copy would leave a stale gradient to be applied."""
+    source, target = spec.slot(), spec.slot()
+    return spec.context.backend.compile(Program([convert_launch(source, target)], [source], [target], [], keeps=False))
+
+
+def deliver(sink: Sink, gradient: NDArray) -> None:
+    """Write or add a gradient that nothing else holds. If it has failed, the sink's array fails too."""
+    grad, outer = sink.grad, state.recorder
+    state.recorder = TAPE if gradient._node else None
+    try:
+        total = grad + gradient if sink.req == "add" else gradient
+        if grad.context.backend.is_sole(grad._data, grad.spec.nbytes):
+            grad._data = total._data
+        else:  # its views must see the new values
+            _copier(grad.spec)(total._data, grad._data)
+        if not sink_of(grad._node):
+            grad._node = total._node
+    finally:
+        state.recorder = outer
+    sink.is_fresh = True
+
+
+def backward(
+    heads: Arrays,
+    head_grads: Any = None,
+    retain_graph: bool | None = None,
+    train_mode: bool = True,
+    create_graph: bool = False,
+) -> None:
+    """Put the gradient of the heads in the ``grad`` of every array behind them that has one.
+
+    A head without a head gradient counts with ones. The graph is freed unless ``retain_graph`` or ``create_graph`` is
+    set. Each operator's gradient follows the mode in which it ran, whatever ``train_mode`` says.
+    """
+    since = native.tick()
+    found = walk(
+        *_seeds(heads, head_grads, "backward"),
+        None,
+        create_graph if retain_graph is None else retain_graph,
+        create_graph,
+    )
+    sinks = {entry: sink for entry in found if (sink := sink_of(entry)) and sink.req != "null"}
+    for sink, gradient in zip(sinks.values(), _own(found, list(sinks), since, create_graph), strict=True):
+        deliver(sink, gradient)
+
+
+def grad(
+    heads: Arrays,
+    variables: Arrays,
+    head_grads: Any = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    train_mode: bool = True,
+) -> Any:
+    """The gradients of the heads with respect to the variables, as new arrays. No ``grad`` is touched.
+
+    With ``create_graph`` they are recorded, and can be differentiated in turn. The rest is as in ``backward``.
+    """
+    entries = [variable._node for variable in _listed(variables, "variables", "grad")]
+    if not entries or not all(map(is_live, entries)):
+        raise MXNetError(
+            "each variable needs attach_grad() before it is used, with a grad_req other than 'null'", "grad"
+        )
+    since = native.tick()
+    retains = create_graph if retain_graph is None else retain_graph
+    found = walk(*_seeds(heads, head_grads, "grad"), set(entries), retains, create_graph)
+    for position, entry in enumerate(entries):
+        if entry not in found:
+            raise MXNetError(f"the heads were not computed from variable {position}", "grad")
+    gradients = _own(found, entries, since, create_graph)
+    return gradients[0] if isinstance(variables, Array) else gradients
+
+
+def _backward(
+    self: NDArray,
+    out_grad: Any = None,
+    retain_graph: bool | None = None,
+    train_mode: bool = True,
+    create_graph: bool = False,
+) -> None:
+    """``autograd.backward`` with this array as the head."""
+    backward(self, out_grad, retain_graph, train_mode, create_graph)
+
+
+def _grad(self: NDArray) -> NDArray | None:
+    """The array that holds the gradient, or ``None`` if none is attached."""
+    sink = sink_of(self._node)
+    return sink.grad if sink else None
+
+
+for _name, _member in {"attach_grad": attach_grad, "backward": _backward, "grad": property(_grad)}.items():
+    setattr(NDArray, _name, _member)
