@@ -1,0 +1,41 @@
+"""JIT-compiled operators with checked gradients, under MXNet's names: ``import gradloom as mx``."""
+
+from gradloom import autograd, engine
+from gradloom.engine.devices import Context, cpu, current_context, gpu
+from gradloom.engine.errors import MXNetError
+
+from . import base, context, nd, random
+from ._lazy import lazy_attributes
+
+__version__ = "0.1.0"
+__all__ = [
+    "Context",
+    "MXNetError",
+    "autograd",
+    "base",
+    "context",
+    "cpu",
+    "current_context",
+    "engine",
+    "gpu",
+    "nd",
+    "random",
+]
+
+# MXNet's second names for modules, and what it has at the top.
+PLACES = {
+    "ndarray": "gradloom.nd",
+    "symbol": "gradloom.sym",
+    "init": "gradloom.initializer",
+    "viz": "gradloom.visualization",
+    "rnd": "gradloom.random",
+    "AttrScope": "gradloom.attribute:AttrScope",
+    "cpu_pinned": "gradloom.context:cpu_pinned",
+    "alias_mxnet": "gradloom.alias:alias_mxnet",
+}
+ABSENT = {
+    **dict.fromkeys(("np", "npx", "numpy", "numpy_extension"), "NumPy-style interface; use nd"),
+    **dict.fromkeys(("mod", "module"), "Module interface; use gluon.SymbolBlock or Symbol.simple_bind"),
+    "contrib": "quantization, ONNX, AMP or the rest of mx.contrib",
+}
+__getattr__ = lazy_attributes(__name__, PLACES, ABSENT)

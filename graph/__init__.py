@@ -1,0 +1,1 @@
+"""Graphs: tracing, passes, fusion and replay."""
