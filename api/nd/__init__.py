@@ -1,30 +1,41 @@
 """Arrays, and every operator as a function on them."""
 
-from typing import TYPE_CHECKING, Any
-
+from gradloom._lazy import lazy_attributes
 from gradloom.engine import wait_all as waitall
 from gradloom.ops import NDArray, registry
-from gradloom.ops.core.array import as_function
 
-from . import random
+from . import contrib, image, linalg, random
+from ._exports import export, operators_under
 from .sharing import from_dlpack, from_numpy, to_dlpack_for_read, to_dlpack_for_write
-
-array = as_function(registry["_array"], "array")
-_operators = {name: as_function(op, name) for name, op in registry.items() if not name.startswith("_")}
-globals().update(_operators)
 
 __all__ = [
     "NDArray",
-    "array",
+    "contrib",
     "from_dlpack",
     "from_numpy",
+    "image",
+    "linalg",
     "random",
     "to_dlpack_for_read",
     "to_dlpack_for_write",
     "waitall",
 ]
-__all__ += _operators
+__all__ += export(globals(), {"array": registry["_array"], **operators_under("")})
 
-if TYPE_CHECKING:
+_PLACES = {
+    **{name: f"gradloom.files.arrays:{name}" for name in ("save", "load", "load_frombuffer")},
+    "CachedOp": "gradloom.cached_op:CachedOp",
+    "Custom": "gradloom.operator:Custom",
+    "_internal": "gradloom.internal_names:nd",
+    "ndarray": "gradloom.nd",
+}
+_ABSENT = {
+    **dict.fromkeys(("sparse", "cast_storage", "CSRNDArray", "RowSparseNDArray"), "sparse arrays"),
+    **dict.fromkeys(("np", "npx", "numpy", "numpy_extension"), "NumPy-style interface; use nd"),
+    **dict.fromkeys(("amp_cast", "amp_multicast"), "automatic mixed precision; use astype"),
+}
+__getattr__ = lazy_attributes(__name__, _PLACES, _ABSENT)
 
-    def __getattr__(name: str) -> Any: ...
+
+def __dir__() -> list[str]:
+    return [*{*globals(), *_PLACES, "op"}]

@@ -1,22 +1,18 @@
-"""Random arrays."""
+"""Random arrays. ``gradloom.random.seed`` fixes them."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from gradloom.engine.devices import Context
-from gradloom.ops import NDArray, ops
+from gradloom.ops import registry
 
-__all__ = ["normal", "uniform"]
+from ._distributions import Distributions
+from ._exports import export, operators_under
 
+_functions = Distributions(registry.__getitem__).functions()
+globals().update(_functions)
 
-def uniform(
-    low: Any = 0, high: Any = 1, shape: Any = None, dtype: Any = None, ctx: Context | None = None, out: Any = None
-) -> NDArray:
-    """Numbers drawn evenly from ``[low, high)``."""
-    return ops.random_uniform(low, high, shape, ctx, dtype, out=out)
+__all__ = export(globals(), {name: op for name, op in operators_under("random_").items() if name not in _functions})
+__all__ += _functions
 
+if TYPE_CHECKING:
 
-def normal(
-    loc: Any = 0, scale: Any = 1, shape: Any = None, dtype: Any = None, ctx: Context | None = None, out: Any = None
-) -> NDArray:
-    """Numbers drawn from a normal distribution with mean ``loc`` and standard deviation ``scale``."""
-    return ops.random_normal(loc, scale, shape, ctx, dtype, out=out)
+    def __getattr__(name: str) -> Any: ...
