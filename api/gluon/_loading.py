@@ -1,0 +1,84 @@
+"""Putting saved arrays into parameters: all of them, or on any fault none."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from gradloom import nd
+from gradloom.ops.core import NDArray
+
+from ._errors import Refused, check_choice
+from ._parameter import Contexts, Parameter, as_contexts, merged_shape
+
+_MOST_NAMED = 8
+
+
+def read_named(filename: Any) -> dict[str, NDArray]:
+    """The arrays of a parameter file."""
+    arrays = nd.load(filename)
+    if arrays and not isinstance(arrays, dict):
+        raise Refused(f"the arrays in {str(filename)!r} have no names, so they are not a block's parameters")
+    return arrays or {}
+
+
+def without_kind(name: str) -> str:
+    """A name without the "arg:" or "aux:" that checkpoints put before it."""
+    return name[4:] if name.startswith(("arg:", "aux:")) else name
+
+
+def _listed(names: Iterable[str]) -> str:
+    shown = [repr(name) for name in names]
+    more = f" and {len(shown) - _MOST_NAMED} more" if len(shown) > _MOST_NAMED else ""
+    return ", ".join(shown[:_MOST_NAMED]) + more
+
+
+def _misfit(param: Parameter, shape: Any, array: NDArray, ctx: Contexts, cast_dtype: bool) -> str | None:
+    if merged_shape(shape, array.shape) != array.shape or not array.size:
+        return f"has shape {shape}, but the saved one has {array.shape}"
+    if not cast_dtype and np.dtype(param.dtype) != array.dtype:
+        return f"is {np.dtype(param.dtype)}, but the saved one is {array.spec.dtype}; pass cast_dtype=True to convert"
+    if ctx is not None and (param._data or param._deferred_init) and set(as_contexts(ctx)) != set(param.list_ctx()):
+        return f"was initialized on {param.list_ctx()}, not on {ctx}; move it with reset_ctx"
+    return None
+
+
+def load_into(
+    params: Mapping[str, Parameter],
+    arrays: Mapping[str, NDArray],
+    filename: Any,
+    ctx: Contexts,
+    allow_missing: bool,
+    ignore_extra: bool,
+    cast_dtype: bool,
+    dtype_source: str,
+) -> None:
+    """Give each parameter the array of its name. One that is shared under several names needs only one of them."""
+    check_choice("dtype_source", dtype_source, "current", "saved")
+    found: dict[Parameter, NDArray] = {}
+    faults = []
+    for name, param in params.items():
+        if name in arrays:
+            shape = found[param].shape if param in found else param.shape
+            found[param] = arrays[name]
+            if misfit := _misfit(param, shape, arrays[name], ctx, cast_dtype):
+                faults.append(f"parameter {name!r} {misfit}")
+    del faults[_MOST_NAMED:]
+    if not allow_missing and (missing := [name for name, param in params.items() if param not in found]):
+        faults.append(f"missing: {_listed(missing)}; pass allow_missing=True to go without")
+    if not ignore_extra and (extra := [name for name in arrays if name not in params]):
+        faults.append(f"extra: {_listed(extra)}; pass ignore_extra=True to pass over them")
+    if faults:
+        source = "the dictionary" if filename is None else repr(str(filename))
+        raise Refused("\n  ".join([f"{source} does not fit the parameters, so nothing was loaded:", *faults]))
+
+    for context in as_contexts(ctx):
+        nd.zeros(1, context)  # a device that is not there raises before anything has changed
+    for param, array in found.items():
+        if dtype_source == "saved" and np.dtype(param.dtype) != array.dtype:
+            param.cast(array.dtype)
+        if param._data or param._deferred_init:
+            param.set_data(array)
+        else:
+            param.shape = array.shape
+            param._place(array, as_contexts(ctx))
