@@ -1,0 +1,123 @@
+"""Pooling over windows of 1 to 3 axes."""
+
+from typing import Any
+
+from .convolving import portable_pooling as portable
+from .core import Array, Call, Draw, Spec, composite, kernel, ops
+from .core.spec import as_int, one_of
+from .sliding import Axes, image_shape, in_layout, layouts, options_of, sample_axes, slide, windows_shape
+
+
+def _pooled(data: Spec, axes: Axes) -> Spec:
+    return data.like(data.shape[:2] + windows_shape(axes))
+
+
+@kernel(portable.sums, cuda=portable.sums, grad=lambda g, axes, divisor: _sum_unpool(g, axes=axes, divisor=divisor))
+def _sum_pool(data: Spec, *, axes: Axes, divisor: str) -> Spec:
+    """Each window's sum over "one", or over the number of its taps in the "image" or in the "padded" image."""
+    return _pooled(data, axes)
+
+
+@kernel(portable.spread, cuda=portable.spread, grad=lambda g, axes, divisor: _sum_pool(g, axes=axes, divisor=divisor))
+def _sum_unpool(heads: Spec, *, axes: Axes, divisor: str) -> Spec:
+    return heads.like(heads.shape[:2] + image_shape(axes))
+
+
+def _to_maxima(g: Array, data: Array, axes: Axes) -> Array:
+    return _max_unpool(g, data, axes=axes)
+
+
+@kernel(portable.maxima, cuda=portable.maxima, grad=_to_maxima)
+def _max_pool(data: Spec, *, axes: Axes) -> Spec:
+    return _pooled(data, axes)
+
+
+@kernel(portable.to_maxima, cuda=portable.to_maxima, grad=(lambda g, data, axes: _at_maxima(g, data, axes=axes), None))
+def _max_unpool(heads: Spec, data: Spec, *, axes: Axes) -> Spec:
+    """Zeros, with each window's head added where the data has that window's first maximum."""
+    return data
+
+
+@kernel(portable.at_maxima, grad=(_to_maxima, None))
+def _at_maxima(values: Spec, data: Spec, *, axes: Axes) -> Spec:
+    return _pooled(data, axes)
+
+
+def _pooling_axes(data: Array, kernel: Any, stride: Any, pad: Any, convention: str) -> Axes:
+    image = data.shape[2:]
+    if convention == "same":
+        if pad is not None and any(pad if isinstance(pad, tuple | list) else [pad]):
+            raise ValueError(f"pooling_convention 'same' takes no pad, but it is {pad}")
+        axes = slide((2**31,) * len(image), kernel, stride, None, None)
+        return tuple(a._replace(size=size, windows=-(-size // a.stride)) for a, size in zip(axes, image, strict=True))
+    axes = slide(image, kernel, stride, None, pad)
+    if convention == "full":
+        return tuple(a._replace(windows=1 - (a.taps - a.size - 2 * a.pad) // a.stride) for a in axes)
+    return axes
+
+
+def _power_pool(data: Array, axes: Axes, power: int) -> Any:
+    if power < 1:
+        raise ValueError(f"p_value must be at least 1, not {power}")
+    if power == 1:
+        return _sum_pool(data, axes=axes, divisor="one")
+    total = _sum_pool(data**power, axes=axes, divisor="one")
+    return ops.sign(total) * (ops.abs(total) + (total == 0)) ** (1 / power)  # the gradient at zero is zero
+
+
+def _sample(draw: Draw) -> Call:
+    axes, kind = sample_axes(draw, dilates=False), draw.choice("max", "avg", "sum", "lp")
+    layout, convention = draw.choice(None, *layouts(len(axes))), draw.choice("valid", "full", "same")
+    image, channels = image_shape(axes), draw.size(3)
+    shape = (draw.size(2), *((*image, channels) if layout == layouts(len(axes))[1] else (channels, *image)))
+    return Call(
+        draw.array(shape, 0.5 if kind == "lp" else -3),
+        **options_of(axes, ["stride"] if convention == "same" else ["stride", "pad"]),
+        pool_type=kind,
+        global_pool=draw.choice(False, False, False, True),
+        pooling_convention=convention,
+        p_value=draw.integer(1, 3),
+        count_include_pad=draw.choice(None, False, True),
+        layout=layout,
+    )
+
+
+@composite(sample=_sample, aliases=["Pooling_v1"])
+def Pooling(
+    data: Array,
+    kernel: Any = None,
+    pool_type: str = "max",
+    global_pool: bool = False,
+    cudnn_off: bool = False,
+    pooling_convention: str = "valid",
+    stride: Any = None,
+    pad: Any = None,
+    p_value: int | None = None,
+    count_include_pad: bool | None = None,
+    layout: str | None = None,
+) -> Array:
+    """The "max", "avg" or "sum" of each window of each channel, or with "lp" the root of its sum of powers.
+
+    The "valid" convention takes the windows that fit in the padded image, "full" also one that overhangs its end, and
+    "same" one at each ``stride``, which is 1 by default. ``global_pool`` makes the whole image one window. An average
+    counts the padding unless ``count_include_pad`` is false, and never the overhang. The gradient of a maximum goes
+    to the first of any ties.
+    """
+    one_of(pool_type, "pool_type", "max", "avg", "sum", "lp")
+    one_of(pooling_convention, "pooling_convention", "valid", "full", "same")
+
+    def pool(x: Array) -> Any:
+        if global_pool:
+            axes = slide(x.shape[2:], x.shape[2:], None, None, None)
+        else:
+            axes = _pooling_axes(x, kernel, stride, pad, pooling_convention)
+        if pool_type == "max":
+            return _max_pool(x, axes=axes)
+        if pool_type == "lp":
+            return _power_pool(x, axes, as_int(p_value, "p_value"))
+        if windows_shape(axes) == (1,) * len(axes) and all(a.taps == a.size and not a.pad for a in axes):
+            return (ops.sum if pool_type == "sum" else ops.mean)(x, tuple(range(2, x.ndim)), True)
+        divisor = "one" if pool_type == "sum" else "padded" if count_include_pad in (None, True) else "image"
+        return _sum_pool(x, axes=axes, divisor=divisor)
+
+    return in_layout(pool, layout, data)
