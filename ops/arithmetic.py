@@ -1,13 +1,22 @@
 """Arithmetic and comparisons, which broadcast."""
 
+import functools
+import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from gradloom.engine import scalar
 
-from .core import NO_GRADIENT, Real, dtypes, elementwise, ops
+from .core import NO_GRADIENT, Array, Call, Draw, Fused, Op, Real, composite, dtypes, elementwise, ops
+from .shaping import check_count, check_same_shape
 
 _AWAY_FROM_ZERO = Real(0.5, 3)
+_TERMS_AT_ONCE = 4  # each count of terms is a kernel of its own
+
+_hypot = scalar.library_function(np.hypot, math.hypot)
 
 
 @elementwise(grad=lambda g: g, dtypes=dtypes.ALL)
@@ -87,6 +96,18 @@ def _integer_power(base: int, exponent: int) -> int:
     return result
 
 
+def _small_power(base: float, exponent: float) -> float:
+    """For a multiple of 1/2 between -8 and 8."""
+    halves = np.int32(2.0 * abs(exponent))
+    result = 1.0
+    if halves & 1:
+        base = abs(base) if (base == 0.0) | (base == scalar.real(-math.inf)) else base
+        result = scalar.sqrt(base)
+    square = base * base
+    result *= (base if halves & 2 else 1.0) * (square if halves & 4 else 1.0) * (square * square if halves & 8 else 1.0)
+    return 1.0 / result if exponent < 0.0 else result
+
+
 @elementwise(
     # Where the exponent or the base is 0 the gradient is too, and adding the comparison keeps infinity out of it.
     grad=(
@@ -95,16 +116,24 @@ def _integer_power(base: int, exponent: int) -> int:
     ),
     integer=_integer_power,
     dtypes=dtypes.NUMBERS,
-    domain=(_AWAY_FROM_ZERO, Real(special=(0.0, 2.0))),
+    domain=(_AWAY_FROM_ZERO, Real(special=(0.0, 2.0, -2.5))),
     aliases=["power"],
 )
 def broadcast_power(lhs: float, rhs: float) -> float:
     """``lhs ** rhs``."""
     if rhs == 2:  # with one exponent for all elements, the compiler makes each of these a vector loop
         return lhs * lhs
-    if rhs == 1:
-        return lhs
+    if (abs(rhs) < 8) & (2 * rhs == scalar.floor(2 * rhs)):
+        return _small_power(lhs, rhs)
     return scalar.power(lhs, rhs)
+
+
+@elementwise(
+    grad=(lambda g, lhs, out: g * (lhs / (out + (out == 0))), lambda g, rhs, out: g * (rhs / (out + (out == 0)))),
+)
+def broadcast_hypot(lhs: float, rhs: float) -> float:
+    """``sqrt(lhs**2 + rhs**2)``, without overflow. Its gradient at the origin is 0."""
+    return _hypot(lhs, rhs)
 
 
 @elementwise(
@@ -156,3 +185,45 @@ _comparison("lesser_equal", "``lhs <= rhs``", lambda lhs, rhs: lhs <= rhs)
 _comparison("logical_and", "both are nonzero", lambda lhs, rhs: (lhs != 0) & (rhs != 0))
 _comparison("logical_or", "either is nonzero", lambda lhs, rhs: (lhs != 0) | (rhs != 0))
 _comparison("logical_xor", "just one is nonzero", lambda lhs, rhs: (lhs != 0) != (rhs != 0))
+
+
+def _unbroadcast(general: Op, symbol: str) -> None:
+    def function(lhs: Array, rhs: Array) -> Array:
+        check_same_shape(lhs, rhs)
+        return general(lhs, rhs)
+
+    def sample(draw: Draw) -> Call:
+        shape = draw.shape()
+        return Call(draw.array(shape), draw.array(shape, *_AWAY_FROM_ZERO))
+
+    function.__doc__ = f"``lhs {symbol} rhs``, for arrays of one shape."
+    composite(name=general.name.replace("broadcast", "elemwise"), dtypes=general.dtypes, sample=sample)(function)
+
+
+_unbroadcast(broadcast_add, "+")
+_unbroadcast(broadcast_sub, "-")
+_unbroadcast(broadcast_mul, "*")
+_unbroadcast(broadcast_div, "/")
+
+_total = Fused(lambda *terms: functools.reduce(operator.add, terms))
+
+
+def _sample_terms(draw: Draw) -> Call:
+    shape = draw.shape()
+    return Call(*(draw.array(shape) for _ in range(draw.choice(2, 1, 5))))
+
+
+@composite(dtypes=dtypes.NUMBERS, sample=_sample_terms, aliases=["ElementWiseSum"])
+def add_n(*args: Array, num_args: int | None = None) -> Array:
+    """The sum of any number of arrays of one shape."""
+    check_count(args, num_args)
+    check_same_shape(*args)
+    while len(args) > 1:
+        args = (_total(*args[:_TERMS_AT_ONCE]), *args[_TERMS_AT_ONCE:])
+    return args[0]
+
+
+@composite(dtypes=dtypes.ALL, sample=lambda draw: Call(draw.array(draw.shape())), aliases=["BlockGrad"])
+def stop_gradient(data: Array) -> Array:
+    """A copy whose gradient is zero."""
+    return ops._constant(data)

@@ -1,10 +1,20 @@
-"""Mathematical functions of one array."""
+"""Powers, logarithms and rounding of one array."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
 
 from gradloom.engine import scalar
 
-from .core import NO_GRADIENT, Real, dtypes, elementwise, ops
+from .core import NO_GRADIENT, Array, Real, composite, dtypes, elementwise, ops
+from .creation import sample_any
 
 POSITIVE = Real(0.2, 4)
+
+_log2 = scalar.library_function(np.log2, math.log2)
+_log10 = scalar.library_function(np.log10, math.log10)
 
 
 @elementwise(grad=lambda g, data: g * sign(data), dtypes=dtypes.NUMBERS, method=True)
@@ -31,10 +41,52 @@ def sqrt(data: float) -> float:
     return scalar.sqrt(data)
 
 
+@elementwise(grad=lambda g, out: -0.5 * g * out * out * out, domain=POSITIVE, method=True)
+def rsqrt(data: float) -> float:
+    """``1 / sqrt(data)``."""
+    return 1 / scalar.sqrt(data)
+
+
+def _cube_root(x: float) -> float:
+    root = math.copysign(scalar.power(abs(x), 1 / 3), x)
+    # The exponent is rounded, which one step of Newton's method makes up for.
+    return root - (root - x / (root * root)) / 3.0 if 0.0 < abs(x) < math.inf else root
+
+
+@elementwise(grad=lambda g, out: g / (3 * out * out), domain=POSITIVE, method=True)
+def cbrt(data: float) -> float:
+    """The real cube root."""
+    return _cube_root(data)
+
+
+@elementwise(grad=lambda g, out: g * square(out * out) / -3, domain=POSITIVE, method=True)
+def rcbrt(data: float) -> float:
+    """``1 / cbrt(data)``."""
+    return 1 / _cube_root(data)
+
+
+@elementwise(grad=lambda g, out: -g * out * out, domain=POSITIVE, method=True)
+def reciprocal(data: float) -> float:
+    """``1 / data``."""
+    return 1 / data
+
+
+@composite(sample=sample_any)
+def contrib_div_sqrt_dim(data: Array) -> Array:
+    """The array divided by the square root of the size of its last axis."""
+    return data / math.sqrt(data.shape[-1])
+
+
 @elementwise(grad=lambda g, out: g * out, method=True)
 def exp(data: float) -> float:
     """The exponential function."""
     return scalar.exp(data)
+
+
+@elementwise(grad=lambda g, data: g * exp(data), method=True)
+def expm1(data: float) -> float:
+    """``exp(data) - 1``, accurate near 0."""
+    return scalar.expm1(data)
 
 
 @elementwise(grad=lambda g, data: g / data, domain=POSITIVE, method=True)
@@ -43,22 +95,22 @@ def log(data: float) -> float:
     return scalar.log(data)
 
 
-@elementwise(grad=lambda g, data: g * cos(data), method=True)
-def sin(data: float) -> float:
-    """The sine of an angle in radians."""
-    return scalar.sin(data)
+@elementwise(grad=lambda g, data: g / (1 + data), domain=Real(-0.8, 3), method=True)
+def log1p(data: float) -> float:
+    """``log(1 + data)``, accurate near 0."""
+    return scalar.log1p(data)
 
 
-@elementwise(grad=lambda g, data: -g * sin(data), method=True)
-def cos(data: float) -> float:
-    """The cosine of an angle in radians."""
-    return scalar.cos(data)
+@elementwise(grad=lambda g, data: g / (data * math.log(2)), domain=POSITIVE, method=True)
+def log2(data: float) -> float:
+    """The logarithm to base 2."""
+    return _log2(data)
 
 
-@elementwise(grad=lambda g, out: g * (1 - out * out), method=True)
-def tanh(data: float) -> float:
-    """The hyperbolic tangent."""
-    return scalar.tanh(data)
+@elementwise(grad=lambda g, data: g / (data * math.log(10)), domain=POSITIVE, method=True)
+def log10(data: float) -> float:
+    """The logarithm to base 10."""
+    return _log10(data)
 
 
 @elementwise(grad=lambda g, out: g * out * (1 - out), method=True)
@@ -71,3 +123,49 @@ def sigmoid(data: float) -> float:
 def relu(data: float) -> float:
     """``max(data, 0)``. NaN passes through, and the gradient at 0 is 0."""
     return 0 if data <= 0 else data
+
+
+def _rounding(function: Callable[[float], float]) -> Any:
+    return elementwise(grad=NO_GRADIENT, integer=lambda data: data, dtypes=dtypes.NUMBERS, method=True)(function)
+
+
+def _toward_zero(x: float) -> float:
+    return scalar.ceil(x) if x < 0.0 else scalar.floor(x)
+
+
+@_rounding
+def floor(data: float) -> float:
+    """The nearest whole number at or below the element."""
+    return scalar.floor(data)
+
+
+@_rounding
+def ceil(data: float) -> float:
+    """The nearest whole number at or above the element."""
+    return scalar.ceil(data)
+
+
+@_rounding
+def trunc(data: float) -> float:
+    """The element without its fraction."""
+    return _toward_zero(data)
+
+
+@_rounding
+def fix(data: float) -> float:
+    """The nearest whole number toward zero, as ``trunc`` gives it."""
+    return _toward_zero(data)
+
+
+@_rounding
+def round_(data: float) -> float:
+    """The nearest whole number. Halves go away from zero."""
+    whole = _toward_zero(data)
+    return whole + math.copysign(1, data) if abs(data - whole) >= 0.5 else whole
+
+
+@_rounding
+def rint(data: float) -> float:
+    """The nearest whole number. As in MXNet, halves go down."""
+    above = scalar.ceil(data)
+    return above - 1 if above - data >= 0.5 else above

@@ -1,4 +1,4 @@
-"""Sums, means and extremes over axes."""
+"""Sums, products, means and extremes over axes."""
 
 import math
 from collections.abc import Callable
@@ -14,7 +14,8 @@ from .arithmetic import truncated_quotient
 from .core import NO_GRADIENT, Array, Call, Draw, Fused, Op, Spec, composite, dtypes, indexed, ops, reduction
 from .core.reduction import kept_shape
 from .core.spec import around, as_axes, as_axis
-from .movement import broadcast, reshaped
+from .creation import filled
+from .movement import broadcast, divided, permuted, reshaped, sliced
 from .selection import indices_as
 
 
@@ -102,6 +103,56 @@ def _min(total: float, x: float) -> float:
     return scalar.minimum(total, x)
 
 
+def _times_the_others(g: Array, factors: Array) -> Array:
+    """For each row of a matrix, ``g`` times all the other rows. With no division, it is exact at zeros to any order."""
+    count, half = len(factors), (len(factors) + 1) // 2
+    if count <= 1:
+        return sliced(g, 0, 0, count)
+    if count % 2:
+        factors = ops._join(factors, filled(g.spec, 1), axis=0)
+    upper, lower = divided(factors, 0, (half, half))
+    rest = _times_the_others(g, upper * lower)
+    return sliced(ops._join(rest * lower, rest * upper, axis=0), 0, 0, count)
+
+
+def _product_gradient(g: Array, data: Array, axes: tuple[int, ...]) -> Array:
+    order = (*axes, *(axis for axis in range(data.ndim) if axis not in axes))
+    factors = permuted(data, order)
+    rows = reshaped(factors, (math.prod(factors.shape[: len(axes)]), g.size))
+    found = reshaped(_times_the_others(reshaped(g, (1, g.size)), rows), factors.shape)
+    return permuted(found, tuple(map(order.index, range(data.ndim))))
+
+
+@reduction(identity=1, grad=_product_gradient, dtypes=dtypes.NUMBERS)
+def _prod(total: float, x: float) -> float:
+    """The product over axes. Integers keep their dtype, and wrap."""
+    return total * x
+
+
+_nan_replaced = Fused(lambda data, value: ops._select(data == data, data, value))
+
+
+@composite(dtypes=dtypes.NUMBERS)
+def _nansum(data: Array, axes: tuple[int, ...], shape: Shape) -> Array:
+    """The sum over axes of the elements that are not NaN."""
+    return _sum(_nan_replaced(data, 0), axes=axes, shape=shape)
+
+
+@composite(dtypes=dtypes.NUMBERS)
+def _nanprod(data: Array, axes: tuple[int, ...], shape: Shape) -> Array:
+    """The product over axes of the elements that are not NaN."""
+    return _prod(_nan_replaced(data, 1), axes=axes, shape=shape)
+
+
+def _sample_product(draw: Draw) -> Call:
+    """Few factors, so that no dtype overflows."""
+    shape = tuple(draw.size(3) for _ in range(draw.integer(1, 3)))
+    return Call(draw.array(shape, -1.4, 1.4, [np.nan]), draw.axes(len(shape)), draw.flag(), draw.flag())
+
+
+public_reduction(_prod, sample=_sample_product)
+public_reduction(_nanprod, sample=_sample_product)
+public_reduction(_nansum)
 public_reduction(_sum, aliases=["sum_axis"])
 public_reduction(_mean)
 public_reduction(_max, aliases=["max_axis"])

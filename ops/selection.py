@@ -19,32 +19,40 @@ from .core.spec import around, as_axis, one_of, with_size
 from .movement import reshaped
 
 _HUGE = 2**62
+_COMPLAINTS = {"length": "length {} is not from 0 to {}", "last": "length {} is not from 1 to {}"}
+
+
+def whole_index(value: Any) -> Any:
+    """In a kernel: any number as an int64, without its fraction. NaN is far below zero."""
+    return _HUGE if value >= _HUGE else np.int64(value) if value > -_HUGE else -_HUGE
 
 
 def _check(start: int, stop: int, given: Any, out: Any, size: int, mode: str, fault: Any) -> None:
     for i in range(start, stop):
         value = given[i]
-        index = _HUGE if value >= _HUGE else np.int64(value) if value > -_HUGE else -_HUGE  # NaN is far below
+        index = whole_index(value)
         if mode == "clip":
             index = max(min(index, size - 1), 0)
         elif mode == "wrap":
             index %= max(size, 1)
         elif mode == "negative" and index < 0:
             index += size
-        if value != value or not 0 <= index < size:
+        elif mode == "last":
+            index -= 1
+        if value != value or not 0 <= index < (size + 1 if mode == "length" else size):
             fault[0], fault[1], fault[2] = 1, value, size
             index = 0
         out[i] = index
 
 
 def _lower_check(given: Slot, out: Slot, *, size: int, mode: str, operator: str) -> Launch:
-    fault = Fault(BadIndex, "index {} is out of range for an axis of size {}", operator)
+    fault = Fault(BadIndex, _COMPLAINTS.get(mode, "index {} is out of range for an axis of size {}"), operator)
     return Launch(_check, given.flat, Write(out.flat), size, mode, fault, over=out.size, cost=1)
 
 
 @kernel(_lower_check, grad=NO_GRADIENT, dtypes=dtypes.NUMBERS)
 def _checked(indices: Spec, *, size: int, mode: str, operator: str) -> Spec:
-    if indices.size and not size:
+    if indices.size and not size and mode != "length":
         raise IndexError("an axis of size 0 has no elements to choose")
     return indices.like(dtype=dtypes.INT64)
 
@@ -53,6 +61,7 @@ def checked_indices(indices: Array, size: int, mode: str = "raise") -> Any:
     """Indices as int64 in ``[0, size)``. Fractions are dropped, and NaN always fails.
 
     Others are clipped ("clip"), taken modulo the size ("wrap"), counted from the end ("negative"), or fail ("raise").
+    Lengths may be the size itself: "length" keeps them, and "last" gives the index of their last element.
     """
     return _checked(indices, size=size, mode=mode, operator=state.operator)
 
