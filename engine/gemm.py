@@ -3,7 +3,7 @@
 from typing import Any
 
 from .kernels.builtin import Shared
-from .kernels.tile import ROWS, copy_vector, lanes_of, panel_width, tile, transpose_square, vector_sizes
+from .kernels.tile import ROWS, copy_vector, lanes_of, panel_width, prefetch, tile, transpose_square, vector_sizes
 from .launch import DType, Scratch
 
 __all__ = ["ROWS", "lanes_of", "panel_width", "vector_sizes"]
@@ -12,6 +12,7 @@ NO_ADDEND = -1
 _DEPTH = 384  # of one pass, so that the rows of A in use stay in the first-level cache
 _PANEL_ELEMENTS = 384 * 256  # so that packed B stays in the second
 _PACKED_ROWS = 96
+_ROWS_AHEAD = 8  # the hardware does not prefetch across rows that are pages apart
 
 
 def workspace(dtype: DType) -> Scratch:
@@ -41,6 +42,7 @@ def pack(depth: int, columns: int, b: Any, b_step: int, b_column: int, panels: A
     if b_column == 1:
         for k in range(depth):
             for j in range(0, columns, lanes):
+                prefetch(b, (k + _ROWS_AHEAD) * b_step + j)
                 copy_vector(columns - j, b, k * b_step + j, panels, (j // width * depth + k) * width + j % width)
         return
     for j in range(0, columns, width):
@@ -134,6 +136,7 @@ def multiply(
                 if packs_a:  # rows of a transposed A that are a power of two apart would evict one another
                     for step in range(span):
                         for lane in range(0, height, lanes):
+                            prefetch(left, (step + _ROWS_AHEAD) * a_step + lane)
                             copy_vector(height - lane, left, step * a_step + lane, strips, step * _PACKED_ROWS + lane)
                     left, left_step = strips, _PACKED_ROWS
                 out = c[i * c_row + j :]

@@ -47,14 +47,15 @@ def _multiply_blocks(
         )  # fmt: skip
 
 
-def _block(batch: int, rows: int, columns: int, depth: int, out: Slot) -> Shape:
+def _block(batch: int, rows: int, columns: int, depth: int, out: Slot, transpose_b: bool) -> Shape:
     """Halve the work until there are enough pieces. Each piece packs its own operands, so more is not better."""
     total = batch * max(rows, 2 * gemm.ROWS) * columns * depth * gemm.flop_cost(out.dtype)
     wanted = max(min(math.sqrt(total / 6_000), 64), total / LONGEST_CHUNK * 2)
     panel, pieces, down, across, parts = gemm.panel_width(out.dtype), batch, 1, 1, 1
+    is_streamed = rows <= 2 * gemm.ROWS and not transpose_b  # B is read once, and best in whole rows
     while 2 * pieces <= wanted:
         height, width, span = rows / down, columns / across, depth / parts
-        if span > 8 * max(height, width, 32):
+        if span >= 8 * max(height, width, 32) or (is_streamed and span >= 256):
             parts *= 2
         elif width >= 1.5 * panel and (2 * width >= height or height < 96):
             across *= 2
@@ -79,7 +80,7 @@ def _lower_product(
         *((1, rows) if transpose_a else (depth, 1)),
         *((1, depth) if transpose_b and columns > 1 else (columns, 1)),
     )
-    height, width, span = block = _block(batch, rows, columns, depth, out)
+    height, width, span = block = _block(batch, rows, columns, depth, out, transpose_b)
     parts = -(-depth // span)
     c = out.reshape(1, batch, rows, columns) if parts == 1 else out.temporary(parts, batch, rows, columns)
     arrays = (

@@ -1,6 +1,7 @@
 """The register-level pieces of the matrix product, in LLVM's vector types, sized for the host."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ..launch import DType
@@ -47,6 +48,25 @@ class _Emitter:
 
         kind = self.ir.FunctionType(result, [value.type for value in values])
         return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, name), values)
+
+    @contextlib.contextmanager
+    def rolled_loop(self, count: Any) -> Iterator[Any]:
+        """A counted loop that LLVM must not unroll, which would spill the sums from their registers."""
+        from numba.core import cgutils
+
+        module = self.builder.module
+        with cgutils.for_range(self.builder, count) as loop:
+            yield loop.index
+            latch = self.builder.block
+        hint = module.add_metadata([self.ir.MetaDataString(module, "llvm.loop.unroll.disable")])
+        identity = self.ir.values.MDValue(module, [], name=str(len(module.metadata)))
+        identity.operands = (identity, hint)  # a loop's metadata begins with itself
+        latch.terminator.set_metadata("llvm.loop", identity)
+
+    def prefetch(self, pointer: Any) -> None:
+        """Ask for a cache line. Any address will do, since it never faults."""
+        byte = self.builder.bitcast(pointer, self.ir.IntType(8).as_pointer())
+        self.call("llvm.prefetch.p0", self.ir.VoidType(), byte, *map(self.int32, (0, 3, 1)))
 
     def splat(self, value: Any) -> Any:
         first = self.builder.insert_element(self.ir.VectorType(value.type, self.lanes)(None), value, self.int32(0))
@@ -130,12 +150,15 @@ def _emit_case(e: _Emitter, height: int, width: int, rows: Any, columns: Any, de
     for row in row_at:
         first = b.bitcast(e.at(c, b.mul(row, c_row), columns), cgutils.voidptr_t)
         for line in range(0, width * e.lanes * e.align, 64):
-            e.call("llvm.prefetch.p0", e.ir.VoidType(), b.gep(first, [word(line)]), *map(e.int32, (1, 3, 1)))
-    with cgutils.for_range(b, depth) as k:
-        source = e.at(panel, b.mul(k.index, panel_step), word(width * e.lanes))
+            e.prefetch(b.gep(first, [word(line)]))
+    with e.rolled_loop(depth) as k:
+        source = e.at(panel, b.mul(k, panel_step), word(width * e.lanes))
+        if height == ROWS and host.registers().number > 16:  # such a loop has time to fetch the next tile's rows of A
+            ahead = b.add(b.mul(b.add(b.and_(k, word(7)), word(ROWS)), a_row), b.mul(k, a_step))
+            e.prefetch(b.gep(b.extract_value(a, 0), [ahead]))
         right = [e.load(source, j) for j in range(width)]
         for row, totals in zip(row_at, sums, strict=True):
-            left = e.splat(b.load(e.at(a, b.add(b.mul(row, a_row), b.mul(k.index, a_step)))))
+            left = e.splat(b.load(e.at(a, b.add(b.mul(row, a_row), b.mul(k, a_step)))))
             for vector, total in zip(right, totals, strict=True):
                 b.store(e.call(f"llvm.fmuladd.{e.suffix}", e.vector, left, vector, b.load(total)), total)
     masks = [*[None] * (width - 1), e.mask(b.sub(columns, word((width - 1) * e.lanes)))]
@@ -198,6 +221,16 @@ def copy_vector(target: Target) -> Any:
                 e.store(e.load(e.at(source, source_at, e.word(e.lanes))), destination)
             with ragged:
                 e.store(e.load(e.at(source, source_at, count), 0, e.mask(count)), destination)
+
+    return _vector_intrinsic(target, emit)
+
+
+@Builtin
+def prefetch(target: Target) -> Any:
+    """``prefetch(array, index)`` asks for the cache line of an element, which need not exist."""
+
+    def emit(e: _Emitter, array: Any, index: Any) -> None:
+        e.prefetch(e.builder.gep(e.builder.extract_value(array, 0), [index]))
 
     return _vector_intrinsic(target, emit)
 

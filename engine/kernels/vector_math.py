@@ -14,30 +14,29 @@ _ROUNDER = 12582912.0  # adding 1.5 * 2**23 leaves the nearest integer in the lo
 _LN2_HIGH, _LN2_LOW = 0.693359375, -2.12194440e-4
 
 
-def _reduce(x: float) -> tuple[int, float]:
+def _reduce(x: float) -> tuple[float, float]:
     """``n`` and ``e**r - 1``, where ``x = n ln 2 + r``."""
-    shifted = fma(x, 1.44269504, _ROUNDER)
-    n = shifted - _ROUNDER
+    n = fma(x, 1.44269504, _ROUNDER) - _ROUNDER
     r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
     tail = 0.5 + r * (0.166665411 + r * (0.0416663528 + r * (0.00836676592 + r * 0.00139411189)))
-    return np.int32(bits_of(shifted) - 0x4B400000), fma(r * r, tail, r)  # type: ignore[return-value]
+    return n, fma(r * r, tail, r)
 
 
-def _power_of_two(n: int) -> float:
-    return from_bits(np.int32(n + 127) << 23)
+def _power_of_two(n: float) -> float:
+    """Numba widens integers to 64 bits, which halves a vector's lanes, so exponents are kept in floats."""
+    return from_bits(bits_of(n + (_ROUNDER + 127.0)) << 23)
 
 
 def exp(x: float) -> float:
     vanishes = x < -104.0  # computing an underflow would be slow
     n, rest = _reduce(0.0 if vanishes else 89.0 if x > 89.0 else x)
-    half = n >> 1
-    scale = _power_of_two(half)
-    return 0.0 if vanishes else fma(rest, scale, scale) * _power_of_two(n - half)
+    scale = _power_of_two(n - math.copysign(64.0, x))  # 2**n itself may be out of range
+    return 0.0 if vanishes else fma(rest, scale, scale) * (2.0**-64 if bits_of(x) < 0 else 2.0**64)
 
 
 def expm1(x: float) -> float:
     n, rest = _reduce(-20.0 if x < -20.0 else 89.0 if x > 89.0 else x)
-    half = _power_of_two(n - 1)
+    half = _power_of_two(n - 1.0)
     return x if abs(x) < 1e-8 else 2.0 * fma(rest, half, half - 0.5)
 
 
@@ -51,7 +50,7 @@ def tanh(x: float) -> float:
 def log(x: float) -> float:
     is_subnormal = x < 1.17549435e-38
     shifted = np.int32(bits_of(x * 8388608.0 if is_subnormal else x) - 0x3F3504F3)  # the bits of sqrt(1/2)
-    n = np.float32(np.int32(shifted >> 23)) - (23.0 if is_subnormal else 0.0)
+    n = np.float32(np.int32(shifted & -0x800000)) * 2.0**-23 - (23.0 if is_subnormal else 0.0)
     f = from_bits((shifted & 0x7FFFFF) + 0x3F3504F3) - 1.0
     s = f / (2.0 + f)
     z = s * s

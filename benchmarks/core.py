@@ -1,0 +1,104 @@
+"""The engine's figures, each beside its peer. Name sections on the command line to run only those."""
+
+import statistics
+import subprocess
+import sys
+import time
+
+import numpy as np
+from timing import let_other_pools_sleep, median_seconds
+
+from gradloom import nd
+
+
+def report(name, ours, theirs, peer, unit=1e-6, label="µs"):
+    print(
+        f"| {name} | {ours / unit:.3g} {label} | {theirs / unit:.3g} {label} ({peer}) | {theirs / ours:.2f} |",
+        flush=True,
+    )
+
+
+def call():
+    import torch
+
+    x, y, a, b = nd.ones(64), nd.ones(64), torch.ones(64), torch.ones(64)
+    ours, theirs = median_seconds(lambda: x + y, nd.waitall, repeat=2000), median_seconds(lambda: a + b, repeat=2000)
+    report("`x + y`, 64 elements", ours, theirs, "PyTorch")
+
+
+def background():
+    """Kernels are queued, and the caller then sleeps or runs Python until they are over."""
+    from gradloom import engine
+
+    a = nd.random.normal(shape=(192, 192))
+
+    def run(occupy):
+        for _ in range(400):
+            nd.dot(a, a)
+        while engine.statistics().pending_tasks:
+            occupy()
+
+    busy, idle = (median_seconds(lambda f=f: run(f)) for f in (lambda: sum(range(2000)), lambda: time.sleep(1e-4)))
+    report("400 queued products, caller running Python", busy, idle, "caller asleep", 1e-3, "ms")
+
+
+def dot():
+    shapes = [(n, n, n) for n in (256, 512, 1000, 2048)]
+    shapes += [
+        (2048, 256, 256),
+        (256, 2048, 256),
+        (256, 256, 2048),
+        (32, 2048, 2048),
+        (2048, 2048, 32),
+        (2048, 32, 2048),
+    ]
+    for m, k, n in shapes:
+        a, b = np.random.rand(m, k).astype("float32"), np.random.rand(k, n).astype("float32")
+        x, y, out = nd.array(a), nd.array(b), np.empty((m, n), "float32")
+        ours = median_seconds(lambda x=x, y=y: nd.dot(x, y), nd.waitall)
+        theirs = median_seconds(lambda a=a, b=b, out=out: np.matmul(a, b, out=out))
+        let_other_pools_sleep()
+        report(f"`dot`, {m} x {k} x {n}", ours, theirs, "OpenBLAS", 1e-3, "ms")
+
+
+def functions():
+    import torch
+
+    values = np.random.uniform(0.01, 5, 1 << 20).astype("float32")
+    x, t = nd.array(values), torch.from_numpy(values)
+    for name in ("exp", "log", "tanh", "sigmoid"):
+        ours, theirs = median_seconds(getattr(x, name), nd.waitall), median_seconds(getattr(t, name))
+        let_other_pools_sleep()
+        report(f"`{name}`, 1M elements", ours, theirs, "PyTorch")
+
+
+def start():
+    def seconds(program):
+        times = []
+        for _ in range(4):
+            began = time.perf_counter()
+            subprocess.run([sys.executable, "-c", program], check=True)
+            times.append(time.perf_counter() - began)
+        return statistics.median(times[1:])
+
+    ours = seconds(
+        "import gradloom as mx\nx = mx.nd.ones(3); x.attach_grad()\n"
+        "with mx.autograd.record(): y = (x * x).sum()\ny.backward(); x.grad.asnumpy()"
+    )
+    theirs = seconds("import torch\nx = torch.ones(3, requires_grad=True); (x * x).sum().backward(); x.grad.numpy()")
+    report("Import to first gradient, warm cache", ours, theirs, "PyTorch", 1, "s")
+
+
+def idle():
+    nd.ones(1 << 22).exp().wait_to_read()
+    time.sleep(0.5)
+    before = time.process_time()
+    time.sleep(1)
+    print(f"| CPU time in an idle second | {(time.process_time() - before) * 1e3:.2f} ms | | |")
+
+
+if __name__ == "__main__":
+    print("| | gradloom | Peer | Speed ratio |\n|---|---|---|---|")
+    for section in (call, background, dot, functions, start, idle):
+        if section.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            section()
