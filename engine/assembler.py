@@ -49,6 +49,9 @@ class _Assembler:
             for region in regions:
                 if region not in self.slots:
                     self._declare(protocol.CREATE, region, region.nbytes)
+                    unset = [slot for slot, reads, _ in launch.uses() if reads and slot.region is region]
+                    if unset:
+                        self._launch(Launch(_nothing, Write(unset[0]), over=0, cost=0))
             self._launch(launch)
             for region in regions:
                 if last_use[region] is launch and region not in kept:

@@ -141,13 +141,16 @@ class Launch:
     literals and math functions, by default that of its first float array.
     """
 
-    __slots__ = ("args", "body", "cost", "operator", "over", "real")
+    __slots__ = ("args", "body", "cost", "covers", "operator", "over", "real")
 
     def __init__(
         self, body: Callable[..., Any], *args: Any, over: int, cost: float, real: DTypeLike | None = None
     ) -> None:
         self.body, self.args, self.over, self.cost = body, args, over, cost
         self.operator = ""
+        # Optionally a function and its arguments: from an item to the (start, rows, pitch, length) that it completes
+        # in the flat output.
+        self.covers: tuple[Any, ...] | None = None
         if real is None:
             real = next((slot.dtype for slot, _, _ in self.uses() if slot.dtype.kind == "f"), np.int64)
         self.real = compute_type(np.dtype(real))

@@ -15,6 +15,13 @@ from .core.spec import as_int, broadcast_shapes
 from .movement import broadcast, reshaped
 
 
+def _block_at(item: int, sizes: Shape, block: Shape) -> tuple[int, int, int, int]:
+    rows, columns, height, width = sizes[0], sizes[1], block[0], block[1]
+    down, across = (rows + height - 1) // height, (columns + width - 1) // width
+    n, i, j = item // (down * across), item // across % down * height, item % across * width
+    return (n * rows + i) * columns + j, min(height, rows - i), columns, min(width, columns - j)
+
+
 def _multiply_blocks(
     start: int,
     stop: int,
@@ -91,12 +98,14 @@ def _lower_product(
     )
     items = parts * batch * -(-rows // height) * -(-columns // width)
     work = max(min(height, rows), 2 * gemm.ROWS) * max(min(width, columns), 16) * span
-    yield Launch(
+    launch = Launch(
         _multiply_blocks,
         *(*arrays, gemm.workspace(out.dtype), (rows, columns, depth), strides, block, 0 if bias else gemm.NO_ADDEND),
         over=items,
         cost=50 + work * gemm.flop_cost(out.dtype),
     )
+    launch.covers = _block_at, (rows, columns), block
+    yield launch
     if parts > 1:
         yield from ops._sum.reduce(Formula.identity(c.dtype), c.shape, [Strided.broadcast(c, c.shape)], (0,), out)
 
@@ -120,6 +129,9 @@ def _product(a: Spec, b: Spec, bias: Spec | None = None, *, transpose_a: bool, t
     if bias is not None and bias.shape != (columns,):
         raise ValueError(f"bias must have shape {(columns,)}, not {bias.shape}")
     return a.like((*a.shape[:-2], rows, columns))
+
+
+_product.takes_epilogue = True
 
 
 def product(a: Array, b: Array, transpose_a: bool = False, transpose_b: bool = False, bias: Array | None = None) -> Any:

@@ -9,7 +9,7 @@ from gradloom.engine.errors import BAD_INPUT, blame
 
 from .array import Array
 from .op import Declaration, Op
-from .primitive import store
+from .primitive import store, symbol_among
 from .state import state
 
 
@@ -28,6 +28,8 @@ class Composite(Op):
         self.views, self.optional = views, {name for name in inputs if hints[name] != "Array"}
 
     def __call__(self, *args: Any, out: Any = None, name: str | None = None, **kwargs: Any) -> Any:
+        if state.operator is None and (symbolic := symbol_among(args, kwargs)) is not None:
+            return symbolic.__apply_operator__(self, args, kwargs, name)
         if self.takes_out:
             kwargs["out"], out = out, None
         if state.operator is not None:

@@ -69,6 +69,9 @@ class Primitive(Op):
     """
 
     writes_in_place = False  # whether an output may be the very buffer of an input
+    numbers_are_elements = False  # whether numbers take the dtype of the output, and so must be whole if it is
+    is_pure = True  # whether equal calls may be merged
+    takes_epilogue = False  # whether its last launch may say what it ``covers``
 
     def __init__(
         self,
@@ -92,6 +95,8 @@ class Primitive(Op):
         self.plans: dict[tuple[Any, ...], Plan] = {}
 
     def __call__(self, *args: Any, out: Any = None, name: str | None = None, **kwargs: Any) -> Any:
+        if state.operator is None and (symbolic := symbol_among(args, kwargs)) is not None:
+            return symbolic.__apply_operator__(self, args, kwargs, name)
         try:
             if len(args) < len(self.positional) and kwargs:
                 args += tuple([kwargs.pop(name) for name in self.positional[len(args) :] if name in kwargs])
@@ -216,7 +221,12 @@ class Primitive(Op):
             )
         return run
 
-    numbers_are_elements = False  # whether numbers take the dtype of the output, and so must be whole if it is
+
+def symbol_among(args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """The argument that takes a call over, as a symbol does to build a node; or ``None``."""
+    if args and type(args[0]) is NDArray:
+        return None
+    return next((x for x in (*args, *kwargs.values()) if hasattr(type(x), "__apply_operator__")), None)
 
 
 def is_plain(values: Iterable[Any]) -> bool:

@@ -1,0 +1,141 @@
+"""Functions that are traced once for each kind of call, and replayed from then on."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from gradloom.autograd.tape import TAPE, Node
+from gradloom.autograd.walk import walk
+from gradloom.engine.errors import BadType, MXNetError
+from gradloom.engine.runtime import native
+from gradloom.ops.core import Array, NDArray, Spec, ops, state
+from gradloom.ops.random_bits import random_key
+
+from .planning import GraphPlan
+from .trace import NeedsValues, run_nodes
+
+MOST_PLANS = 32
+
+
+class CachedFunction:
+    """Wraps ``function(*arrays) -> arrays``. A call is one native replay and one node of the tape.
+
+    There is a plan for each set of specs, mode and choice of wanted gradients. A function that reads values, as
+    ``boolean_mask`` does, has no plan and is simply called.
+    """
+
+    def __init__(self, function: Callable[..., Sequence[Array]], name: str = "CachedOp") -> None:
+        self.function, self.name = function, name
+        self._plans: dict[tuple[Any, ...], GraphPlan | None] = {}
+        self._lock = threading.RLock()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> CachedFunction:
+        return CachedFunction(self.function, self.name)
+
+    def _plan(self, arrays: Sequence[Any], parents: tuple[Any, ...]) -> GraphPlan | None:
+        try:
+            key = (
+                tuple([x.spec for x in arrays]),
+                tuple([entry and entry[0].is_live for entry in parents]),
+                state.training,
+            )
+        except AttributeError:
+            raise BadType("every input must be an NDArray", self.name) from None
+        try:
+            return self._plans[key]
+        except KeyError:
+            pass
+        with self._lock:
+            if key not in self._plans:
+                try:
+                    plan = GraphPlan(self.function, key[0], key[1] or [None] * len(arrays))
+                except NeedsValues:
+                    plan = None
+                if len(self._plans) >= MOST_PLANS:
+                    del self._plans[next(iter(self._plans))]
+                self._plans[key] = plan
+            return self._plans[key]
+
+    def __call__(self, *arrays: Any) -> list[Any]:
+        parents = () if state.recorder is None else tuple([getattr(x, "_node", None) for x in arrays])
+        plan = self._plan(arrays, parents) if state.tracer is None else None
+        if plan is None:
+            return list(self.function(*arrays))
+        buffers = [x._data for x in (*arrays, *plan.extras)]
+        keys = [random_key() for _ in range(plan.trace.key_count)]
+        started = native.tick()
+        results = plan.forward.run(*buffers, *keys)
+        outputs = list(map(NDArray.wrap, results, plan.specs))
+        if True in plan.is_recorded:
+            reached = [
+                entry if entry and (used or not entry[0].is_live) else None
+                for entry, used in zip(parents, plan.reached, strict=True)
+            ]
+            node = _GraphNode(self.name, tuple(reached), plan.specs)
+            everything = (*buffers, *results)
+            node.is_live, node.plan, node.keys, node.started = True in plan.reached, plan, keys, started
+            node.buffers, node.saved = buffers, [everything[i] for i in plan.saved_places]
+            for i, output in enumerate(outputs):
+                if plan.is_recorded[i]:
+                    output._node = node, i
+        return outputs
+
+    def describe(self, *arrays: Array) -> str:
+        """The plan that a call in the present mode would run, with a line for each kernel."""
+        plan = self._plan(arrays, () if state.recorder is None else tuple(x._node for x in arrays))
+        return "no plan: the function needs its inputs' values" if plan is None else plan.describe()
+
+
+class _GraphNode(Node):
+    """A replay on the tape. What it saved belongs to the call, so calls can be interleaved freely."""
+
+    __slots__ = ("buffers", "keys", "plan", "saved", "started")
+
+    plan: GraphPlan
+    buffers: list[Any]
+    saved: list[Any]
+    keys: list[int]
+    started: int
+
+    def saved_arrays(self) -> Sequence[tuple[Any, Spec]]:
+        return list(zip(self.saved, self.plan.saved_specs, strict=False))
+
+    def free(self, clock: int) -> None:
+        super().free(clock)
+        self.buffers = self.saved = []
+
+    def gradients(self, heads: list[Any], wanted: tuple[bool, ...], create_graph: bool) -> Sequence[Any]:
+        if create_graph:
+            return self._recorded_gradients(heads, wanted)
+        backward = self.plan.backward(tuple([g is not None for g in heads]))
+        gradients: list[Any] = [None] * len(wanted)
+        if backward.positions:
+            seeds = [g._data for g in heads if g is not None]
+            results = backward.replay.run(*self.saved, *backward.constants, *seeds, *self.keys)
+            for position, buffer, spec in zip(backward.positions, results, backward.specs, strict=True):
+                gradients[position] = NDArray.wrap(buffer, spec)
+        return gradients
+
+    def _recorded_gradients(self, heads: list[Any], wanted: tuple[bool, ...]) -> Sequence[Any]:
+        """Run the unfused graph again on the tape, with the same random numbers and no writes, and walk that."""
+        plan, trace = self.plan, self.plan.trace
+        outputs = [edge for edge, g in zip(plan.outputs, heads, strict=True) if g is not None]
+        nodes = trace.needed_for(outputs)
+        used = {*outputs, *(x for node in nodes for x in node.inputs)}
+        state.recorder, values = TAPE, {edge: array for array, edge in trace.captured.items()}
+        for edge, buffer, entry in zip(plan.inputs, self.buffers, self.parents, strict=False):
+            spec = edge.node.notes
+            if edge in used and spec.context.backend.version(buffer) > self.started:
+                raise MXNetError(f"an input of shape {spec.shape} of {self.name} has been overwritten", "backward")
+            # A view of its own, since one input may have been computed from another.
+            values[edge] = ops._view(NDArray.wrap(buffer, spec, entry), shape=spec.shape)
+        leaves = [
+            values[edge]._node if is_wanted else None for edge, is_wanted in zip(plan.inputs, wanted, strict=True)
+        ]
+        run_nodes(nodes, values, self.keys, trace.paused)
+        seeds = [(values[edge]._node, g) for edge, g in zip(plan.outputs, heads, strict=True) if g is not None]
+        entries, gradients = zip(*seeds, strict=True)
+        found = walk(entries, gradients, set(filter(None, leaves)), True, True)
+        return [leaf and found.get(leaf) for leaf in leaves]

@@ -1,0 +1,166 @@
+"""Plans one function for one kind of call: trace, differentiate, simplify, choose what to save, and fuse."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from gradloom.autograd import tape
+from gradloom.autograd.walk import walk
+from gradloom.ops.core import Array, NDArray, Spec
+
+from .fusion import Group, fuse
+from .node import Edge, Node
+from .replay import Replay
+from .simplify import Simplifier
+from .trace import NeedsValues, Trace, array_inputs, edges_of, run_nodes, spec_of
+
+_MOST_RECOMPUTED = 12  # values of one group
+
+
+class GraphPlan:
+    """The forward replay, and a backward one for each set of outputs that have gradients.
+
+    Both take the call's inputs, then ``extras``, which are real arrays that the graph holds. Forward returns the
+    outputs and then the saved values.
+    """
+
+    def __init__(
+        self, function: Callable[..., Sequence[Array]], specs: Sequence[Spec], tracked: Sequence[bool | None]
+    ) -> None:
+        """``tracked`` is None for an input that is not on the tape, and else whether its gradient is wanted."""
+        self.trace, self._lock = Trace(), threading.RLock()
+        variables = [self.trace.variable(spec) for spec in specs]
+        self.inputs: list[Edge] = [x._data for x in variables]
+        for x, wanted in zip(variables, tracked, strict=True):
+            if wanted is not None:
+                x._node = tape.Node("an input", (), (x.spec,)), 0
+                x._node[0].is_live = wanted
+        self._leaves = [x._node for x in variables]
+        with self.trace.active(tape.TAPE if any(self._leaves) else None):
+            results = list(function(*variables))
+        if any(array._node for array in self.trace.captured):
+            raise NeedsValues("it uses an array that has a gradient and is not one of its arguments")
+        self.outputs = [self.trace.edge(y) for y in results]
+        self.specs = [y.spec for y in results]
+        self._entries = [y._node for y in results]
+        self.is_recorded = [entry is not None for entry in self._entries]
+
+        self._simple = Simplifier(predicts=True not in tracked)
+        variables_in = [*self.inputs, *self.trace.captured.values()]
+        self._values: dict[Edge, Any] = {edge: self._simple.variable(spec_of(edge)) for edge in variables_in}
+        outputs = self._simplified(self.outputs)
+        writes = dict(zip(*map(self._simplified, (self.trace.writes, self.trace.writes.values())), strict=True))
+        self._forward_nodes = set(self._simple.nodes)
+        self._given = [*self._simplified(variables_in), *self._simple.constants]
+        self.extras: list[NDArray] = [*self.trace.captured, *self._simple.constants.values()]
+
+        self._backwards: dict[tuple[bool, ...], Backward] = {}
+        heads, gradients, self.reached = self._differentiate(tuple(self.is_recorded))
+        saved = self._choose_saved([*outputs, *writes.values()], [g for g in gradients if g])
+        # The old value of a written input comes from forward, as a copy.
+        passed = [edge for edge in saved if edge not in outputs and (edge not in self._given or edge in writes)]
+        results_out = [*outputs, *passed]
+        nodes = self._simple.needed_for([*results_out, *writes.values()])
+        self.forward = Replay(nodes, self._given, self.trace.key_count, results_out, writes, len(outputs))
+        # Where each saved value is among forward's arguments followed by its results.
+        places = {edge: i for i, edge in enumerate([*self._given, *results_out])}
+        self.saved, self.saved_places = saved, [places[edge] for edge in saved]
+        self.saved_specs = [spec_of(edge) for edge in saved]
+        self._backwards[tuple(self.is_recorded)] = self._replay_backward(heads, gradients)
+
+    def _simplified(self, edges: Any) -> list[Edge]:
+        with self._simple.active():
+            run_nodes(self.trace.needed_for(edges, self._values), self._values)
+        return [self._values[edge]._data for edge in edges]
+
+    def _differentiate(self, present: tuple[bool, ...]) -> tuple[list[Edge], list[Edge | None], list[bool]]:
+        """Variables for the head gradients that are present; each input's gradient; and whether it is reached."""
+        chosen = [i for i, is_present in enumerate(present) if is_present]
+        seeds = [self.trace.variable(self.specs[i]) for i in chosen]
+        self._values.update((seed._data, self._simple.variable(seed.spec)) for seed in seeds)
+        found: dict[Any, Any] = {}
+        if chosen and any(map(tape.is_live, self._leaves)):
+            with self.trace.active():
+                found = walk(
+                    [self._entries[i] for i in chosen], seeds, set(filter(tape.is_live, self._leaves)), True, False
+                )
+        edges = [None if found.get(leaf) is None else self.trace.edge(found[leaf]) for leaf in self._leaves]
+        for array, edge in self.trace.captured.items():
+            if edge not in self._values:  # a gradient rule has made a constant
+                self._values[edge] = self._simple.variable(array.spec)
+                self._simple.constants[self._values[edge]._data] = array
+        simple = iter(self._simplified([edge for edge in edges if edge]))
+        heads = self._simplified([seed._data for seed in seeds])
+        return heads, [edge and next(simple) for edge in edges], [leaf in found for leaf in self._leaves]
+
+    def _frontier(self, gradients: Sequence[Edge], is_known: Callable[[Edge], bool]) -> list[Edge]:
+        """The known edges that some gradients are computed from."""
+        nodes = self._simple.needed_for(gradients, _Where(is_known))
+        used = [*gradients, *(edge for node in nodes for edge in array_inputs(node))]
+        return list(dict.fromkeys(filter(is_known, used)))
+
+    def _choose_saved(self, outputs: Sequence[Edge], gradients: Sequence[Edge]) -> list[Edge]:
+        """What backward takes from forward. Values that never leave a fused loop are recomputed if that stores less."""
+        given = set(self._given)
+
+        def is_forward(edge: Edge) -> bool:
+            return edge in given or edge.node in self._forward_nodes
+
+        needed = set(self._frontier(gradients, is_forward))
+        recomputed: set[Node] = set()
+        for group in fuse(self._simple.needed_for(outputs), outputs) if needed else ():
+            recomputed.update(_worth_recomputing(group, needed, given))
+        return self._frontier(gradients, lambda edge: is_forward(edge) and edge.node not in recomputed)
+
+    def _replay_backward(self, heads: list[Edge], gradients: list[Edge | None]) -> Backward:
+        outputs = [edge for edge in gradients if edge]
+        constants = {edge: array for edge, array in self._simple.constants.items() if edge not in self._given}
+        nodes = self._simple.needed_for(outputs, set(self.saved))
+        replay = Replay(nodes, [*self.saved, *constants, *heads], self.trace.key_count, outputs, {}, 0)
+        return Backward(replay, list(constants.values()), [i for i, edge in enumerate(gradients) if edge])
+
+    def backward(self, present: tuple[bool, ...]) -> Backward:
+        """The backward pass from some of the outputs."""
+        if present not in self._backwards:
+            with self._lock:
+                self._backwards[present] = self._replay_backward(*self._differentiate(present)[:2])
+        return self._backwards[present]
+
+    def describe(self) -> str:
+        """The kernels of each pass."""
+        passes = {"forward": self.forward}
+        if any(self.reached):
+            passes["backward"] = self.backward(tuple(self.is_recorded)).replay
+        return "\n".join(f"{name}:\n  " + "\n  ".join(replay.describe()) for name, replay in passes.items())
+
+
+class Backward:
+    """Its replay takes the saved values, its constants and the head gradients, and gives some inputs' gradients."""
+
+    def __init__(self, replay: Replay, constants: list[NDArray], positions: list[int]) -> None:
+        self.replay, self.positions = replay, positions
+        self.constants = [array._data for array in constants]
+        self.specs = [spec_of(edge) for edge in replay.outputs]
+
+
+class _Where:
+    """The set of edges that pass a test."""
+
+    def __init__(self, test: Callable[[Any], bool]) -> None:
+        self.test = test
+
+    def __contains__(self, edge: object) -> bool:
+        return self.test(edge)
+
+
+def _worth_recomputing(group: Group, needed: set[Edge], given: set[Edge]) -> list[Node]:
+    if group.loop is None or group.head or group.loop.dtype.name == "float16":
+        return []
+    # A reduction's gradient may compare its input with its result, so that must be the very same number.
+    stored = group.results | set(array_inputs(group.nodes[-1]) if group.reduces else ())
+    inner = [node for node in group.nodes if stored.isdisjoint(edges_of(node))]
+    spared = sum(edge in needed for node in inner for edge in edges_of(node))
+    added = sum(e not in needed and e not in given and spec_of(e).size >= group.loop.size for e in group.inputs)
+    return inner if added < spared <= _MOST_RECOMPUTED else []
