@@ -8,10 +8,11 @@ import numpy as np
 from gradloom.engine.devices import Context
 from gradloom.engine.launch import DType, Launch, Shape, Slot, Write
 
-from .core import NO_GRADIENT, Array, Call, Draw, NDArray, Spec, composite, dtypes, kernel, on_host, store
+from .core import NO_GRADIENT, Array, Call, Draw, NDArray, Spec, composite, dtypes, kernel, on_host, ops, store
 from .core.dtypes import as_dtype
 from .core.loops import convert_launch, fill_launch
-from .core.spec import as_context, as_int, as_shape
+from .core.spec import as_axis, as_context, as_int, as_shape
+from .movement import Window, embedded
 
 
 @kernel(lambda value, out, spec: fill_launch(out, value), grad=NO_GRADIENT, takes_half=True, numbers_are_elements=True)
@@ -124,6 +125,44 @@ def arange(
         raise ValueError(f"step {step} must not be 0, repeat {repeat} must be positive, and infer_range must be off")
     spec = requested_spec(max(math.ceil((stop - start) / step), 0) * repeat, ctx, dtype)
     return _sequence(spec=spec, first=start, step=step, repeat=repeat)
+
+
+def _sample_arange_like(draw: Draw) -> Call:
+    shape = draw.shape()
+    axis = draw.choice(None, draw.axis(len(shape)))
+    return Call(draw.array(shape), draw.number(), draw.choice(1, 0.5), draw.choice(1, 2), axis=axis)
+
+
+@composite(sample=_sample_arange_like)
+def contrib_arange_like(
+    data: Array, start: float = 0, step: float = 1, repeat: int = 1, ctx: Any = None, axis: int | None = None
+) -> Array:
+    """Values from ``start`` on, each ``repeat`` times, with an array's dtype and shape, or the size of one axis."""
+    if as_int(repeat, "repeat") < 1:
+        raise ValueError(f"repeat {repeat} must be positive")
+    shape = data.shape if axis is None else (data.shape[as_axis(axis, data.ndim)],)
+    spec = Spec(shape, data.spec.dtype, as_context(ctx or data.context))
+    return _sequence(spec=spec, first=start, step=step, repeat=repeat)
+
+
+@composite(sample=lambda d: Call(d.number(), d.number(), d.length(), d.flag(), dtype=d.dtype.name))
+def linspace(
+    start: float, stop: float, num: int, endpoint: bool = True, ctx: Context | None = None, dtype: Any = None
+) -> Array:
+    """``num`` evenly spaced values from ``start`` to ``stop``, which is the last of them if ``endpoint`` is set."""
+    spec = requested_spec(as_int(num, "num"), ctx, dtypes.FLOAT64)
+    values = _sequence(spec=spec, first=start, step=(stop - start) / max(num - bool(endpoint), 1))
+    if endpoint and num > 1:  # the steps may not add up to it exactly
+        values = ops._overwrite(values, filled(spec.like(()), stop), window=Window((), (), num - 1))
+    return cast(values, dtype)
+
+
+@composite(dtypes=dtypes.ALL, sample=lambda d: Call(d.size(), d.integer(0, 4), d.integer(-4, 4), dtype=d.dtype.name))
+def eye(N: int, M: int | None = 0, k: int = 0, ctx: Context | None = None, dtype: Any = None) -> Array:
+    """``N`` rows and ``M`` columns, or else ``N``, of zeros, with ones on the diagonal ``k`` above the main one."""
+    spec = requested_spec((N, M or N), ctx, dtype)
+    window = Window.whole(spec.shape).diagonal(as_int(k, "k"))
+    return embedded(filled(spec.like(window.shape), 1), window, spec.shape)
 
 
 @kernel(

@@ -43,6 +43,13 @@ class Window(NamedTuple):
         """With its axes in another order."""
         return Window(tuple(self.shape[axis] for axis in axes), tuple(self.strides[axis] for axis in axes), self.offset)
 
+    def diagonal(self, k: int, first: int = 0, second: int = 1) -> "Window":
+        """The elements at ``i`` on one axis and ``i + k`` on another. ``i`` runs along the new last axis."""
+        corner = self.sliced(first, slice(max(-k, 0), None)).sliced(second, slice(max(k, 0), None))
+        others = [axis for axis in range(len(self.shape)) if axis not in (first, second)]
+        (*sizes, rows, columns), (*strides, down, right), offset = corner.permuted((*others, first, second))
+        return Window((*sizes, min(rows, columns)), (*strides, down + right), offset)
+
     def on(self, slot: Slot) -> Strided:
         """For a launch. The check is the last guard between a wrong window and stray memory."""
         reach = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]

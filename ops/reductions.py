@@ -11,12 +11,11 @@ from gradloom.engine.kernels.builtin import Builtin, Target
 from gradloom.engine.launch import Shape
 
 from .arithmetic import truncated_quotient
-from .core import NO_GRADIENT, Array, Call, Draw, Fused, Op, Spec, composite, dtypes, indexed, ops, reduction
+from .core import Array, Call, Draw, Fused, Op, Spec, composite, dtypes, ops, reduction
 from .core.reduction import kept_shape
-from .core.spec import around, as_axes, as_axis
+from .core.spec import as_axes
 from .creation import filled
 from .movement import broadcast, divided, permuted, reshaped, sliced
-from .selection import indices_as
 
 
 def reduced_axes(ndim: int, axis: Any, exclude: bool = False) -> tuple[int, ...]:
@@ -157,43 +156,3 @@ public_reduction(_sum, aliases=["sum_axis"])
 public_reduction(_mean)
 public_reduction(_max, aliases=["max_axis"])
 public_reduction(_min, aliases=["min_axis"])
-
-
-def _first_extreme(i: int, j: int, data: Any, largest: bool) -> int:
-    best, found = data[i, 0, j], 0
-    for k in range(1, data.shape[1]):
-        x = data[i, k, j]
-        if not (x <= best if largest else x >= best) and best == best:
-            best, found = x, k
-    return found
-
-
-@indexed(_first_extreme, cost=lambda data: data.shape[1], grad=NO_GRADIENT, dtypes=dtypes.ALL)
-def _find_extreme(data: Spec, *, largest: bool) -> Spec:
-    return data.like(data.shape[::2], dtypes.INT64)
-
-
-def _position(data: Array, axis: int | None, keepdims: bool, dtype: Any, largest: bool) -> Array:
-    axes = tuple(range(data.ndim)) if axis is None else (as_axis(axis, data.ndim),)
-    sizes = (1, data.size, 1) if axis is None else around(data.shape, axes[0])
-    if not sizes[1]:
-        raise ValueError(f"axis {axis} of shape {data.shape} is empty, so there is no result")
-    found = _find_extreme(reshaped(data, sizes), largest=largest)
-    return reshaped(indices_as(found, dtype, sizes[1]), reduced_shape(data.shape, axes, keepdims))
-
-
-def _sample_position(draw: Draw) -> Call:
-    shape = draw.shape()
-    return Call(draw.array(shape, special=[np.nan]), draw.choice(None, draw.axis(len(shape))), draw.flag())
-
-
-@composite(dtypes=dtypes.ALL, sample=_sample_position, method=True)
-def argmax(data: Array, axis: int | None = None, keepdims: bool = False, dtype: Any = "float32") -> Array:
-    """The position of the first largest element, or of the first NaN, along an axis or in the flattened array."""
-    return _position(data, axis, keepdims, dtype, True)
-
-
-@composite(dtypes=dtypes.ALL, sample=_sample_position, method=True)
-def argmin(data: Array, axis: int | None = None, keepdims: bool = False, dtype: Any = "float32") -> Array:
-    """The position of the first smallest element, or of the first NaN, along an axis or in the flattened array."""
-    return _position(data, axis, keepdims, dtype, False)

@@ -13,9 +13,10 @@ from gradloom.engine import scalar
 from gradloom.engine.errors import BadIndex, BadValue
 from gradloom.engine.launch import DType, Fault, Launch, Shape, Slot, Update, Write
 
-from .core import NO_GRADIENT, Array, Call, Draw, Spec, composite, dtypes, indexed, kernel, ops, state
-from .core.loops import fill_launch
+from .core import NO_GRADIENT, Array, Call, Draw, Fixed, Spec, composite, dtypes, indexed, kernel, ops, state
+from .core.loops import convert_launch, fill_launch
 from .core.spec import around, as_axis, one_of, with_size
+from .creation import filled, positions
 from .movement import reshaped
 
 _HUGE = 2**62
@@ -113,24 +114,30 @@ def gathered(data: Array, indices: Array) -> Any:
     return _gather(data, indices, by_row=indices.shape[0] > 1, by_column=indices.shape[2] > 1)
 
 
-def _add_at(start: int, stop: int, values: Any, indices: Any, out: Any, block: int, by_column: bool) -> None:
-    """An item is a block of columns of one row, so no two add to the same element and the order is fixed."""
+def _write_at(start: int, stop: int, values: Any, indices: Any, out: Any, block: int, layout: str, adds: bool) -> None:
+    """An item is a block of columns of one row, so no two write the same element and the order is fixed."""
     blocks = (out.shape[2] + block - 1) // block
     for item in range(start, stop):
         i, first = item // blocks, item % blocks * block
         row = i if indices.shape[0] > 1 else 0
         for j in range(values.shape[1]):
-            for k in range(first, min(first + block, out.shape[2])):
-                at = indices[row, j, k if by_column else 0]
-                out[i, at, k] = scalar.real(out[i, at, k]) + scalar.real(values[i, j, k])
+            for k in range(first, first + 1 if layout == "single" else min(first + block, out.shape[2])):
+                at = indices[row, j, k if layout == "by column" else 0]
+                out[i, at, k] = scalar.real(out[i, at, k]) + scalar.real(values[i, j, k]) if adds else values[i, j, k]
+
+
+def _write_launch(values: Slot, indices: Slot, out: Slot, adds: bool) -> Launch:
+    rows, count, columns = values.shape
+    block = 1 if out.on_gpu else min(columns, max(64, columns // 64 * 16))
+    layout = "single" if columns == 1 else "by column" if indices.shape[2] > 1 else "lines"
+    arguments = values, indices, Update(out), block, layout, adds
+    cost = count * (1 if columns == 1 else 3 + 0.2 * block)
+    return Launch(_write_at, *arguments, over=rows * -(-columns // block), cost=cost, real=out.dtype)
 
 
 def _lower_scatter(values: Slot, indices: Slot, out: Slot, *, size: int) -> Iterator[Launch]:
     yield fill_launch(out)
-    rows, count, columns = values.shape
-    block = 1 if out.on_gpu else min(columns, max(64, columns // 64 * 16))
-    arguments = values, indices, Update(out), block, indices.shape[2] > 1
-    yield Launch(_add_at, *arguments, over=rows * -(-columns // block), cost=count * (3 + 0.2 * block), real=out.dtype)
+    yield _write_launch(values, indices, out, True)
 
 
 @kernel(_lower_scatter, grad=(lambda g, indices: gathered(g, indices), None), dtypes=dtypes.ALL, any_dtype=["indices"])
@@ -142,6 +149,45 @@ def _scatter_add(values: Spec, indices: Spec, *, size: int) -> Spec:
 def scattered(values: Array, indices: Array, size: int) -> Any:
     """Zeros with ``values[i, j, k]`` added at ``[i, indices[i, j, k], k]``: the adjoint of ``gathered``."""
     return _scatter_add(values, indices, size=size)
+
+
+def _lower_put(data: Slot, values: Slot, indices: Slot, out: Slot, *, sizes: Shape) -> Iterator[Launch]:
+    if values == out:  # the source is read first
+        values = out.temporary(out.size)
+        yield convert_launch(out.as_bits(), values.as_bits())
+    if data != out:
+        yield convert_launch(data.as_bits(), out.as_bits())
+    if indices.size:
+        lines = values.reshape(*with_size(sizes, 1, indices.size)).as_bits()
+        yield _write_launch(lines, indices.reshape(1, indices.size, 1), out.reshape(*sizes).as_bits(), False)
+
+
+def _gradient_of_kept(g: Array, values_spec: Spec, indices: Array, sizes: Shape) -> Array:
+    return _put(g, filled(values_spec), indices, sizes=sizes)
+
+
+def _gradient_of_written(g: Array, values_spec: Spec, indices: Array, sizes: Shape) -> Array:
+    """Of the values that were written to one place, only the last has any effect."""
+    indices = reshaped(indices, (indices.size,))
+    turns = positions(indices.shape, g.context)
+    writers = _put(filled(turns.spec.like(sizes[1:2])), turns, indices, sizes=(1, sizes[1], 1))
+    is_last = reshaped(ops.cast(taken(writers, indices, 0) == turns, g.dtype), (indices.size, 1))
+    return reshaped(ops._keep(taken(reshaped(g, sizes), indices, 1), is_last), values_spec.shape)
+
+
+@kernel(
+    _lower_put,
+    grad=(_gradient_of_kept, _gradient_of_written, None),
+    dtypes=dtypes.ALL,
+    any_dtype=["indices"],
+    takes_half=True,
+    writes_in_place=True,
+)
+def _put(data: Spec, values: Spec, indices: Spec, *, sizes: Shape) -> Spec:
+    """The data, seen in three sizes, after ``data[:, indices] = values`` with checked indices. The last write wins."""
+    assert indices.dtype == dtypes.INT64 and math.prod(sizes) == data.size
+    assert values.size == sizes[0] * indices.size * sizes[2]
+    return data
 
 
 def taken(data: Array, indices: Array, axis: int) -> Any:
@@ -184,3 +230,64 @@ def pick(data: Array, index: Array, axis: int = -1, keepdims: bool = False, mode
     checked = checked_indices(index, size, one_of(mode, "mode", "clip", "wrap", "raise"))
     chosen = gathered(reshaped(data, (outer, size, inner)), reshaped(checked, (outer, 1, inner)))
     return reshaped(chosen, with_size(data.shape, axis, 1) if keepdims else rest or (1,))
+
+
+def _check_rows(matrix: Array, *vectors: Array) -> None:
+    if matrix.ndim < 2 or any(x.size != math.prod(matrix.shape[:-1]) for x in vectors):
+        given = " and ".join(str(x.shape) for x in vectors)
+        raise ValueError(f"it needs one element for each row of shape {matrix.shape}, not {given}")
+
+
+def _sample_batch_take(draw: Draw) -> Call:
+    rows, columns = draw.shape(2, 2)
+    return Call(draw.array((rows, columns)), _sample_indices(draw, (rows,), columns, "clip"))
+
+
+@composite(dtypes=dtypes.ALL, sample=_sample_batch_take)
+def batch_take(a: Array, indices: Array) -> Array:
+    """``a[i, indices[i]]`` for each row ``i``. Indices out of range are clipped."""
+    _check_rows(a, indices)
+    return reshaped(pick(a, reshaped(indices, a.shape[:-1])), indices.shape)
+
+
+def _sample_fill(draw: Draw) -> Call:
+    rows, columns = draw.shape(2, 2)
+    return Call(draw.array((rows, columns)), draw.array((rows,)), draw.indices((rows,), columns))
+
+
+@composite(dtypes=dtypes.ALL, sample=_sample_fill)
+def fill_element_0index(lhs: Array, mhs: Array, rhs: Array) -> Array:
+    """``lhs`` with ``mhs[i]`` in place of ``lhs[i, rhs[i]]`` for each row ``i``."""
+    _check_rows(lhs, mhs, rhs)
+    places = positions(rhs.shape, lhs.context, step=lhs.shape[-1]) + checked_indices(rhs, lhs.shape[-1])
+    return _put(lhs, mhs, places, sizes=(1, lhs.size, 1))
+
+
+def _sample_index_copy(draw: Draw) -> Call:
+    (rows, *rest), count = draw.shape(), draw.size()
+    return Call(draw.array((rows, *rest)), draw.indices((count,), rows), draw.array((count, *rest)))
+
+
+@composite(dtypes=dtypes.ALL, sample=_sample_index_copy)
+def contrib_index_copy(old_tensor: Array, index_vector: Array, new_tensor: Array) -> Array:
+    """``old_tensor`` with the rows of ``new_tensor`` at the given indices. Of repeated ones, the last wins."""
+    sizes = around(old_tensor.shape, as_axis(0, old_tensor.ndim))
+    if index_vector.ndim != 1 or new_tensor.shape != with_size(old_tensor.shape, 0, index_vector.size):
+        shapes = f"{new_tensor.shape} cannot be written at indices of shape {index_vector.shape}"
+        raise ValueError(f"rows of shape {shapes} into shape {old_tensor.shape}")
+    return _put(old_tensor, new_tensor, checked_indices(index_vector, sizes[1]), sizes=sizes)
+
+
+def _sample_boolean_mask(draw: Draw) -> Call:
+    shape = draw.shape()
+    axis = draw.axis(len(shape))
+    return Call(draw.array(shape), Fixed(draw.rng.integers(0, 2, shape[axis]).astype("float32")), axis)
+
+
+@composite(dtypes=dtypes.ALL, sample=_sample_boolean_mask)
+def contrib_boolean_mask(data: Array, index: Array, axis: int = 0) -> Array:
+    """The slices of an axis for which a vector is nonzero. It waits for the vector, which decides the result's size."""
+    axis = as_axis(axis, data.ndim)
+    if index.shape != (data.shape[axis],):
+        raise ValueError(f"index must have shape ({data.shape[axis]},) for axis {axis}, not {index.shape}")
+    return taken(data, ops._array(np.flatnonzero(index.asnumpy()), data.context, dtypes.INT64), axis)

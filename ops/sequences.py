@@ -36,6 +36,8 @@ def _lengths(data: Array, lengths: Array | None, is_used: bool, axis: int) -> An
     if data.ndim < 2:
         raise ValueError(f"data must have axes for time and the batch, not shape {data.shape}")
     if not is_used:
+        if lengths is not None:
+            raise ValueError("sequence_length was given, but use_sequence_length is off")
         return None
     batch = data.shape[1 - axis]
     if lengths is None or lengths.shape != (batch,):

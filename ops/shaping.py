@@ -64,12 +64,19 @@ def _sample_reshape(draw: Draw) -> Call:
 
 
 @composite(dtypes=dtypes.ALL, sample=_sample_reshape, aliases=["Reshape"])
-def reshape(data: Array, shape: Any, reverse: bool = False) -> Array:
+def reshape(
+    data: Array, shape: Any = None, reverse: bool = False, target_shape: Any = None, keep_highest: bool = False
+) -> Array:
     """A copy in another shape; the method gives a view.
 
     Besides sizes, ``shape`` may hold codes: 0 keeps a size, -1 infers one, -2 keeps all that remain, -3 merges two,
     and -4 splits one into the next two. ``reverse`` matches the codes from the right.
+
+    Old models give ``target_shape`` instead, in which 0 infers a size and ``keep_highest`` keeps the first.
     """
+    if target_shape and not shape:
+        first, *rest = (size or INFER for size in as_ints(target_shape, "target_shape"))
+        shape = (KEEP if keep_highest else first, *rest)
     return reshaped(data, decode_shape(data.shape, as_ints(shape, "shape"), bool(reverse)))
 
 

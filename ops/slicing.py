@@ -4,10 +4,19 @@ from typing import Any
 
 from gradloom.engine.launch import Shape
 
-from .core import Array, Call, Draw, composite, dtypes
+from .core import Array, Call, Draw, composite, dtypes, ops
 from .core.spec import as_axes, as_axis, as_int, as_ints
 from .movement import Window, embedded, extracted, sliced
 from .shaping import check_count, named_axes
+
+
+def _slices(data: Array, begin: Any, end: Any, step: Any) -> tuple[slice, ...]:
+    begin, end, step = (
+        tuple(x) if isinstance(x, list | tuple) else () if x is None else (x,) for x in (begin, end, step)
+    )
+    if len(begin) != len(end) or len(step) not in (0, len(begin)) or len(begin) > data.ndim:
+        raise ValueError(f"begin {begin}, end {end} and step {step} do not fit one another or shape {data.shape}")
+    return tuple(map(slice, begin, end, step or [None] * len(begin)))
 
 
 def _sample_slice(draw: Draw) -> Call:
@@ -20,15 +29,13 @@ def _sample_slice(draw: Draw) -> Call:
 @composite(dtypes=dtypes.ALL, sample=_sample_slice, method=True, aliases=["crop"])
 def slice_(data: Array, begin: Any, end: Any, step: Any = None) -> Array:
     """``data[begin[0]:end[0]:step[0], begin[1]:end[1]:step[1], ...]``, as a copy. Any item may be ``None``."""
-    begin, end, step = (
-        tuple(x) if isinstance(x, list | tuple) else () if x is None else (x,) for x in (begin, end, step)
-    )
-    if len(begin) != len(end) or len(step) not in (0, len(begin)) or len(begin) > data.ndim:
-        raise ValueError(f"begin {begin}, end {end} and step {step} do not fit one another or shape {data.shape}")
-    window = Window.whole(data.shape)
-    for axis, bounds in enumerate(zip(begin, end, step or [None] * len(begin), strict=True)):
-        window = window.sliced(axis, slice(*bounds))
-    return extracted(data, window)
+    return ops._getitem(data, _slices(data, begin, end, step))
+
+
+@composite(views=True)
+def _slice_assign(data: Array, value: Any, begin: Any, end: Any, step: Any) -> Array:
+    ops._setitem(data, _slices(data, begin, end, step), value)
+    return data
 
 
 def _sample_slice_axis(draw: Draw) -> Call:
@@ -97,14 +104,6 @@ def Crop(
     return _box(data[0], (0, 0, *corner), (*data[0].shape[:2], *sizes))
 
 
-def diagonal_window(shape: Shape, k: int, first: int = 0, second: int = 1) -> Window:
-    """The elements at ``i`` on one axis and ``i + k`` on another. ``i`` runs along the window's last axis."""
-    corner = Window.whole(shape).sliced(first, slice(max(-k, 0), None)).sliced(second, slice(max(k, 0), None))
-    others = [axis for axis in range(len(shape)) if axis not in (first, second)]
-    (*sizes, rows, columns), (*strides, down, right), offset = corner.permuted((*others, first, second))
-    return Window((*sizes, min(rows, columns)), (*strides, down + right), offset)
-
-
 def _sample_diag(draw: Draw) -> Call:
     shape = tuple(draw.size() for _ in range(draw.integer(1, 3)))
     return Call(draw.array(shape), draw.integer(-2, 2), *draw.permutation(len(shape))[: 2 * (len(shape) > 1)])
@@ -116,5 +115,5 @@ def diag(data: Array, k: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     k = as_int(k, "k")
     if data.ndim == 1:
         shape = (data.size + abs(k),) * 2
-        return embedded(data, diagonal_window(shape, k), shape)
-    return extracted(data, diagonal_window(data.shape, k, *as_axes((axis1, axis2), data.ndim)))
+        return embedded(data, Window.whole(shape).diagonal(k), shape)
+    return extracted(data, Window.whole(data.shape).diagonal(k, *as_axes((axis1, axis2), data.ndim)))

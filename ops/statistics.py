@@ -47,10 +47,9 @@ def norm(data: Array, ord: int = 2, axis: Any = None, out_dtype: Any = None, kee
     """The Euclidean length (``ord=2``) or the sum of magnitudes (``ord=1``) over axes. At zero its gradient is 0."""
     axes, dtype = reduced_axes(data.ndim, axis), dtypes.as_dtype(out_dtype, data.spec.dtype)
     shape = reduced_shape(data.shape, axes, keepdims)
+    data = ops.cast(data, np.result_type(data.dtype, dtype) if data.spec.dtype.kind == "f" else dtypes.FLOAT64)
     if one_of(ord, "ord", 1, 2) == 1:
-        return ops.cast(ops._sum(abs(ops.cast(data, np.result_type(data.dtype, dtype))), axes=axes, shape=shape), dtype)
-    if out_dtype is not None:
-        data = ops.cast(data, np.result_type(data.dtype, dtype, dtypes.FLOAT16))
+        return ops.cast(ops._sum(abs(data), axes=axes, shape=shape), dtype)
     return ops.cast(_euclidean_length(data, axes=axes, shape=shape), dtype)
 
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import numpy.typing as npt
 
 from gradloom.engine import cpu as host
 from gradloom.engine.devices import Context, cpu
-from gradloom.engine.errors import BAD_INPUT, BadType, BadValue, blame
+from gradloom.engine.errors import BAD_INPUT, BadType, BadValue, Unsupported, blame
 
 from .array import ARITHMETIC, Array
 from .op import ops, registry
@@ -62,6 +62,38 @@ class NDArray(Array):
         return self if context is self.context else self.copyto(context)
 
     as_in_ctx = as_in_context
+
+    def as_nd_ndarray(self) -> NDArray:
+        """This array."""
+        return self
+
+    def as_np_ndarray(self) -> NoReturn:
+        """Not available: there is no ``mx.np``."""
+        raise Unsupported("gradloom has no mx.np arrays; asnumpy gives a NumPy array", "as_np_ndarray")
+
+    def expand_dims(self, axis: int, inplace: bool = False, **options: Any) -> NDArray:
+        """The array with a new axis of size 1: a copy, or with ``inplace`` a view."""
+        return (ops._expand_dims if inplace else ops.expand_dims)(self, axis, **options)
+
+    def squeeze(self, axis: Any = None, inplace: bool = False, **options: Any) -> NDArray:
+        """The array without axes of size 1: a copy, or with ``inplace`` a view."""
+        return (ops._squeeze if inplace else ops.squeeze)(self, axis, **options)
+
+    def flatten(self, inplace: bool = False, **options: Any) -> NDArray:
+        """A matrix that keeps the first axis and merges the others: a copy, or with ``inplace`` a view."""
+        return (ops._flatten if inplace else ops.flatten)(self, **options)
+
+    def broadcast_like(self, other: Array, *axes: Any, **options: Any) -> NDArray:
+        """The array repeated into the shape of another."""
+        return ops.broadcast_like(self, other, *axes, **options)
+
+    def slice_assign(self, rhs: Any, begin: Any, end: Any, step: Any = None) -> NDArray:
+        """Write to the part that ``slice`` would give, and return this array."""
+        return ops._slice_assign(self, rhs, begin, end, step)
+
+    def slice_assign_scalar(self, value: float, begin: Any, end: Any, step: Any = None) -> NDArray:
+        """Fill the part that ``slice`` would give, and return this array."""
+        return self.slice_assign(value, begin, end, step)
 
     @property
     def writable(self) -> bool:

@@ -1,5 +1,7 @@
 import numpy as np
 
+from . import defined_gradient
+
 identity, negative = np.copy, np.negative
 broadcast_mul, broadcast_maximum, broadcast_minimum = np.multiply, np.maximum, np.minimum
 broadcast_equal, broadcast_not_equal = np.equal, np.not_equal
@@ -32,3 +34,16 @@ def broadcast_mod(lhs, rhs):
 def broadcast_power(lhs, rhs):
     power = np.power(lhs, rhs, dtype="float64")
     return np.trunc(power).astype("int64") if is_whole(lhs, rhs) else power
+
+
+broadcast_hypot = np.hypot
+elemwise_add, elemwise_sub, elemwise_mul, elemwise_div = broadcast_add, broadcast_sub, broadcast_mul, broadcast_div
+
+
+def add_n(*args):
+    return np.sum(args, 0)
+
+
+@defined_gradient(lambda head, data: np.zeros_like(data))
+def stop_gradient(data):
+    return data

@@ -16,11 +16,4 @@ def _mean(data, **options):
 
 
 sum_, mean, max_, min_ = map(reducing, (np.sum, _mean, np.max, np.min))
-
-
-def argmax(data, axis, keepdims):
-    return np.atleast_1d(np.argmax(data, axis, keepdims=keepdims)).astype("float32")
-
-
-def argmin(data, axis, keepdims):
-    return np.atleast_1d(np.argmin(data, axis, keepdims=keepdims)).astype("float32")
+prod, nansum, nanprod = map(reducing, (np.prod, np.nansum, np.nanprod))

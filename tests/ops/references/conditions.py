@@ -1,0 +1,11 @@
+import numpy as np
+
+logical_not, contrib_isnan, contrib_isinf, contrib_isfinite = np.logical_not, np.isnan, np.isinf, np.isfinite
+
+
+def where(condition, x, y):
+    return np.where(condition.T, x.T, y.T).T
+
+
+def clip(data, a_min, a_max):
+    return np.clip(data.astype("float64"), a_min, a_max)
