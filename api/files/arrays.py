@@ -1,0 +1,235 @@
+"""Lists and dicts of arrays, in MXNet's ``.params`` format or as ``.safetensors``."""
+
+from __future__ import annotations
+
+import io
+import math
+import os
+import struct
+from collections.abc import Mapping, Sequence
+from typing import Any, BinaryIO
+
+import numpy as np
+import numpy.typing as npt
+
+from gradloom.engine.devices import Context, cpu
+from gradloom.engine.errors import BadType, BadValue
+from gradloom.engine.launch import Shape
+from gradloom.ops import NDArray
+
+from .atomic import replacing
+from .attributes import DTYPE_CODES
+from .errors import reading
+
+Arrays = list[NDArray] | dict[str, NDArray]
+Values = npt.NDArray[Any]
+
+LIST_MAGIC, V1, V2, V3 = 0x112, 0xF993FAC8, 0xF993FAC9, 0xF993FACA
+DENSE, ROW_SPARSE, CSR = 0, 1, 2
+MOST_AXES = 32
+MOST_SPARSE_GROWTH = 1 << 12  # how many times larger than the file a sparse array may become
+# Dtypes that arrays cannot have, and the ones that hold their values.
+_WIDER = {"int16": "int32", "uint16": "int32", "uint32": "int64", "uint64": "int64"}
+_SAFETENSORS_DTYPES = dict(
+    zip(
+        ("F32", "F64", "F16", "U8", "I32", "I8", "I64", "BOOL", "I16", "U16", "U32", "U64", "BF16"),
+        DTYPE_CODES,
+        strict=True,
+    )
+)
+
+
+def _stored_dtype(name: str) -> np.dtype[Any]:
+    return np.dtype({"bfloat16": "uint16", "bool": "uint8"}.get(name, name)).newbyteorder("<")
+
+
+def _decoded(raw: Any, name: str, shape: Shape) -> Values:
+    """Little-endian bytes as values of a supported dtype."""
+    values = np.frombuffer(raw, _stored_dtype(name)).reshape(shape)
+    if name == "bfloat16":  # the upper half of a float32
+        return (values.reshape(-1).astype(np.uint32) << 16).view(np.float32).reshape(shape)
+    if name == "uint64" and values.size and values.max() >> 63:
+        raise ValueError("a uint64 value is too large for int64")
+    return values.astype(_WIDER.get(name, name), copy=False)
+
+
+class _Reader:
+    """Reads the fields of a ``.params`` file. No size is believed beyond what the file still holds."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self.file, self.size = file, file.seek(0, os.SEEK_END)
+        file.seek(0)
+
+    def take(self, count: int, what: str) -> bytes:
+        left = self.size - self.file.tell()
+        if count > left:
+            raise ValueError(f"it is truncated or corrupt: {what} needs {count} bytes and {left} are left")
+        return self.file.read(count)
+
+    def numbers(self, code: str, count: int, what: str) -> tuple[int, ...]:
+        return struct.unpack(f"<{count}{code}", self.take(count * struct.calcsize(code), what))
+
+    def number(self, code: str, what: str) -> int:
+        return self.numbers(code, 1, what)[0]
+
+    def shape(self, ndim: int | None = None, code: str = "q") -> Shape:
+        ndim = self.number("i", "a shape") if ndim is None else ndim
+        if ndim == -1:
+            raise ValueError("an array was saved without a shape or values")
+        if not 0 <= ndim <= MOST_AXES:
+            raise ValueError(f"it is corrupt: an array has {ndim} axes")
+        shape = self.numbers(code, ndim, "a shape")
+        if min(shape, default=0) < 0 or math.prod(filter(None, shape)) >> 60:
+            raise ValueError(f"it is corrupt: an array has the shape {shape}")
+        return shape
+
+    def dtype(self) -> str:
+        code = self.number("i", "a dtype")
+        if not 0 <= code < len(DTYPE_CODES):
+            raise ValueError(f"it is corrupt: {code} is no dtype")
+        return DTYPE_CODES[code]
+
+    def values(self, dtype: str, shape: Shape) -> Values:
+        raw = self.take(math.prod(shape) * _stored_dtype(dtype).itemsize, f"an array of shape {shape}")
+        return _decoded(raw, dtype, shape)
+
+    def array(self) -> Values:
+        version = self.number("I", "an array")
+        storage = self.number("i", "a storage type") if version in (V2, V3) else DENSE
+        if storage not in (DENSE, ROW_SPARSE, CSR):
+            raise ValueError(f"it is corrupt: {storage} is no storage type")
+        stored = self.shape() if storage != DENSE else None
+        shape = self.shape() if version in (V1, V2, V3) else self.shape(version, "I")
+        if not shape and version != V3:  # an array that was never set has no more fields
+            return np.zeros(0, np.float32)
+        device, _ = self.numbers("i", 2, "a device")
+        if device not in Context.devtype2str:
+            raise ValueError(f"it is corrupt: {device} is no device type")
+        dtype = self.dtype()
+        if stored is None:
+            return self.values(dtype, shape)
+        index_kinds = [(self.dtype(), self.shape()) for _ in range(storage)]
+        values, indices = self.values(dtype, stored), [self.values(*kind) for kind in index_kinds]
+        if math.prod(shape) * values.itemsize > max(self.size * MOST_SPARSE_GROWTH, 1 << 26):
+            raise NotImplementedError(f"a sparse array of shape {shape} is too large to load as a dense one")
+        return _densified(shape, values, indices)
+
+    def arrays(self) -> Arrays:
+        if self.size < 8 or self.number("Q", "the header") != LIST_MAGIC:
+            raise ValueError("it is not a file of MXNet arrays")
+        _, count = self.numbers("Q", 2, "the header")
+        arrays = [NDArray.from_values(self.array(), cpu()) for _ in range(count)]
+        name_count = self.number("Q", "the names")
+        if name_count not in (0, count):
+            raise ValueError(f"it is corrupt: there are {name_count} names for {count} arrays")
+        names = [self.take(self.number("Q", "a name"), "a name").decode() for _ in range(name_count)]
+        if len(set(names)) < len(names):
+            raise ValueError("two arrays have the same name")
+        return dict(zip(names, arrays, strict=True)) if names else arrays
+
+
+def _densified(shape: Shape, values: Values, indices: list[Values]) -> Values:
+    """A row-sparse array from its rows' positions, or a CSR one from its row starts and columns."""
+    problem = ValueError(f"it is corrupt: the indices of a sparse array do not fit its shape, {shape}")
+    if any(index.ndim != 1 or index.dtype.kind not in "iu" for index in indices):
+        raise problem
+    if len(indices) == CSR and values.size:
+        starts = indices[0].astype(np.int64)
+        lengths = np.diff(starts)
+        if len(starts) != shape[0] + 1 or starts[0] or starts[-1] != values.size or (lengths < 0).any():
+            raise problem
+        indices = [np.repeat(np.arange(shape[0]), lengths), indices[1]]
+    dense = np.zeros(shape, values.dtype)
+    if values.size:
+        if len(indices) > len(shape) or values.shape[1:] != shape[len(indices) :]:
+            raise problem
+        for index, size in zip(indices, shape, strict=False):
+            if index.shape != values.shape[:1] or index.min() < 0 or index.max() >= size:
+                raise problem
+        dense[tuple(indices)] = values
+    return dense
+
+
+def _write_params(file: BinaryIO, arrays: Sequence[NDArray], names: Sequence[str]) -> None:
+    file.write(struct.pack("<3Q", LIST_MAGIC, 0, len(arrays)))
+    for array in arrays:
+        values = array.asnumpy()
+        version = V2 if values.ndim else V3  # in V2, no axes means no values
+        file.write(struct.pack(f"<Iii{values.ndim}q", version, DENSE, values.ndim, *values.shape))
+        file.write(struct.pack("<3i", cpu().device_typeid, 0, DTYPE_CODES.index(values.dtype.name)))
+        file.write(values.reshape(-1).astype(_stored_dtype(values.dtype.name), copy=False).data)
+    file.write(struct.pack("<Q", len(names)))
+    for name in map(str.encode, names):
+        file.write(struct.pack("<Q", len(name)) + name)
+
+
+def _safetensors() -> Any:
+    try:
+        import safetensors.numpy
+    except ImportError:
+        raise ImportError(".safetensors files need an extra: pip install 'gradloom[safetensors]'") from None
+    return safetensors
+
+
+def _read_safetensors(content: bytes) -> dict[str, NDArray]:
+    library, arrays = _safetensors(), {}
+    try:
+        tensors = library.deserialize(content)
+    except library.SafetensorError as error:
+        raise ValueError(f"it is truncated or corrupt: {error}") from None
+    for name, tensor in sorted(tensors, key=lambda pair: pair[0]):
+        if tensor["dtype"] not in _SAFETENSORS_DTYPES:
+            raise NotImplementedError(f"{name} has the dtype {tensor['dtype']}, which gradloom lacks")
+        values = _decoded(tensor["data"], _SAFETENSORS_DTYPES[tensor["dtype"]], tuple(tensor["shape"]))
+        arrays[name] = NDArray.from_values(values, cpu())
+    return arrays
+
+
+def _read(file: BinaryIO) -> Arrays:
+    start = file.read(9)
+    if start[8:] != b"{":  # a safetensors file has its header's length and then JSON, where MXNet's has zeros
+        return _Reader(file).arrays()
+    file.seek(0)
+    return _read_safetensors(file.read())
+
+
+def _check_path(fname: Any, caller: str) -> None:
+    if not isinstance(fname, str | os.PathLike):
+        raise BadType(f"fname must be a path, not {type(fname).__name__}", caller)
+
+
+def save(fname: str | os.PathLike[str], data: NDArray | Sequence[NDArray] | Mapping[str, NDArray]) -> None:
+    """Write an array, a list of them or a dict of them. The old file stays whole if that fails.
+
+    A name that ends in ``.safetensors`` chooses that format, which needs a dict.
+    """
+    _check_path(fname, "save")
+    items: Any = [data] if isinstance(data, NDArray) else data
+    names, arrays = (list(items), list(items.values())) if isinstance(items, Mapping) else ([], items)
+    if not isinstance(arrays, list | tuple):
+        raise BadValue(f"data must be an NDArray, or a list or dict of them, not {type(data).__name__}", "save")
+    if not all(isinstance(array, NDArray) for array in arrays) or not all(isinstance(name, str) for name in names):
+        raise BadType("only NDArrays can be saved, and only strings can name them", "save")
+    is_safetensors = os.fspath(fname).lower().endswith(".safetensors")
+    if is_safetensors and not isinstance(data, Mapping):
+        raise BadValue("a .safetensors file holds named arrays; pass a dict", "save")
+    with replacing(fname) as file:
+        if is_safetensors:
+            file.write(_safetensors().numpy.save({name: array.asnumpy() for name, array in items.items()}))
+        else:
+            _write_params(file, arrays, names)
+
+
+def load(fname: str | os.PathLike[str]) -> Arrays:
+    """The arrays in a file, on the CPU: a dict if they have names, and else a list."""
+    _check_path(fname, "load")
+    with reading(fname), open(fname, "rb") as file:
+        return _read(file)
+
+
+def load_frombuffer(buf: bytes | bytearray | memoryview) -> Arrays:
+    """Like ``load``, from a file's bytes."""
+    if not isinstance(buf, bytes | bytearray | memoryview):
+        raise BadType(f"buf must be bytes, not {type(buf).__name__}", "load_frombuffer")
+    with reading("the buffer"):
+        return _read(io.BytesIO(buf))

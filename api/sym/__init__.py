@@ -1,0 +1,42 @@
+"""Symbols, and every operator as a function on them."""
+
+import functools
+
+from gradloom._lazy import lazy_attributes
+from gradloom.internal_names import find, internal_operators
+from gradloom.nd._distributions import Distributions
+
+from . import functions as _functions
+from .functions import *  # noqa: F403
+from .namespaces import functions_under, install_methods, submodule
+from .symbol import Symbol
+
+# Arrays have these for their own handling, and Softmax is an old name of SoftmaxOutput that only symbols keep.
+_operators = {
+    name: f for name, f in functions_under("").items() if name not in ("empty", "concatenate", "onehot_encode")
+}
+_operators |= {
+    name: _functions.as_function(op, name) for name in ("Softmax", "amp_cast", "amp_multicast") if (op := find(name))
+}
+_operators |= {name: getattr(_functions, name) for name in _functions.__all__}
+globals().update(_operators)
+install_methods(_operators)
+
+_draws = Distributions(lambda name: functools.partial(_functions.call, f"_{name}")).functions()
+_likes = {name: function for name, function in functions_under("random_").items() if name.endswith("_like")}
+
+contrib = submodule("contrib", functions_under("contrib_"))
+image = submodule("image", functions_under("image_"))
+linalg = submodule("linalg", functions_under("linalg_"))
+op = submodule("op", _operators)
+random = submodule("random", _draws | _likes)
+_internal = submodule("_internal", {name: _functions.as_function(o, name) for name, o in internal_operators().items()})
+
+__all__ = ["Symbol", "contrib", "image", "linalg", "op", "random"]
+__all__ += _operators
+
+_ABSENT = {
+    **dict.fromkeys(("sparse", "cast_storage"), "sparse arrays"),
+    **dict.fromkeys(("np", "npx", "numpy", "numpy_extension"), "NumPy-style interface; use sym"),
+}
+__getattr__ = lazy_attributes(__name__, {}, _ABSENT)

@@ -1,0 +1,85 @@
+"""Infers a symbol's dtypes. There may be no shapes, so it goes by rule: an operator's data and outputs share one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradloom.engine.errors import BadType
+from gradloom.engine.launch import DType
+from gradloom.files.attributes import declared_dtype
+from gradloom.graph.node import Edge, Node
+from gradloom.ops.core.dtypes import FLOAT16, FLOAT32, INT64, as_dtype
+from gradloom.ports import input_names, output_count, ports_of
+
+from .unknowns import Unknown, equate, resolved
+
+# Inputs whose dtype need not be the data's: those of any operator, and those of particular ones.
+_FREE = {
+    *("condition", "index", "index_vector", "indices", "label", "like", "shape_like"),
+    *("data_lengths", "label_lengths", "length", "sequence_length"),
+}
+_STATISTICS = ("gamma", "beta", "moving_mean", "moving_var")
+_FREE_IN = {
+    "BatchNorm": _STATISTICS,
+    "contrib_SyncBatchNorm": _STATISTICS,
+    "Embedding": ("data",),
+    "broadcast_like": ("rhs",),
+    "fill_element_0index": ("rhs",),
+    "reshape_like": ("rhs",),
+}
+
+
+def _output_dtypes(node: Node, data: Any) -> list[Any]:
+    assert node.op
+    name, options = node.op.name, {**ports_of(node.op).defaults, **node.attributes}
+    asked = next((as_dtype(options[key]) for key in ("dtype", "out_dtype") if options.get(key) is not None), None)
+    if name == "topk":
+        return {"indices": [asked], "both": [data, asked]}.get(options["ret_typ"], [data])
+    if name in ("shape_array", "size_array"):
+        return [INT64]
+    if name in ("_histogram", "histogram", "sample_multinomial"):
+        return [INT64 if asked is None else asked, data]
+    if name == "image_to_tensor":
+        return [FLOAT32]
+    if asked is None and not node.inputs:
+        return [np.dtype("int32") if name == "random_randint" else FLOAT32]
+    return [data if asked is None or name == "Embedding" else asked] * output_count(node)
+
+
+def infer_dtypes(nodes: Sequence[Node], given: Mapping[Node, DType], is_strict: bool) -> dict[Edge, DType | None]:
+    """Each edge's dtype. Unless it ``is_strict``, conflicts are left for the operators to report."""
+    found: dict[Edge, Any] = {}
+    likely: list[tuple[Any, Any, bool]] = []  # an input, the dtype that it follows, and whether half is widened
+    for node in nodes:
+        if not node.op:
+            dtype = given[node] if node in given else declared_dtype(node.notes)
+            found[Edge(node)] = Unknown() if dtype is None else dtype
+            continue
+        if node.op.name == "amp_multicast":
+            known = [dtype for edge in node.inputs if type(dtype := resolved(found[edge])) is not Unknown]
+            choose = min if node.attributes.get("cast_narrow") else max
+            data: Any = choose(known, key=lambda dtype: dtype.itemsize, default=Unknown())
+            likely += [(found[edge], data, False) for edge in node.inputs]
+        else:
+            data = Unknown()
+            for name, edge in zip(input_names(node), node.inputs, strict=True):
+                if name in _FREE or name in _FREE_IN.get(node.op.name, ()):
+                    likely.append((found[edge], data, name != "label"))
+                elif not equate(data, found[edge]) and is_strict:
+                    cause = f"{name} is {resolved(found[edge])}, but the other inputs are {resolved(data)}"
+                    raise BadType(f"{cause}, in node {node.name}", node.op.name)
+        if node.op.name == "Embedding":
+            likely.insert(len(likely) - 1, (data, as_dtype(node.attributes.get("dtype")), False))
+        found.update(zip((Edge(node, i) for i in range(output_count(node))), _output_dtypes(node, data), strict=False))
+    for item, source, widens in likely:
+        if type(dtype := resolved(source)) is not Unknown:
+            equate(item, FLOAT32 if widens and dtype == FLOAT16 else dtype)
+    return {edge: None if type(dtype := resolved(item)) is Unknown else dtype for edge, item in found.items()}
+
+
+def with_defaults(nodes: Sequence[Node], given: Mapping[Node, DType]) -> dict[Edge, DType]:
+    """Each edge's dtype, which is float32 where nothing decides it."""
+    return {edge: FLOAT32 if dtype is None else dtype for edge, dtype in infer_dtypes(nodes, given, False).items()}
