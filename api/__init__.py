@@ -27,6 +27,7 @@ PLACES = {
     "ndarray": "gradloom.nd",
     "symbol": "gradloom.sym",
     "init": "gradloom.initializer",
+    "kv": "gradloom.kvstore",
     "viz": "gradloom.visualization",
     "rnd": "gradloom.random",
     "AttrScope": "gradloom.attribute:AttrScope",

@@ -132,10 +132,15 @@ class Fused:
             result = self.function(*inputs)
             return result if out is None else store(result, out)
         key = next(x for x in inputs if isinstance(x, Array)).spec.dtype, len(inputs)
-        kernel = self.kernels.get(key) or self.kernels.setdefault(key, _FusedKernel(self.function, *key))
+        kernel = self.kernels.get(key) or self.kernel(*key)
         if out is not None:
             return kernel.apply_into(out, inputs, {})
         return inputs[kernel.passes] if kernel.passes is not None else Primitive.apply(kernel, inputs, {})
+
+    def kernel(self, dtype: DType, arity: int) -> _FusedKernel:
+        """What it traces to: the formula ``fixed``, whose last inputs are ``constants``."""
+        key = dtype, arity
+        return self.kernels.get(key) or self.kernels.setdefault(key, _FusedKernel(self.function, *key))
 
 
 class _FusedKernel(Elementwise):
