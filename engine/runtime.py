@@ -3,6 +3,7 @@
 import atexit
 import ctypes
 import importlib
+import logging  # noqa: F401  (so that our fork hook runs before its own takes a lock that a compilation needs)
 import os
 import struct
 import sys

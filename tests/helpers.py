@@ -56,5 +56,5 @@ def finish_python(child):
 def run_python(code, **environment):
     """The output of code that runs in a fresh interpreter and prints no error."""
     output, errors = finish_python(start_python(code, **environment))
-    assert not errors
+    assert not errors, errors
     return output.strip()

@@ -1,0 +1,231 @@
+import gc
+import math
+import threading
+
+import numpy as np
+import pytest
+
+from gradloom import MXNetError, autograd, engine, nd
+from tests.helpers import assert_close, leaf
+
+
+def test_modes_nest_and_belong_to_their_thread():
+    def modes():
+        return autograd.is_recording(), autograd.is_training()
+
+    seen = []
+    with autograd.record():
+        thread = threading.Thread(target=lambda: seen.append(modes()))
+        thread.start()
+        thread.join()
+        for scope in (autograd.pause(), autograd.pause(True), autograd.predict_mode(), autograd.record(False)):
+            with scope:
+                seen.append(modes())
+        seen.append(modes())
+    with autograd.train_mode():
+        seen.append(modes())
+    no, yes = False, True
+    assert [*seen, modes()] == [(no, no), (no, no), (no, yes), (yes, no), (yes, no), (yes, yes), (no, yes), (no, no)]
+
+
+def test_several_heads_with_their_gradients():
+    x, unused, buffer = nd.array([1, 2]), leaf([1]), nd.zeros(4)
+    autograd.mark_variables([x], [buffer[2:]], "add")
+    unused.grad[:] = 7
+    with autograd.record():
+        square = x * x
+        cube = square * x
+    autograd.backward([square, cube, square], [nd.array([10, 100]), None, None])
+    assert_close(buffer, [0, 0, 25, 416])
+    assert_close(unused.grad, [7])
+
+
+def test_gradients_share_storage_with_nothing():
+    a, b, head = leaf([1, 2]), leaf([3, 4]), nd.array([5, 6])
+    for scale in (lambda y: y, lambda y: y * 1):
+        with autograd.record():
+            y = scale(a + b)
+        y.backward(head)
+        a.grad[:] = 0
+        assert_close(b.grad, [5, 6])
+        assert_close(head, [5, 6])
+
+
+def test_a_head_gradient_may_be_a_gradient_that_is_being_written():
+    a, b = leaf([1, 2]), leaf([3, 4])
+    view = a.grad.reshape(1, 2)
+    view[:] = 2
+    with autograd.record():
+        y = 3 * a + b
+    y.backward(a.grad)
+    assert_close(view, [[6, 6]])
+    assert_close(b.grad, [2, 2])
+
+
+def test_grad_leaves_the_buffers_alone_and_takes_intermediates():
+    x = leaf([1, 2])
+    with autograd.record():
+        middle = x * x
+        y = middle * x
+    found = autograd.grad(y, [middle, x, x])
+    for gradient, expected in zip(found, ([1, 2], [3, 12], [3, 12]), strict=True):
+        assert_close(gradient, expected)
+    assert_close(x.grad, [0, 0])
+
+
+def test_any_order_and_past_the_last_nonzero_one():
+    x = leaf([0.5, -2], dtype="float64")
+    with autograd.record():
+        y = x**4
+    for order in range(1, 7):
+        y = autograd.grad(y, x, create_graph=True)
+        assert_close(y, math.perm(4, order) * x.asnumpy() ** max(4 - order, 0))
+
+
+def test_staged_passes_with_gradients_edited_between_them():
+    x = leaf([0.5, 1])
+    with autograd.record():
+        hidden = x.tanh()
+        cut = hidden.detach()
+        cut.attach_grad()
+        loss = (cut * cut).sum()
+    for factor in (1, 3):
+        loss.backward(retain_graph=True)
+        cut.grad[:] *= factor
+        hidden.backward(cut.grad, retain_graph=True)
+        t = np.tanh([0.5, 1])
+        assert_close(x.grad, factor * 2 * t * (1 - t * t))
+
+
+def test_a_freed_graph_raises_and_changes_no_gradient():
+    x = leaf([1, 2])
+    with autograd.record():
+        trunk = x + 1
+        first, second = trunk * 2, trunk * x
+    first.backward()
+    for head in (first, second):
+        with pytest.raises(MXNetError, match="retain_graph"):
+            head.backward()
+    assert_close(x.grad, [2, 2])
+
+
+def test_saved_arrays_are_freed_as_the_walk_goes_without_the_collector():
+    x = leaf(np.ones(1 << 16))
+    gc.collect()
+    gc.disable()
+    try:
+        before = engine.statistics().live_bytes
+        with autograd.record():
+            y = x
+            for _ in range(20):
+                y = y.tanh()
+        assert engine.statistics().live_bytes - before == 20 * 4 << 16
+        y.backward()
+        assert engine.statistics().live_bytes - before == 4 << 16
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize("is_walked", [True, False])
+def test_a_very_long_chain(is_walked):
+    x = leaf([1.0])
+    with autograd.record():
+        y = x
+        for _ in range(100_000):
+            y = y + x
+    if is_walked:
+        y.backward()
+    del y
+    assert_close(x.grad, [100_001 * is_walked])
+
+
+def test_attach_grad_on_an_intermediate_keeps_the_graph_and_outlives_it():
+    x = leaf([1, 2])
+    with autograd.record():
+        middle = x * x
+        middle.attach_grad()
+    for factor in (3, 5):
+        with autograd.record():
+            y = middle * factor
+        y.backward()
+        assert_close(middle.grad, [factor] * 2)
+        assert_close(x.grad, [6, 12])
+
+
+@pytest.mark.parametrize("write", [lambda y: y.__setitem__(0, 9), lambda y: y.reshape(2, 1).__imul__(2)])
+def test_overwriting_a_saved_array_raises_and_names_the_operator(write):
+    x, factor, unsaved = leaf([[1, 2]]), nd.ones(2), nd.ones(1)
+    with autograd.record():
+        y = nd.dot(x, factor) + unsaved
+    unsaved[:] = 0
+    y.backward(retain_graph=True)
+    write(factor)
+    with pytest.raises(MXNetError, match=r"dot saved.*overwritten"):
+        y.backward()
+
+
+def test_recorded_writes_are_differentiated():
+    x = leaf([1, 2, 3])
+    with autograd.record():
+        y = x.exp()
+        y *= x
+        y[0] = 5
+        table = nd.zeros((2, 3))
+        table[1] = y
+        table[0, :2] = x[2]
+    table.backward()
+    assert_close(x.grad, [0, 3 * math.exp(2), 4 * math.exp(3) + 2])
+
+
+def test_recorded_writes_that_would_lose_a_gradient_are_refused():
+    x, table = leaf([1, 2]), nd.zeros((2, 2))
+    with autograd.record():
+        y = x * 2
+        views = y[:1], table[0]
+        for target in (x, y, *views):
+            with pytest.raises(MXNetError, match="record"):
+                target += x[:1]
+    assert_close(nd.concat(x, y, table[0], dim=0), [1, 2, 2, 4, 0, 0])
+
+
+@pytest.mark.parametrize(
+    ("function", "point", "expected"),
+    [
+        (nd.max, [5, 1, 5], [0.5, 0, 0.5]),
+        (nd.relu, [-1, 0, 1], [0, 0, 1]),
+        (nd.abs, [-1, 0, 1], [-1, 0, 1]),
+        (lambda x: x**0 + x**2 + 0 ** (x + 2), [0, -1], [0, -2]),
+        (lambda x: nd.maximum(x, 1) + 10 * nd.minimum(1, x), [0, 1, 2], [10, 1, 1]),
+        (lambda x: x > 0, [1, 2], [0, 0]),
+        (lambda x: x.astype("float64") * x.detach().astype("float64"), [3], [3]),
+    ],
+)
+def test_kinks_and_ties(function, point, expected):
+    x = leaf(point)
+    x.grad[:] = 7
+    with autograd.record():
+        y = function(x)
+    y.backward()
+    assert_close(x.grad, expected)
+
+
+@pytest.mark.parametrize(
+    ("call", "kind", "words"),
+    [
+        (lambda x, y: y.backward(nd.ones(1)), ValueError, r"\(1,\).*\(2,\)"),
+        (lambda x, y: y.backward(nd.ones(2, dtype="float64")), TypeError, "float64"),
+        (lambda x, y: autograd.backward([y], [None, None]), ValueError, "1 heads and 2"),
+        (lambda x, y: (x * 2).backward(), MXNetError, "record"),
+        (lambda x, y: autograd.grad(y, nd.ones(2)), MXNetError, "attach_grad"),
+        (lambda x, y: x.attach_grad("sum"), ValueError, "'sum'"),
+        (lambda x, y: autograd.mark_variables(x, nd.ones(3)), ValueError, r"\(3,\)"),
+    ],
+)
+def test_bad_input_leaves_the_graph_usable(call, kind, words):
+    x = leaf([1, 2])
+    with autograd.record():
+        y = x * x
+    with pytest.raises(kind, match=words):
+        call(x, y)
+    y.backward()
+    assert_close(x.grad, [2, 4])

@@ -1,0 +1,76 @@
+"""Errors that depend on data, and allocations that cannot be met."""
+
+import numpy as np
+import pytest
+
+from gradloom import MXNetError, autograd, nd
+from tests.helpers import assert_close, leaf
+
+each_size = pytest.mark.parametrize("size", [3, 1 << 18], ids=["inline", "queued"])
+
+
+def failed(size):
+    return nd.take(nd.ones(2), nd.full(size, 99), mode="raise")
+
+
+@each_size
+def test_all_that_is_computed_from_a_failure_raises_at_every_read(size):
+    total = (failed(size) + 1).sum()
+    for read in (total.asnumpy, total.wait_to_read, total.asscalar, total.reshape(1, 1).asnumpy):
+        with pytest.raises(IndexError, match="take: index 99") as caught:
+            read()
+        assert isinstance(caught.value, MXNetError)
+
+
+@each_size
+def test_an_update_from_a_failure_is_skipped_and_raises_once(size):
+    weights = nd.ones(size)
+    weights -= failed(size)
+    weights += 1
+    with pytest.raises(IndexError, match="take"):
+        weights.wait_to_read()
+    assert_close(weights, np.full(size, 2))
+
+
+@each_size
+def test_only_rewriting_all_of_a_failed_array_mends_it(size):
+    x = failed(size)
+    x[:2] = 1
+    x[1:][:] = 1
+    with pytest.raises(IndexError):
+        x.asnumpy()
+    x[:] = 5
+    assert_close(x, np.full(size, 5))
+
+
+@each_size
+def test_waitall_raises_an_unseen_failure_once_and_its_storage_is_clean_again(size):
+    failed(size)
+    with pytest.raises(IndexError, match="take"):
+        nd.waitall()
+    nd.waitall()
+    for fresh in (nd.ones(size), nd.array(np.ones(size)), nd.ones(size, dtype="int64")):
+        assert_close(fresh, np.ones(size))
+
+
+@pytest.mark.parametrize("has_view", [False, True])
+def test_a_failed_backward_leaves_no_stale_gradient_to_apply(has_view):
+    w = leaf([1, 2, 3])
+    views = [w.grad[:1]] * has_view
+    for factor in (nd.ones(3), failed(3), nd.full(3, 2)):
+        with autograd.record():
+            loss = w * factor
+        loss.backward()
+        w -= w.grad
+    with pytest.raises(IndexError):
+        w.asnumpy()
+    assert_close(w, [-2, -1, 0])
+    assert all(view.asscalar() == 2 for view in views)
+
+
+@pytest.mark.parametrize("shape", [(1 << 45,), (1 << 40, 1 << 40)])
+def test_an_impossible_allocation_raises_at_the_call(shape):
+    with pytest.raises(MemoryError, match=r"zeros: cannot allocate [\d,]+ bytes") as caught:
+        nd.zeros(shape)
+    assert isinstance(caught.value, MXNetError)
+    assert nd.ones(2).sum().asscalar() == 2

@@ -1,0 +1,180 @@
+"""Threads, signals, forks, memory and exit, each in a process of its own."""
+
+import os
+import sys
+
+import pytest
+
+from tests.helpers import IS_LONG, finish_python, run_python, start_python
+
+only_on_linux = pytest.mark.skipif(sys.platform != "linux", reason="uses affinities, /proc or RLIMIT_AS")
+
+
+@only_on_linux
+def test_the_thread_count_follows_the_usable_cpus():
+    code = f"import os; os.sched_setaffinity(0, [{min(os.sched_getaffinity(0))}]); print(engine.num_threads())"
+    assert run_python(code, GRADLOOM_NUM_THREADS=None) == "1"
+    assert run_python(code, GRADLOOM_NUM_THREADS=5) == "5"
+
+
+@pytest.mark.parametrize("name", ["GRADLOOM_NUM_THREADS", "GRADLOOM_ENGINE", "GRADLOOM_POOL_MB"])
+def test_a_bad_setting_is_named(name):
+    code = "try: nd.array([1])\nexcept ValueError as error: print(error)"
+    assert f"{name} must be" in run_python(code, **{name: "-3"})
+
+
+def test_kernels_finish_while_the_caller_keeps_the_gil():
+    code = """
+        import sys
+        sys.setswitchinterval(1000)
+        x = nd.ones(1 << 20)
+        for _ in range(8):
+            x = x + 1
+        while engine.statistics().pending_tasks:
+            pass
+        print(x[0].asscalar())
+    """
+    assert run_python(code, GRADLOOM_NUM_THREADS=2) == "9.0"
+
+
+@only_on_linux
+def test_idle_workers_go_to_sleep():
+    code = """
+        import os, pathlib, time
+        nd.ones(1 << 22).exp().wait_to_read()
+        others = [path for path in pathlib.Path("/proc/self/task").iterdir() if path.name != str(os.getpid())]
+        while any((path / "stat").read_text().split()[2] != "S" for path in others):
+            time.sleep(0.01)
+        print(len(others) >= 3)
+    """
+    assert run_python(code, GRADLOOM_NUM_THREADS=4) == "True"
+
+
+@pytest.mark.parametrize(
+    "block", ["engine.wait(var)", "nd.waitall()", "[engine.push(int, [var]) for _ in range(10**6)]"]
+)
+def test_ctrl_c_ends_a_wait_or_a_held_push(block):
+    code = f"""
+        import os, signal, threading
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        gate, var = threading.Event(), engine.Var()
+        engine.push(gate.wait, writes=[var])
+        try:
+            threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+            {block}
+        except KeyboardInterrupt:
+            gate.set()
+        nd.waitall()
+        print((nd.ones(1 << 20) + 1)[0].asscalar())
+    """
+    assert run_python(code) == "2.0"
+
+
+def test_ctrl_c_during_a_compilation_leaves_the_library_usable(tmp_path):
+    code = f"""
+        import os, signal
+        x = nd.array([0, 1])
+        os.environ["GRADLOOM_CACHE_DIR"] = {str(tmp_path)!r}
+        x.exp()
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        interrupted = 0
+        for delay in (0.001, 0.005, 0.01, 0.02, 0.04, 0.08):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, delay)
+                x.cos()
+                signal.pause()
+            except KeyboardInterrupt:
+                interrupted += 1
+        print(interrupted, x.cos()[0].asscalar())
+    """
+    assert run_python(code) == "6 1.0"
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_children_start_while_other_threads_push_and_compile(method, tmp_path):
+    code = f"""
+        import multiprocessing, operator, os, threading, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        x, stop = nd.ones(1 << 20) + 0, threading.Event()
+        os.environ["GRADLOOM_CACHE_DIR"] = {str(tmp_path)!r} if {method!r} == "fork" else str(engine.settings.cache_folder())
+
+        def push():
+            while not stop.is_set():
+                x + 1
+                engine.push(int, writes=[engine.Var()])
+
+        threads = [threading.Thread(target=push), threading.Thread(target=lambda: [x.exp(), x.log(), x.tanh()])]
+        for thread in threads:
+            thread.start()
+        for _ in range(3):
+            with multiprocessing.get_context({method!r}).Pool(1) as pool:
+                print(pool.apply(operator.add, (x + 1, 1))[0].asscalar())
+        stop.set()
+    """
+    assert run_python(code, GRADLOOM_NUM_THREADS=3).split() == ["3.0"] * 3
+
+
+def test_a_forked_child_sees_what_was_queued_and_runs_tasks():
+    code = """
+        import os, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        x, var = nd.zeros(1 << 20), engine.Var()
+        engine.push(int, writes=[var])
+        for _ in range(50):
+            x += 1
+        if child := os.fork():
+            os.waitpid(child, 0)
+        engine.push(lambda: print((x + 1)[-1].asscalar(), flush=True), writes=[var])
+        engine.wait(var)
+    """
+    assert run_python(code).split() == ["51.0"] * 2
+
+
+def test_processes_exit_quietly_with_work_queued():
+    code = """
+        import time
+        x = nd.ones(1 << 21)
+        for _ in range(30):
+            x = x + 1
+        engine.push(lambda: (time.sleep(0.05), print((x + 1)[0].asscalar())), writes=[engine.Var()])
+    """
+    for run in range(200 if IS_LONG else 4):
+        assert run_python(code, GRADLOOM_NUM_THREADS=(1, 2, 4, 16)[run % 4]) == "32.0"
+
+
+def test_an_error_that_nobody_saw_is_printed_at_exit():
+    _, errors = finish_python(start_python("nd.take(nd.ones(2), nd.array([7]), mode='raise')"))
+    assert "take: index 7 is out of range" in errors
+
+
+def test_a_loop_that_never_waits_stays_bounded_and_the_pool_has_a_cap():
+    code = """
+        batch, total = np.ones(1 << 21, "float32"), nd.zeros(1 << 21)
+        most = 0
+        for _ in range(150):
+            total += nd.array(batch).sin().cos()
+            most = max(most, sum(engine.statistics()[::2]))
+        arrays = [nd.zeros(1 << 22) for _ in range(40)]
+        del arrays
+        nd.waitall()
+        print(most < 400 << 20, engine.statistics().kept_bytes <= 300 << 20)
+    """
+    assert run_python(code, GRADLOOM_POOL_MB=300) == "True True"
+
+
+@only_on_linux
+def test_work_goes_on_after_hitting_a_memory_limit():
+    code = """
+        import resource
+        (nd.ones(1 << 20) + 1).wait_to_read()
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + (400 << 20), -1))
+        arrays = []
+        try:
+            while True:
+                arrays.append(nd.ones(1 << 23))
+        except MemoryError:
+            del arrays
+        print((nd.ones(1 << 25) + 1)[0].asscalar())  # needs the pool to give back what it kept
+    """
+    assert run_python(code) == "2.0"
