@@ -83,7 +83,9 @@ class PrimitiveNode(Node):
                 entry = None if not create_graph else self.parents[i] if i < count else (self, i - count)
                 value = value[0].wrap(value[1], value[2], entry)
             values[i] = value
-        gradients = rules(heads[0] if len(heads) == 1 else self.with_zeros(heads), values)
+        if len(heads) > 1:
+            heads = [filled(self.outputs[i]) if g is None and i in rules.heads else g for i, g in enumerate(heads)]
+        gradients = rules(heads[0] if len(heads) == 1 else heads, values)
         for i, g in enumerate(gradients):
             if g is not None and g.spec is not plan.inputs[i]:
                 gradients[i] = sum_to(g, plan.inputs[i].shape) if wanted[i] else None  # type: ignore[union-attr]

@@ -1,6 +1,7 @@
 """Gradient rules. A rule is a function made of operators, and the names of its parameters say what it needs:
 
 ``g``                 the gradient of the output; with several outputs, a list
+``g0``, ``g1``...     the gradient of one of several outputs, so that no zeros are made for the others
 an input's name       that input
 ``out``, ``out0``...  the output, or one of several
 ``<input>_spec``      an input's shape, dtype and device, which saves nothing
@@ -47,7 +48,7 @@ def check_rules(op: Primitive, rules: Rules | None) -> None:
     known = {"g", "wanted", *op.inputs, *op.attributes, *(f"{name}_spec" for name in op.inputs)}
     for rule in rules if isinstance(rules, Sequence) else [rules]:
         for name in parameter_names(rule) if callable(rule) else ():
-            if name not in known and not re.fullmatch(r"out\d*", name):
+            if name not in known and not re.fullmatch(r"out\d*|g\d+", name):
                 raise TypeError(f"a gradient rule of {op.name} asks for {name!r}, which it does not have")
 
 
@@ -57,6 +58,7 @@ class Backward:
     def __init__(self, plan: Plan, rules: Rules, wanted: tuple[bool, ...]) -> None:
         self.plan, self.wanted = plan, wanted
         self.saved: set[int] = set()
+        self.heads: set[int] = set()  # the outputs whose gradients it reads
         chosen: list[tuple[int | None, Any]] = []
         if isinstance(rules, Sequence):
             chosen = [(i, rule) for i, rule in enumerate(rules[: len(wanted)]) if rule and wanted[i]]
@@ -77,7 +79,11 @@ class Backward:
     def _getter(self, name: str) -> Callable[[Any, Any], Any]:
         plan, count = self.plan, len(self.wanted)
         if name == "g":
+            self.heads.update(range(len(plan.outputs)))
             return lambda g, values: g
+        if re.fullmatch(r"g\d+", name):
+            self.heads.add(head := int(name[1:]))
+            return lambda g, values: g[head]
         if name == "wanted" or name in plan.op.attributes:
             constant = self.wanted if name == "wanted" else plan.attributes[name]
             return lambda g, values: constant
