@@ -6,7 +6,7 @@ import contextlib
 import operator
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -111,12 +111,13 @@ class Parameter:
         self._by_context: dict[Context | None, NDArray] = {}  # a sole copy is under None too
         self._deferred_init: Deferred | None = None
         self._var: Any = None
+        self._when_filled: Callable[[Parameter], None] | None = None  # lets a trainer give all ranks the same values
 
     def __repr__(self) -> str:
         return f"{type(self).__name__} {self.name} (shape={self.shape}, dtype={self.dtype})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_var": None}
+        return {**vars(self), "_var": None, "_when_filled": None}
 
     def __setstate__(self, members: dict[str, Any]) -> None:
         vars(self).update(members)
@@ -200,6 +201,8 @@ class Parameter:
                 caller = default if isinstance(default, inits.Initializer) else init
                 caller(inits.InitDesc(self.name, {"__init__": init}), values)
             self._hold([values, *[values.copyto(context) for context in request.contexts[1:]]])
+            if self._when_filled:
+                self._when_filled(self)
 
     def _place(self, values: NDArray, contexts: Sequence[Context]) -> None:
         with _unobserved():
