@@ -8,7 +8,7 @@ from typing import Any
 
 from gradloom.engine.launch import Shape
 
-from .convolving import portable
+from .convolving import choice, portable
 from .core import Array, Call, Draw, Spec, composite, kernel
 from .core.spec import as_int, as_ints
 from .movement import reshaped, sum_to
@@ -33,7 +33,7 @@ def _bias_gradient(g: Array) -> Array:
 
 
 @kernel(
-    portable.forward,
+    choice.forward,
     cuda=portable.forward,
     grad=(
         lambda g, weight, axes, groups: _deconvolve(g, weight, axes=axes, groups=groups),
@@ -49,7 +49,7 @@ def _convolve(
 
 
 @kernel(
-    portable.transposed,
+    choice.transposed,
     cuda=portable.transposed,
     grad=(
         lambda g, weight, axes, groups: _convolve(g, weight, axes=axes, groups=groups),
@@ -62,7 +62,7 @@ def _deconvolve(data: Spec, weight: Spec, bias: Spec | None = None, *, axes: Axe
 
 
 @kernel(
-    portable.weights,
+    choice.weights,
     cuda=portable.weights,
     grad=(
         lambda g, heads, axes, groups: _deconvolve(heads, g, axes=axes, groups=groups),

@@ -1,25 +1,42 @@
 """Pooling over windows of 1 to 3 axes."""
 
+import math
 from typing import Any
 
+from gradloom.engine.launch import Slot, compute_type
+
+from .convolving import planewise
 from .convolving import portable_pooling as portable
+from .convolving.choice import suits_vectors
 from .core import Array, Call, Draw, Spec, composite, kernel, ops
+from .core.kernel import Lowering
 from .core.spec import as_int, one_of
-from .sliding import Axes, image_shape, in_layout, layouts, options_of, sample_axes, slide, windows_shape
+from .creation import filled
+from .movement import reshaped
+from .selection import gathered
+from .sliding import Axes, image_shape, in_layout, kernel_shape, layouts, options_of, sample_axes, slide, windows_shape
 
 
 def _pooled(data: Spec, axes: Axes) -> Spec:
     return data.like(data.shape[:2] + windows_shape(axes))
 
 
-@kernel(portable.sums, cuda=portable.sums, grad=lambda g, axes, divisor: _sum_unpool(g, axes=axes, divisor=divisor))
-def _sum_pool(data: Spec, *, axes: Axes, divisor: str) -> Spec:
-    """Each window's sum over "one", or over the number of its taps in the "image" or in the "padded" image."""
+def _lowerings(fast: Lowering, general: Lowering) -> dict[str, Any]:
+    def lower(*slots: Slot, axes: Axes, **options: Any) -> Any:
+        return (fast if suits_vectors(axes, *slots) else general)(*slots, axes=axes, **options)
+
+    return {"lowering": lower, "cuda": general}
+
+
+@kernel(**_lowerings(planewise.sums, portable.sums), grad=lambda g, axes, scale: _sum_unpool(g, axes=axes, scale=scale))
+def _sum_pool(data: Spec, *, axes: Axes, scale: float = 1.0) -> Spec:
     return _pooled(data, axes)
 
 
-@kernel(portable.spread, cuda=portable.spread, grad=lambda g, axes, divisor: _sum_pool(g, axes=axes, divisor=divisor))
-def _sum_unpool(heads: Spec, *, axes: Axes, divisor: str) -> Spec:
+@kernel(
+    **_lowerings(planewise.spread, portable.spread), grad=lambda g, axes, scale: _sum_pool(g, axes=axes, scale=scale)
+)
+def _sum_unpool(heads: Spec, *, axes: Axes, scale: float) -> Spec:
     return heads.like(heads.shape[:2] + image_shape(axes))
 
 
@@ -27,12 +44,15 @@ def _to_maxima(g: Array, data: Array, axes: Axes) -> Array:
     return _max_unpool(g, data, axes=axes)
 
 
-@kernel(portable.maxima, cuda=portable.maxima, grad=_to_maxima)
+@kernel(**_lowerings(planewise.maxima, portable.maxima), grad=_to_maxima)
 def _max_pool(data: Spec, *, axes: Axes) -> Spec:
     return _pooled(data, axes)
 
 
-@kernel(portable.to_maxima, cuda=portable.to_maxima, grad=(lambda g, data, axes: _at_maxima(g, data, axes=axes), None))
+@kernel(
+    **_lowerings(planewise.to_maxima, portable.to_maxima),
+    grad=(lambda g, data, axes: _at_maxima(g, data, axes=axes), None),
+)
 def _max_unpool(heads: Spec, data: Spec, *, axes: Axes) -> Spec:
     """Zeros, with each window's head added where the data has that window's first maximum."""
     return data
@@ -41,6 +61,24 @@ def _max_unpool(heads: Spec, data: Spec, *, axes: Axes) -> Spec:
 @kernel(portable.at_maxima, grad=(_to_maxima, None))
 def _at_maxima(values: Spec, data: Spec, *, axes: Axes) -> Spec:
     return _pooled(data, axes)
+
+
+def _average_pool(data: Array, axes: Axes, counts_padding: bool) -> Any:
+    counted = tuple(a._replace(size=a.size + 2 * a.pad, pad=0) for a in axes) if counts_padding else axes
+    if all(not a.pad and (a.windows - 1) * a.stride + a.taps <= a.size for a in counted):
+        return _sum_pool(data, axes=axes, scale=1 / math.prod(kernel_shape(axes)))
+    wide = ops.cast(data, compute_type(data.spec.dtype))
+    counts = _sum_pool(filled(wide.spec.like((1, 1, *image_shape(counted))), 1), axes=counted)
+    return ops.cast(_sum_pool(wide, axes=axes) / ops.broadcast_maximum(counts, 1), data.spec.dtype)
+
+
+def _pool_whole(data: Array, pool_type: str) -> Any:
+    rows = reshaped(data, (data.shape[0] * data.shape[1], math.prod(data.shape[2:]), 1))
+    if pool_type == "max":
+        pooled = gathered(rows, reshaped(ops.argmax(rows, 1, dtype="int64"), (len(rows), 1, 1)))
+    else:
+        pooled = (ops.sum if pool_type == "sum" else ops.mean)(rows, 1)
+    return reshaped(pooled, data.shape[:2] + (1,) * (data.ndim - 2))
 
 
 def _pooling_axes(data: Array, kernel: Any, stride: Any, pad: Any, convention: str) -> Axes:
@@ -60,8 +98,8 @@ def _power_pool(data: Array, axes: Axes, power: int) -> Any:
     if power < 1:
         raise ValueError(f"p_value must be at least 1, not {power}")
     if power == 1:
-        return _sum_pool(data, axes=axes, divisor="one")
-    total = _sum_pool(data**power, axes=axes, divisor="one")
+        return _sum_pool(data, axes=axes)
+    total = _sum_pool(data**power, axes=axes)
     return ops.sign(total) * (ops.abs(total) + (total == 0)) ** (1 / power)  # the gradient at zero is zero
 
 
@@ -111,13 +149,12 @@ def Pooling(
             axes = slide(x.shape[2:], x.shape[2:], None, None, None)
         else:
             axes = _pooling_axes(x, kernel, stride, pad, pooling_convention)
-        if pool_type == "max":
-            return _max_pool(x, axes=axes)
         if pool_type == "lp":
             return _power_pool(x, axes, as_int(p_value, "p_value"))
-        if windows_shape(axes) == (1,) * len(axes) and all(a.taps == a.size and not a.pad for a in axes):
-            return (ops.sum if pool_type == "sum" else ops.mean)(x, tuple(range(2, x.ndim)), True)
-        divisor = "one" if pool_type == "sum" else "padded" if count_include_pad in (None, True) else "image"
-        return _sum_pool(x, axes=axes, divisor=divisor)
+        if all(a.windows == 1 and a.taps == a.size and not a.pad for a in axes):
+            return _pool_whole(x, pool_type)
+        if pool_type == "avg":
+            return _average_pool(x, axes, count_include_pad is None or bool(count_include_pad))
+        return (_max_pool if pool_type == "max" else _sum_pool)(x, axes=axes)
 
     return in_layout(pool, layout, data)

@@ -1,10 +1,23 @@
-"""Sums that several items of a launch contribute to."""
+"""Cutting work into items, and sums that several items contribute to."""
 
-from gradloom.engine.launch import Launch, Slot
+import math
+
+from gradloom.engine.launch import LONGEST_CHUNK, Launch, Slot
 
 from ..core import ops
 from ..core.formula import Formula
 from ..core.layout import Strided
+
+
+def wanted_items(cost: float) -> int:
+    """How many items work of so many nanoseconds deserves, when each repeats some preparation. A power of two."""
+    return 1 << int(math.log2(max(min(math.sqrt(cost / 6_000), 64), cost / LONGEST_CHUNK * 2, 1)))
+
+
+def even_step(total: int, most: int, multiple: int = 1) -> int:
+    """A step of about ``most`` or less that cuts a range into nearly equal parts."""
+    parts = -(-total // max(most, 1))
+    return min(-(-total // (parts * multiple)) * multiple, total)
 
 
 def in_parts(out: Slot, parts: int) -> tuple[Slot, list[Launch]]:

@@ -9,39 +9,24 @@ from gradloom.engine.scalar import real
 from ..sliding import Axes, in_three, kernel_shape, pixel_under, planes, window_over
 
 
-def _taps_inside(window: int, axis: Shape, counts_padding: bool) -> int:
-    size, _, taps, stride, _, pad = axis
-    first, margin = window * stride - pad, pad if counts_padding else 0
-    return max(min(first + taps, size + margin) - max(first, -margin), 1)
-
-
-def share_of(window: int, deep: Shape, down: Shape, across: Shape, divisor: str) -> float:
-    """In a kernel: the factor on a window's sum."""
-    if divisor == "one":
-        return 1.0
-    row, padded = window // across[1], divisor == "padded"
-    count = _taps_inside(row // down[1], deep, padded) * _taps_inside(row % down[1], down, padded)
-    return 1.0 / real(count * _taps_inside(window % across[1], across, padded))
-
-
-def _add_up(start: int, stop: int, data: Any, out: Any, deep: Shape, down: Shape, across: Shape, divisor: str) -> None:
+def _add_up(start: int, stop: int, data: Any, out: Any, deep: Shape, down: Shape, across: Shape, scale: float) -> None:
     for item in range(start, stop):
         plane, window, total = item // out.shape[1], item % out.shape[1], 0.0
         for tap in range(deep[2] * down[2] * across[2]):
             pixel = pixel_under(window, tap, deep, down, across)
             if pixel >= 0:
                 total += data[plane, pixel]
-        out[plane, window] = total * share_of(window, deep, down, across, divisor)
+        out[plane, window] = total * real(scale)
 
 
-def _spread(start: int, stop: int, g: Any, out: Any, deep: Shape, down: Shape, across: Shape, divisor: str) -> None:
+def _spread(start: int, stop: int, g: Any, out: Any, deep: Shape, down: Shape, across: Shape, scale: float) -> None:
     for item in range(start, stop):
         plane, pixel, total = item // out.shape[1], item % out.shape[1], 0.0
         for tap in range(deep[2] * down[2] * across[2]):
             window = window_over(pixel, tap, deep, down, across)
             if window >= 0:
-                total += g[plane, window] * share_of(window, deep, down, across, divisor)
-        out[plane, pixel] = total
+                total += g[plane, window]
+        out[plane, pixel] = total * real(scale)
 
 
 def _winner(image: Any, window: int, deep: Shape, down: Shape, across: Shape) -> int:
@@ -78,12 +63,12 @@ def _launch(body: Any, inputs: list[Slot], out: Slot, axes: Axes, *options: Any)
     return Launch(body, *arguments, over=out.size, cost=20 * math.prod(kernel_shape(axes)))
 
 
-def sums(data: Slot, out: Slot, *, axes: Axes, divisor: str) -> Launch:
-    return _launch(_add_up, [data], out, axes, divisor)
+def sums(data: Slot, out: Slot, *, axes: Axes, scale: float) -> Launch:
+    return _launch(_add_up, [data], out, axes, scale)
 
 
-def spread(g: Slot, out: Slot, *, axes: Axes, divisor: str) -> Launch:
-    return _launch(_spread, [g], out, axes, divisor)
+def spread(g: Slot, out: Slot, *, axes: Axes, scale: float) -> Launch:
+    return _launch(_spread, [g], out, axes, scale)
 
 
 def maxima(data: Slot, out: Slot, *, axes: Axes) -> Launch:

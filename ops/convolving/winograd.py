@@ -1,0 +1,293 @@
+"""3x3 convolution by Winograd's F(4x4, 3x3), which multiplies a quarter as much. Vectors run along the channels.
+
+Patches of 6x6 pixels and the filters are mapped to their values at 36 points, where convolving is a matrix product
+over the channels. The points 0, ±3/4, ±3/2 and infinity round about a third as much as the usual whole numbers.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from gradloom.engine import gemm
+from gradloom.engine.gemm import NO_ADDEND, vector_sizes
+from gradloom.engine.kernels.builtin import Builtin, Shared
+from gradloom.engine.kernels.vectors import add, linear_map, load_row, store_row, where_beats
+from gradloom.engine.launch import DType, Launch, Scratch, Shape, Slot, Write
+
+from ..sliding import Axes
+from .parts import even_step, wanted_items
+from .staging import Grid, block_at
+
+_TILE, _PATCH, _POINTS = 4, 6, 36
+_DEPTH = 64  # channels that are summed in one run, which bounds the rounding error
+
+_DATA = (
+    (81 / 64, 0, -45 / 16, 0, 1, 0),
+    (0, -27 / 16, -9 / 4, 3 / 4, 1, 0),
+    (0, 27 / 16, -9 / 4, -3 / 4, 1, 0),
+    (0, -27 / 32, -9 / 16, 3 / 2, 1, 0),
+    (0, 27 / 32, -9 / 16, -3 / 2, 1, 0),
+    (0, 81 / 64, 0, -45 / 16, 0, 1),
+)
+_FINITE = (0, 3 / 4, -3 / 4, 3 / 2, -3 / 2)
+_HEADS = (*(tuple(x**n for n in range(_TILE)) for x in _FINITE), (0, 0, 0, 1))
+_FILTER = (*(tuple(x**n / math.prod(x - y for y in _FINITE if y != x) for n in range(3)) for x in _FINITE), (0, 0, 1))
+
+_filter_to_points, _points_to_filter = linear_map(_FILTER), linear_map(tuple(zip(*_FILTER, strict=True)))
+_points_to_tile = linear_map(tuple(zip(*_HEADS, strict=True)))
+
+
+def _transform(to_points: Builtin, reach: int) -> Shared:
+    def transform(
+        array: Any, channels: int, image: Shape, block: Shape, band: Any, out: Any, point_step: int, tile_step: int
+    ) -> None:
+        """Map a block's patches to ``out[point * point_step + tile * tile_step + channel]``."""
+        image_step, height, width, pad_y, pad_x = image
+        first, _, row, column, images, rows, columns, _ = block
+        lanes, _ = vector_sizes()
+        top, left = row * _TILE - pad_y, column * _TILE - pad_x
+        lines, span = (rows - 1) * _TILE + reach, (columns - 1) * _TILE + reach
+        y0, y1, x0, x1 = max(top, 0), min(top + lines, height), max(left, 0), min(left + span, width)
+        pitch, half = max(x1 - x0, 0) * lanes, band[lines * span * lanes :]
+        for i in range((lines + _PATCH) * span * lanes):
+            band[i] = 0.0  # the padding is never overwritten
+        for n in range(images):
+            for c in range(0, channels, lanes):
+                count, origin = min(lanes, channels - c), (first + n) * image_step + c * height * width
+                together = max(y1 - y0, 1) if x1 - x0 == width else 1
+                for y in range(y0, y1 if pitch else y0, together):
+                    pixels, target = array[origin + y * width + x0 :], band[(y - top) * pitch :]
+                    gemm.transpose(count, together * (x1 - x0), pixels, height * width, target, lanes)
+                for i in range(rows):
+                    for x in range(x1 - x0):
+                        to_points(
+                            band, i * _TILE * pitch + x * lanes, pitch, half, (x + x0 - left) * lanes, span * lanes
+                        )
+                    for p in range(_PATCH):
+                        at = p * _PATCH * point_step + (n * rows + i) * columns * tile_step + c
+                        for j in range(columns):
+                            to_points(half, (p * span + j * _TILE) * lanes, lanes, out, at + j * tile_step, point_step)
+
+    return Shared(transform)
+
+
+_transform_data, _transform_heads = _transform(linear_map(_DATA), _PATCH), _transform(linear_map(_HEADS), _TILE)
+
+
+def _transform_back(
+    points: Any, point_step: int, tile_step: int, bias: Any, has_bias: int, floor: float,
+    band: Any, out: Any, channels: int, image: Shape, block: Shape,
+) -> None:  # fmt: skip
+    image_step, height, width, _, _ = image
+    first, _, row, column, images, rows, columns, _ = block
+    lanes, _ = vector_sizes()
+    top, left, span = row * _TILE, column * _TILE, columns * _TILE
+    lines, length = min(rows * _TILE, height - top), min(span, width - left)
+    pitch, half, together = length * lanes, band[rows * _TILE * span * lanes :], lines if length == width else 1
+    for n in range(images):
+        for c in range(0, channels, lanes):
+            extra = load_row(bias, 0, channels if has_bias else 0, c, 1, 0.0)
+            for i in range(rows):
+                for p in range(_PATCH):
+                    at = p * _PATCH * point_step + (n * rows + i) * columns * tile_step + c
+                    for j in range(columns):
+                        _points_to_tile(
+                            points, at + j * tile_step, point_step, half, (p * span + j * _TILE) * lanes, lanes
+                        )
+                for x in range(0, pitch, lanes):
+                    _points_to_tile(half, x, span * lanes, band, i * _TILE * pitch + x, pitch)
+            for at in range(0, lines * pitch if has_bias or floor == 0 else 0, lanes):
+                total = add(load_row(band, at, lanes, 0, 1, 0.0), extra)
+                store_row(band, at, lanes, 0, 1, where_beats(total, floor, total, floor))
+            for y in range(0, lines, together):
+                target = out[(first + n) * image_step + (c * height + top + y) * width + left :]
+                gemm.transpose(
+                    together * length, min(lanes, channels - c), band[y * pitch :], lanes, target, height * width
+                )
+
+
+def _transform_filters(start: int, stop: int, weight: Any, out: Any, cells: Any, sizes: Shape, flips: int) -> None:
+    """An item is one channel of a vector of filters. Each point's matrix is laid out in panels."""
+    (filters, channels), (lanes, width) = sizes, vector_sizes()
+    filter_step, channel_step = (9, filters * 9) if flips else (channels * 9, 9)
+    first, step, half, vectors = (
+        8 * lanes if flips else 0,
+        -lanes if flips else lanes,
+        cells[9 * lanes :],
+        width // lanes,
+    )
+    for i in range(9 * lanes):
+        cells[i] = 0.0
+    for item in range(start, stop):
+        panel, c, lane = item // vectors // channels, item // vectors % channels, item % vectors * lanes
+        k = panel * width + lane
+        if k < filters:
+            gemm.transpose(
+                min(lanes, filters - k), 9, weight[k * filter_step + c * channel_step :], filter_step, cells, lanes
+            )
+            for j in range(3):
+                _filter_to_points(cells, first + j * step, 3 * step, half, j * lanes, 3 * lanes)
+            point_step = len(out) // _POINTS
+            for p in range(_PATCH):
+                _filter_to_points(half, p * 3 * lanes, lanes, out, p * _PATCH * point_step + item * lanes, point_step)
+
+
+def _convolve_blocks(
+    start: int, stop: int, data: Any, filters: Any, bias: Any, out: Any, band: Any, points: Any,
+    grid: Shape, source: Shape, target: Shape, sizes: Shape, floor: float,
+) -> None:  # fmt: skip
+    """Each point's product overwrites the previous point's data, which halves what must stay in cache."""
+    count, channels, tile_step, has_bias = sizes
+    (_, width), point_step = vector_sizes(), len(points) // (_POINTS + 1)
+    for index in range(start, stop):
+        block = block_at(index, grid)
+        tiles = block[4] * block[5] * block[6]
+        _transform_data(data, channels, source, block, band, points[point_step:], point_step, tile_step)
+        for p in range(_POINTS):
+            for k in range(0, count, width):
+                products = points[p * point_step + k :]
+                for c in range(0, channels, _DEPTH):
+                    gemm.multiply_packed(
+                        tiles, min(width, count - k), min(_DEPTH, channels - c),
+                        points[(p + 1) * point_step + c :], tile_step, 1,
+                        filters[p * (len(filters) // _POINTS) + k * channels + c * width :], width, 0,
+                        products, tile_step if c else NO_ADDEND,
+                        products, tile_step,
+                    )  # fmt: skip
+        _transform_back(points, point_step, tile_step, bias, has_bias, floor, band, out, count, target, block)
+
+
+def tile_count(batch: int, axes: Axes) -> int:
+    return batch * math.prod(-(-axis.windows // _TILE) for axis in axes)
+
+
+def _grid(batch: int, axes: Axes, tiles: int) -> Grid:
+    height, width = (-(-axis.windows // _TILE) for axis in axes[1:])
+    columns = width if width <= tiles // 2 else even_step(width, tiles // min(height, 3), 4)
+    rows = even_step(height, tiles // columns)
+    images = even_step(batch, tiles // (rows * columns)) if (rows, columns) == (height, width) else 1
+    return Grid(batch, 1, height, width, images, rows, columns)
+
+
+def _odd(size: int, dtype: DType) -> int:
+    """An odd number of vectors that holds a size, so that rows so far apart do not evict one another."""
+    lanes = gemm.lanes_of(dtype)
+    return (-(-size // lanes) | 1) * lanes
+
+
+def _whole_vectors(size: int, dtype: DType) -> int:
+    return -(-size // gemm.lanes_of(dtype)) * gemm.lanes_of(dtype)
+
+
+def _band(grid: Grid, dtype: DType) -> Scratch:
+    return Scratch(((grid.rows * _TILE + 2 + _PATCH) * (grid.columns * _TILE + 2) * gemm.lanes_of(dtype),), dtype)
+
+
+def _images(data: Slot, windows: Slot, axes: Axes) -> tuple[Shape, Shape]:
+    _, down, across = axes
+    return (
+        (math.prod(data.shape[1:]), down.size, across.size, down.pad, across.pad),
+        (math.prod(windows.shape[1:]), down.windows, across.windows, 0, 0),
+    )
+
+
+def _tile_cost(filters: int, channels: int, dtype: DType) -> float:
+    return _POINTS * (filters * channels + 12 * (filters + channels)) * gemm.flop_cost(dtype)
+
+
+def convolve(
+    data: Slot, weight: Slot, bias: Slot | None, out: Slot, axes: Axes, rectify: bool, flips: bool
+) -> Iterator[Launch]:
+    """With ``flips``, the weight's first two axes swap their roles and its taps are reversed."""
+    (batch, channels), filters, dtype = data.shape[:2], out.shape[1], out.dtype
+    lanes, width = gemm.lanes_of(dtype), gemm.panel_width(dtype)
+    vectors = -(-filters // width) * channels * width // lanes
+    transformed, cells = out.temporary(_POINTS * _odd(vectors * lanes, dtype)), Scratch((27 * lanes,), dtype)
+    arguments = weight.flat, Write(transformed), cells, (filters, channels), int(flips)
+    yield Launch(_transform_filters, *arguments, over=vectors, cost=60)
+    tiles, cost = tile_count(batch, axes), _tile_cost(filters, channels, dtype)
+    most = 32 if filters * channels <= 64 * 64 else 96  # a larger block reads the filters less often
+    grid = _grid(batch, axes, min(max(tiles // min(wanted_items(tiles * cost), 4), 12), most))
+    tile_step = _whole_vectors(max(filters, channels), dtype)
+    points = Scratch(((_POINTS + 1) * _odd(grid.pixels * tile_step, dtype),), dtype)
+    yield Launch(
+        _convolve_blocks,
+        *(data.flat, transformed, (bias or weight).flat, Write(out.flat), _band(grid, dtype), points, grid),
+        *(*_images(data, out, axes), (filters, channels, tile_step, int(bias is not None))),
+        0.0 if rectify else -math.inf,
+        over=grid.blocks,
+        cost=cost * tiles / grid.blocks,
+    )
+
+
+def _weight_blocks(
+    start: int, stop: int, data: Any, heads: Any, sums: Any, band: Any, points: Any, head_points: Any,
+    grid: Shape, source: Shape, target: Shape, sizes: Shape, steps: Shape,
+) -> None:  # fmt: skip
+    """An item is some filters and channels, summed over one part of the blocks, in a matrix for each point."""
+    filters, channels, blocks, parts = sizes
+    filter_step, channel_step = steps
+    down, across = (filters + filter_step - 1) // filter_step, (channels + channel_step - 1) // channel_step
+    (_, width), step, head_step = vector_sizes(), len(points) // _POINTS, len(head_points) // _POINTS
+    for item in range(start, stop):
+        part, k, c = item // across // down, item // across % down * filter_step, item % across * channel_step
+        count, some, begin = min(filter_step, filters - k), min(channel_step, channels - c), part * blocks // parts
+        for index in range(begin, (part + 1) * blocks // parts):
+            block = block_at(index, grid)
+            _transform_data(data[c * source[1] * source[2] :], some, source, block, band, points, step, channel_step)
+            _transform_heads(
+                heads[k * target[1] * target[2] :], count, target, block, band, head_points, head_step, filter_step
+            )
+            for p in range(_POINTS):
+                total = sums[item, p]
+                gemm.multiply_packed(
+                    count, some, block[4] * block[5] * block[6],
+                    head_points[p * head_step :], 1, filter_step,
+                    points[p * step :], channel_step, width,
+                    total, channel_step if index > begin else NO_ADDEND,
+                    total, channel_step,
+                )  # fmt: skip
+
+
+def _finish_weights(start: int, stop: int, sums: Any, out: Any, cells: Any, sizes: Shape, steps: Shape) -> None:
+    """An item is a filter."""
+    (filters, channels, _, parts), (filter_step, channel_step), (lanes, _) = sizes, steps, vector_sizes()
+    down, across = (filters + filter_step - 1) // filter_step, (channels + channel_step - 1) // channel_step
+    totals, half, taps = cells[27 * lanes :], cells[9 * lanes :], cells
+    for k in range(start, stop):
+        for piece in range(across):
+            some = min(channel_step, channels - piece * channel_step)
+            for i in range(_POINTS * channel_step):
+                totals[i] = 0.0
+            for part in range(parts):
+                for p in range(_POINTS):
+                    row = sums[(part * down + k // filter_step) * across + piece, p]
+                    for c in range(0, some, lanes):
+                        term = load_row(row, k % filter_step * channel_step, some, c, 1, 0.0)
+                        at = p * channel_step + c
+                        store_row(totals, at, lanes, 0, 1, add(load_row(totals, at, lanes, 0, 1, 0.0), term))
+            for c in range(0, some, lanes):
+                for p in range(_PATCH):
+                    _points_to_filter(totals, p * _PATCH * channel_step + c, channel_step, half, p * 3 * lanes, lanes)
+                for j in range(3):
+                    _points_to_filter(half, j * lanes, 3 * lanes, taps, j * lanes, 3 * lanes)
+                gemm.transpose(
+                    9, min(lanes, some - c), taps, lanes, out[(k * channels + piece * channel_step + c) * 9 :], 9
+                )
+
+
+def weights(data: Slot, heads: Slot, out: Slot, axes: Axes) -> Iterator[Launch]:
+    (filters, channels), batch, dtype = out.shape[:2], data.shape[0], out.dtype
+    steps = filter_step, channel_step = tuple(_whole_vectors(even_step(n, 128), dtype) for n in (filters, channels))
+    tiles, cost = tile_count(batch, axes), _tile_cost(filters, channels, dtype)
+    grid, pieces = _grid(batch, axes, 64), -(-filters // filter_step) * -(-channels // channel_step)
+    parts = min(max(wanted_items(tiles * cost) // 4, 2) // pieces, grid.blocks) or 1
+    sums = out.temporary(parts * pieces, _POINTS, _odd(filter_step * channel_step, dtype))
+    points = [Scratch((_POINTS * _odd(grid.pixels * step, dtype),), dtype) for step in (channel_step, filter_step)]
+    sizes = filters, channels, grid.blocks, parts
+    arguments = data.flat, heads.flat, Write(sums), _band(grid, dtype), *points, grid, *_images(data, heads, axes)
+    yield Launch(_weight_blocks, *arguments, sizes, steps, over=parts * pieces, cost=tiles * cost / parts / pieces)
+    cells = Scratch((27 * gemm.lanes_of(dtype) + _POINTS * channel_step,), dtype)
+    yield Launch(
+        _finish_weights, sums, Write(out.flat), cells, sizes, steps, over=filters, cost=channels * 4 * (parts + 1)
+    )
