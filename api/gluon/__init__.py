@@ -2,7 +2,23 @@
 
 from gradloom._lazy import lazy_attributes
 
+from . import block, loss, nn, parameter, rnn, utils
+from .block import Block, HybridBlock, SymbolBlock
 from .parameter import Constant, DeferredInitializationError, Parameter, ParameterDict
 
-__all__ = ["Constant", "DeferredInitializationError", "Parameter", "ParameterDict"]
+__all__ = [
+    "Block",
+    "Constant",
+    "DeferredInitializationError",
+    "HybridBlock",
+    "Parameter",
+    "ParameterDict",
+    "SymbolBlock",
+    "block",
+    "loss",
+    "nn",
+    "parameter",
+    "rnn",
+    "utils",
+]
 __getattr__ = lazy_attributes(__name__, {"Trainer": "gradloom.gluon.trainer:Trainer"}, {})

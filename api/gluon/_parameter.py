@@ -53,6 +53,11 @@ def merged_shape(ours: Sequence[int] | None, theirs: Sequence[int]) -> tuple[int
     return tuple(a if a > 0 else b for a, b in zip(ours, theirs, strict=True))
 
 
+def statistics_dtype(dtype: Any) -> Any:
+    """The dtype of BatchNorm's parameters in a network of some dtype. Halves are too coarse for running means."""
+    return "float32" if np.dtype(dtype) == np.float16 else dtype
+
+
 def as_contexts(ctx: Contexts) -> list[Context]:
     """One device, several or the current one, as a list."""
     contexts = [mx.current_context()] if ctx is None else [ctx] if isinstance(ctx, Context) else list(ctx)

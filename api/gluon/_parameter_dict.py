@@ -63,7 +63,7 @@ class ParameterDict:
             param = self._params[name] = Parameter(name, **kwargs)
             return param
         for key, wanted in kwargs.items():
-            held = getattr(param, key, None)
+            held = getattr(param, key, getattr(param, f"_{key}", None))
             if wanted is None:
                 continue
             if key == "shape" or held is None:

@@ -1,0 +1,102 @@
+"""A block's computation as a symbol, for one nesting of its inputs and one mode."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from gradloom import nd, sym
+from gradloom.engine.launch import Shape
+
+from ._errors import Refused
+from ._nesting import Nesting, flatten, regroup
+from ._parameter import Parameter, shape_is_known
+
+
+class _Tracing(threading.local):
+    rules: list[tuple[Parameter, Any]] | None = None
+
+
+_tracing = _Tracing()
+
+
+def last_size_follows(param: Parameter, symbol: Any) -> None:
+    """In ``hybrid_forward``: say that a parameter's last size is a symbol's, where no operator can infer that."""
+    if _tracing.rules is not None:
+        _tracing.rules.append((param, symbol))
+
+
+class Graph:
+    """The symbol that a function gives for some inputs, and the way to run it on arrays and parameters."""
+
+    def __init__(
+        self, function: Callable[..., Any], nesting: Nesting, inputs: Sequence[Any], params: Mapping[str, Parameter]
+    ) -> None:
+        outer, self.rules = _tracing.rules, []
+        _tracing.rules = self.rules
+        try:
+            result = function(*regroup(nesting, iter(inputs)))
+        finally:
+            _tracing.rules = outer
+        outputs: list[Any] = []
+        flatten(result, outputs)
+        if not outputs or not all(isinstance(output, sym.Symbol) for output in outputs):
+            raise Refused(f"hybrid_forward must return symbols, or nested lists of them, not {result!r}")
+        self.result = flatten(_ungrouped(result), [])
+        self.inputs, self.symbol = list(inputs), outputs[0] if len(outputs) == 1 else sym.Group(outputs)
+        self.positions = {variable.name: i for i, variable in enumerate(inputs)}
+        names = self.symbol.list_inputs()
+        self.params = {name: params[name] for name in names if name in params and name not in self.positions}
+        # For each input of the symbol, a parameter or the position of an argument.
+        self.sources: list[Any] = [self.params.get(name, self.positions.get(name)) for name in names]
+        self.run: Any = None
+
+    def infer_shapes(self, arrays: Sequence[Any]) -> None:
+        """Fill in what the inputs' shapes tell of the parameters'."""
+        if all(shape_is_known(param.shape) for param in self.params.values()):
+            return
+        for param, symbol in self.rules:
+            if not shape_is_known(param.shape) and (shape := self._infer(symbol, arrays)):
+                param.shape = (*param.shape[:-1], shape[-1])
+        self._infer(self.symbol, arrays)
+
+    def _infer(self, symbol: Any, arrays: Sequence[Any]) -> Shape:
+        """Settle the parameters behind a symbol, and return its first output's shape."""
+        known = {name: param.shape for name, param in self.params.items() if shape_is_known(param.shape)}
+        known |= {name: arrays[i].shape for name, i in self.positions.items()}
+        names = symbol.list_arguments() + symbol.list_auxiliary_states()
+        arguments, outputs, states = symbol.infer_shape_partial(**{n: known[n] for n in names if n in known})
+        for name, shape in zip(names, arguments + states, strict=True):
+            if name in self.params and shape:
+                self.params[name].shape = shape
+        return outputs[0]
+
+    def infer_types(self, arrays: Sequence[Any]) -> None:
+        """Give the parameters the dtypes that the inputs' call for."""
+        untyped = self.symbol(**{name: sym.var(name) for name in self.params})
+        names = untyped.list_arguments() + untyped.list_auxiliary_states()
+        given = {name: arrays[i].dtype for name, i in self.positions.items() if name in names}
+        arguments, _, states = untyped.infer_type_partial(**given)
+        for name, dtype in zip(names, arguments + states, strict=True):
+            if name in self.params and dtype is not None:
+                self.params[name].dtype = dtype
+
+    def compile(self, callback: Callable[..., Any] | None, monitor_all: bool) -> None:
+        """Make the graph callable."""
+        known = self.params.keys() | self.positions.keys()
+        if unknown := [name for name in self.symbol.list_inputs() if name not in known]:
+            raise Refused(
+                f"the graph reads {', '.join(map(repr, unknown))}, which is neither an input nor in"
+                " collect_params(). A block in a list or dictionary needs register_child"
+            )
+        self.run = nd.CachedOp(self.symbol)
+        if callback is not None:
+            self.run._register_op_hook(callback, monitor_all)
+
+
+def _ungrouped(result: Any) -> Any:
+    """A result in which each symbol with several outputs is a list of them, as it would be on arrays."""
+    if isinstance(result, list | tuple):
+        return (list if isinstance(result, list) else tuple)(map(_ungrouped, result))
+    return list(result) if result is not None and len(result.list_outputs()) > 1 else result

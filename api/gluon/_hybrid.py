@@ -1,0 +1,221 @@
+"""Blocks that run operator by operator, or as one compiled graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from gradloom import MXNetError, autograd, current_context, nd, sym
+from gradloom.engine.errors import Unsupported
+from gradloom.files.atomic import replacing
+from gradloom.ops.core import Array, NDArray, state
+
+from ._block import Block
+from ._errors import Refused
+from ._graph import Graph
+from ._nesting import Nesting, flatten, regroup
+from ._parameter import Parameter, first_call, shape_is_known
+from ._parameter_dict import ParameterDict
+
+_ONE_ARRAY = flatten((0,), [])
+
+
+class HybridBlock(Block):
+    """A block whose subclass defines ``hybrid_forward(F, x, ...)``, which is given its parameters by keyword.
+
+    ``F`` is ``nd`` and the rest are arrays, until ``hybridize`` is called. From then on ``F`` is ``sym``, the function
+    runs once for each mode and each nesting of the inputs, and the graph that it builds runs in its place.
+    """
+
+    def __init__(self, prefix: str | None = None, params: ParameterDict | None = None) -> None:
+        super().__init__(prefix, params)
+        self._active = False
+        self._graphs: dict[tuple[Nesting, bool], Graph] = {}
+        self._op_hook: tuple[Callable[..., Any] | None, bool] = None, False
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_graphs": {}}
+
+    def _clear_cached_op(self) -> None:
+        self._graphs = {}
+
+    def register_child(self, block: Block, name: str | None = None) -> None:
+        if isinstance(block, Block) and not isinstance(block, HybridBlock):
+            raise Refused(
+                f"the children of a HybridBlock must be HybridBlocks, and {type(block).__name__} is not one."
+                " For a Sequential, use HybridSequential"
+            )
+        super().register_child(block, name)
+        self._clear_cached_op()
+
+    def hybridize(
+        self,
+        active: bool = True,
+        backend: str | None = None,
+        clear: bool = True,
+        static_alloc: bool = False,
+        static_shape: bool = False,
+        inline_limit: int = 2,
+        forward_bulk_size: int | None = None,
+        backward_bulk_size: int | None = None,
+    ) -> None:
+        """Run as a compiled graph from now on. ``clear`` drops the graphs that were built before.
+
+        Memory is always planned, for each shape of the inputs, and a graph is always pushed whole. So ``static_alloc``
+        and ``static_shape`` are always in effect, and the other hints change nothing.
+        """
+        if backend is not None:
+            raise Unsupported(f"gradloom has no partitioning back ends, so no {backend!r}", "hybridize")
+        self._active = active
+        if clear:
+            self._clear_cached_op()
+        super().hybridize(active, clear=clear)
+
+    def optimize_for(self, x: Any, *args: Any, backend: str | None = None, clear: bool = False, **kwargs: Any) -> None:
+        """Hybridize and build the graph for these inputs without running it, so that ``export`` can follow."""
+        self.hybridize(True, backend, clear, **kwargs)
+        arrays: list[Any] = []
+        graph = self._compiled(flatten((x, *args), arrays), arrays)
+        self._finish_deferred_init(graph.params.values(), (x, *args))
+
+    def cast(self, dtype: Any) -> None:
+        self._clear_cached_op()
+        super().cast(dtype)
+
+    def register_op_hook(self, callback: Callable[..., Any], monitor_all: bool = False) -> None:
+        self._op_hook = callback, monitor_all
+        self._clear_cached_op()
+        super().register_op_hook(callback, monitor_all)
+
+    def _on_symbols(self, *args: Any) -> Any:
+        with self.name_scope():
+            return self.hybrid_forward(sym, *args, **{name: param.var() for name, param in self._reg_params.items()})
+
+    def _variables(self, count: int) -> list[Any]:
+        return [sym.var(f"data{i}" if count > 1 else "data") for i in range(count)]
+
+    def _trace(self, nesting: Nesting, count: int) -> Graph:
+        with first_call:
+            return Graph(self._on_symbols, nesting, self._variables(count), self.collect_params()._params)
+
+    def _graph_for(self, args: Sequence[Any]) -> tuple[Graph, list[Any]]:
+        arrays: list[Any] = []
+        nesting = flatten(tuple(args), arrays)
+        self._check_arrays(arrays)
+        return self._graphs.get((nesting, state.training)) or self._trace(nesting, len(arrays)), arrays
+
+    def infer_shape(self, *args: Any) -> None:
+        """Fill in the parameters' unknown sizes from inputs. Override it where the operators cannot tell them."""
+        graph, arrays = self._graph_for(args)
+        graph.infer_shapes(arrays)
+
+    def infer_type(self, *args: Any) -> None:
+        """Give the parameters the dtypes that go with these inputs."""
+        graph, arrays = self._graph_for(args)
+        graph.infer_types(arrays)
+
+    def _check_arrays(self, arrays: Sequence[Any]) -> None:
+        if not arrays or not all(isinstance(array, Array) for array in arrays):
+            kinds = ", ".join(type(array).__name__ for array in arrays) or "None"
+            raise Refused(f"the graph of {self.name!r} takes NDArrays, None and nested lists of them, not ({kinds})")
+
+    def _compiled(self, nesting: Nesting, arrays: Sequence[Any]) -> Graph:
+        """The graph for this mode and these inputs, ready to run."""
+        self._check_arrays(arrays)
+        key = nesting, state.training
+        with first_call:
+            if key not in self._graphs:
+                graph = self._trace(nesting, len(arrays))
+                graph.compile(*self._op_hook)
+                self._graphs[key] = graph
+            return self._graphs[key]
+
+    def _finish_deferred_init(self, params: Iterable[Parameter], args: Sequence[Any]) -> None:
+        with first_call:
+            deferred = [param for param in params if param._deferred_init]
+            if not all(shape_is_known(param.shape) for param in deferred):
+                self.infer_shape(*args)
+            for param in deferred:
+                param._finish_deferred_init()
+
+    def forward(self, x: Any, *args: Any) -> Any:
+        """Run ``hybrid_forward`` on arrays or on symbols, or the graph that it has built."""
+        if type(x) is NDArray and not args:
+            nesting, leaves, first = _ONE_ARRAY, [x], x
+        else:
+            leaves = []
+            nesting = flatten((x, *args), leaves)
+            first = self._first_array(leaves)
+            if first is None:
+                return self._on_symbols(x, *args)
+        context = first.spec.context
+        if context is not current_context():  # so that arrays which the block makes are on its input's device
+            with context:
+                return HybridBlock.forward(self, x, *args)
+        if self._active:
+            graph = self._graphs.get((nesting, state.training)) or self._compiled(nesting, leaves)
+            if len(leaves) > 1:
+                self._check_together(leaves)
+            try:
+                inputs = [leaves[at] if type(at) is int else at._by_context[context] for at in graph.sources]
+            except KeyError:
+                self._finish_deferred_init(graph.params.values(), (x, *args))
+                inputs = [leaves[at] if type(at) is int else at.data(context) for at in graph.sources]
+            outputs = graph.run(*inputs)
+            if graph.result is True:
+                return outputs
+            return regroup(graph.result, iter(outputs if type(outputs) is list else [outputs]))
+        try:
+            params = {name: param._by_context[context] for name, param in self._reg_params.items()}
+        except KeyError:
+            self._finish_deferred_init(self._reg_params.values(), (x, *args))
+            params = {name: param.data(context) for name, param in self._reg_params.items()}
+        return self.hybrid_forward(nd, x, *args, **params)
+
+    def _first_array(self, leaves: Sequence[Any]) -> Array | None:
+        """The first input that is an array, or ``None`` if the inputs are symbols."""
+        first, has_symbols = None, False
+        for leaf in leaves:
+            if isinstance(leaf, Array):
+                first = leaf if first is None else first
+            elif isinstance(leaf, sym.Symbol):
+                has_symbols = True
+        if has_symbols == (first is not None):
+            kinds = ", ".join(type(leaf).__name__ for leaf in leaves) or "None"
+            raise Refused(f"{self.name!r} must be called with either NDArrays or Symbols, not with ({kinds})")
+        return first
+
+    def _check_together(self, leaves: Sequence[Any]) -> None:
+        for leaf in leaves:
+            if not isinstance(leaf, Array) or leaf.spec.context is not leaves[0].spec.context:
+                self._check_arrays(leaves)
+                raise Refused(f"the inputs of {self.name!r} are on {leaves[0].context} and on {leaf.context}")
+
+    def hybrid_forward(self, F: Any, *args: Any, **kwargs: Any) -> Any:
+        """The computation, written with the operators of ``F``."""
+        raise NotImplementedError(f"{type(self).__name__} must define hybrid_forward")
+
+    def _prediction_graph(self) -> Graph:
+        """The graph outside training, for the nesting of inputs that was seen last."""
+        if not self._graphs:
+            raise MXNetError("there is no graph yet. Call hybridize(), and then call the block once")
+        (nesting, _), latest = list(self._graphs.items())[-1]
+        with autograd.predict_mode():
+            return self._graphs.get((nesting, False)) or self._trace(nesting, len(latest.inputs))
+
+    @property
+    def _cached_graph(self) -> tuple[Any, ...]:
+        """The inputs and the symbol, where programs written for MXNet look for them."""
+        return ((graph := self._prediction_graph()).inputs, graph.symbol) if self._graphs else ()
+
+    def export(self, path: Any, epoch: int = 0, remove_amp_cast: bool = True) -> None:
+        """Write PATH-symbol.json and PATH-0000.params, for ``SymbolBlock.imports``.
+
+        One input is named "data", and several "data0", "data1" and so on.
+        """
+        graph = self._prediction_graph()
+        states = set(graph.symbol.list_auxiliary_states())
+        arrays = {f"{'aux' if name in states else 'arg'}:{name}": p._reduce() for name, p in graph.params.items()}
+        with replacing(f"{path}-symbol.json") as file:
+            file.write(graph.symbol.tojson().encode())
+            nd.save(f"{path}-{epoch:04d}.params", arrays)
