@@ -1,5 +1,6 @@
 """Devices."""
 
-from gradloom.engine.devices import Context, cpu, current_context, gpu
+from gradloom.engine.cuda.discovery import num_gpus
+from gradloom.engine.devices import Context, cpu, cpu_pinned, current_context, gpu, gpu_memory_info
 
-__all__ = ["Context", "cpu", "current_context", "gpu"]
+__all__ = ["Context", "cpu", "cpu_pinned", "current_context", "gpu", "gpu_memory_info", "num_gpus"]

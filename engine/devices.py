@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+import atexit
+import os
+import sys
 import threading
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from . import cpu as cpu_backend
+from . import tasks
 from .backend import Backend
-from .errors import BadValue, MXNetError
+from .cuda.discovery import open_device
+from .errors import BadValue
+
+if TYPE_CHECKING:
+    from .cuda.backend import CudaBackend
 
 
 class _Scopes(threading.local):
@@ -15,6 +23,15 @@ class _Scopes(threading.local):
 
 
 _scopes = _Scopes()
+_gpus: dict[int, CudaBackend] = {}  # those in use
+
+
+def _gpu_backend(number: int) -> CudaBackend:
+    if number not in _gpus:
+        from .cuda.backend import CudaBackend
+
+        _gpus.setdefault(number, CudaBackend(open_device(number)))
+    return _gpus[number]
 
 
 class Context:
@@ -46,9 +63,12 @@ class Context:
     @property
     def backend(self) -> Backend:
         """What stores this device's arrays and runs its kernels."""
+        return _gpu_backend(self.device_id) if self.is_gpu else cpu_backend
+
+    def empty_cache(self) -> None:
+        """Give the memory that a GPU's pool keeps for reuse back to the driver. The CPU's pool has a cap instead."""
         if self.is_gpu:
-            raise MXNetError("there is no CUDA back end", str(self))
-        return cpu_backend
+            _gpu_backend(self.device_id).empty_pool()
 
     def __repr__(self) -> str:
         return f"{self.device_type}({self.device_id})"
@@ -69,6 +89,11 @@ def cpu(device_id: int = 0) -> Context:
     return Context("cpu", device_id)
 
 
+def cpu_pinned(device_id: int = 0) -> Context:
+    """MXNet's name for page-locked memory. Here it is the host's ordinary memory."""
+    return Context("cpu_pinned", device_id)
+
+
 def gpu(device_id: int = 0) -> Context:
     """A CUDA device."""
     return Context("gpu", device_id)
@@ -80,3 +105,26 @@ _HOST = cpu()
 def current_context() -> Context:
     """The context of the innermost ``with``, or else ``cpu(0)``."""
     return _scopes.stack[-1] if _scopes.stack else _HOST
+
+
+def gpu_memory_info(device_id: int = 0) -> tuple[int, int]:
+    """A GPU's free and total bytes."""
+    return _gpu_backend(gpu(device_id).device_id).memory_info()
+
+
+def wait_all() -> None:
+    """Wait for all that has been pushed on any device, and raise the first error that nothing has seen."""
+    tasks.wait_all()
+    for failure in [backend.wait_all() for backend in list(_gpus.values())]:
+        if failure:
+            raise failure()
+
+
+@atexit.register
+def _report_unseen() -> None:
+    for backend in _gpus.values():
+        if backend.unseen:
+            print(f"gradloom: an operation failed and nothing read its result:\n{backend.unseen[0]()}", file=sys.stderr)
+
+
+os.register_at_fork(after_in_child=_gpus.clear)  # CUDA does not survive a fork, so a child must not wait for it

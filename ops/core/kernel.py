@@ -8,9 +8,12 @@ from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
+from gradloom.engine.cuda.teams import quotient
 from gradloom.engine.launch import Launch, Number, Slot, Write
 
+from .cuda_loops import index_lines
 from .dtypes import FLOAT16, FLOAT32
+from .formula import indent
 from .gradient import Rules
 from .loops import convert_launch
 from .op import Declaration
@@ -101,7 +104,7 @@ def indexed(
         *inputs, out = slots
         names = body.__code__.co_varnames[out.ndim + len(inputs) : body.__code__.co_argcount]
         arguments = [*inputs, *(attributes[name] for name in names)]
-        loop = _indexed_loop(body, out.ndim, len(arguments))
+        loop = (_indexed_item if out.on_gpu else _indexed_loop)(body, out.ndim, len(arguments))
         real = next((x.dtype for x in (out, *inputs) if isinstance(x, Slot) and x.dtype.kind == "f"), out.dtype)
         return Launch(
             loop, Write(out), *arguments, over=out.size, cost=cost(*inputs) if callable(cost) else cost, real=real
@@ -112,7 +115,7 @@ def indexed(
 
 @functools.cache
 def _indexed_loop(element: Callable[..., Any], ndim: int, count: int) -> Callable[..., None]:
-    """Runs of the last axis are done in a loop that can vectorise. A GPU thread's run is one element."""
+    """Runs of the last axis are done in a loop that can vectorise."""
     arguments, index = ", ".join(f"a{n}" for n in range(count)), "".join(f"i{axis}, " for axis in range(ndim - 1))
     lines = [
         f"def body(start, stop, out, {arguments}):",
@@ -124,7 +127,20 @@ def _indexed_loop(element: Callable[..., Any], ndim: int, count: int) -> Callabl
         f"            out[{index}i] = element({index}i, {arguments})",
         "        start += last - first",
     ]
-    scope: dict[str, Any] = {"element": element, "__name__": __name__}
+    return _defined(lines, element)
+
+
+@functools.cache
+def _indexed_item(element: Callable[..., Any], ndim: int, count: int) -> Callable[..., None]:
+    """A GPU thread's one element."""
+    arguments, index = ", ".join(f"a{n}" for n in range(count)), ", ".join(f"i{axis}" for axis in range(ndim))
+    lines = index_lines("start", [f"out.shape[{axis}]" for axis in range(1, ndim)])
+    lines.append(f"out[{index}] = element({index}, {arguments})")
+    return _defined([f"def body(start, stop, out, {arguments}):", *indent(lines)], element)
+
+
+def _defined(lines: list[str], element: Callable[..., Any]) -> Callable[..., None]:
+    scope: dict[str, Any] = {"element": element, "quotient": quotient, "__name__": __name__}
     exec("\n".join(lines), scope)
     return scope["body"]
 

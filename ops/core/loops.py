@@ -10,6 +10,7 @@ import numpy as np
 from gradloom.engine import gemm
 from gradloom.engine.launch import Launch, Number, Shape, Slot, Update, Write
 
+from . import cuda_loops
 from .formula import Formula, element, indent, stride_kind
 from .layout import Strided, collapse, layout_table, origin
 
@@ -42,10 +43,14 @@ def map_launch(
     )
     sizes, strides = collapse(shape, [x.strides for x in arrays])
     kinds = tuple(stride_kind(each[-1]) for each in strides)
-    is_flat = len(sizes) == 1 and "strided" not in kinds
+    on_gpu = outputs[0].slot.on_gpu
+    is_flat = len(sizes) == 1 and "strided" not in kinds and not on_gpu
     slots: list[Any] = [x.slot.part(x.offset, x.slot.size - x.offset) if is_flat else x.slot for x in arrays]
     for i, x in enumerate(outputs, len(arrays) - len(outputs)):
         slots[i] = Update(slots[i]) if partial or x in inputs else Write(slots[i])
+    if on_gpu:
+        layouts = [(x.offset, each) for x, each in zip(arrays, strides, strict=True)]
+        return cuda_loops.map_launch(formula, sources, slots, numbers, sizes, layouts)
     geometry: list[Any] = []
     if not is_flat:
         sizes, strides = (1, *sizes)[-max(len(sizes), 2) :], [(0, *each)[-max(len(each), 2) :] for each in strides]
@@ -102,28 +107,27 @@ def copy_launch(shape: Shape, source: Strided, out: Strided, partial: bool = Fal
         tuple(shape[axis] for axis in order), [tuple(x.strides[axis] for axis in order) for x in (source, out)]
     )
     source, out = Strided(source.slot.as_bits(), theirs, source.offset), Strided(out.slot.as_bits(), ours, out.offset)
-    if ours[-1] == 1 and theirs[-1] > 1 and 1 in theirs and out.slot.dtype.itemsize >= 4 and not out.slot.on_gpu:
+    if ours[-1] == 1 and theirs[-1] > 1 and 1 in theirs and (out.slot.dtype.itemsize >= 4 or out.slot.on_gpu):
         axis = theirs.index(1)
-        if min(sizes[axis], sizes[-1]) >= 4 and ours[axis] > 0:
+        if min(sizes[axis], sizes[-1]) >= (16 if out.slot.on_gpu else 4) and ours[axis] > 0:
             return _transpose_launch(sizes, axis, source, out, partial)
     return map_launch(Formula.identity(out.slot.dtype), sizes, [source], [out], partial)
 
 
 def _transpose_launch(sizes: Shape, axis: int, source: Strided, out: Strided, partial: bool) -> Launch:
     """``axis`` is contiguous in the source, and the last axis in the output."""
-    tiled = (axis, len(sizes) - 1)
-    grid = tuple(-(-size // _TILE) if i in tiled else size for i, size in enumerate(sizes))
-    corners = [(0, tuple(_TILE * (i == which) for i in range(len(sizes)))) for which in tiled]
-    origins = [
-        (x.offset, tuple(s * _TILE if i in tiled else s for i, s in enumerate(x.strides))) for x in (source, out)
-    ]
+    tiled, tile = (axis, len(sizes) - 1), cuda_loops.TILE if out.slot.on_gpu else _TILE
+    grid = tuple(-(-size // tile) if i in tiled else size for i, size in enumerate(sizes))
+    corners = [(0, tuple(tile * (i == which) for i in range(len(sizes)))) for which in tiled]
+    origins = [(x.offset, tuple(s * tile if i in tiled else s for i, s in enumerate(x.strides))) for x in (source, out)]
+    geometry = layout_table(grid, corners + origins), sizes[-1], sizes[axis], source.strides[-1], out.strides[axis]
+    written = Update if partial else Write
+    if out.slot.on_gpu:
+        return cuda_loops.transpose_launch(source.slot, written(out.slot), geometry, math.prod(grid))
     real = np.dtype(f"f{out.slot.dtype.itemsize}")
     theirs, ours = (Slot(x.slot.region, x.slot.shape, real, False, x.slot.offset) for x in (source, out))
-    geometry = layout_table(grid, corners + origins), sizes[-1], sizes[axis], source.strides[-1], out.strides[axis]
     cost = 0.15 * math.prod(sizes) / math.prod(grid) + 30
-    return Launch(
-        _transpose, theirs, Update(ours) if partial else Write(ours), *geometry, over=math.prod(grid), cost=cost
-    )
+    return Launch(_transpose, theirs, written(ours), *geometry, over=math.prod(grid), cost=cost)
 
 
 def _transpose(

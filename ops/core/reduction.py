@@ -13,9 +13,11 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from gradloom.engine.cuda.teams import BLOCK, FOLD_CELLS, WARP, Team, lanes_for
 from gradloom.engine.kernels.builtin import Scalar
 from gradloom.engine.launch import DType, Launch, Scratch, Shape, Slot, Write, compute_type
 
+from .cuda_reduction import segment_body
 from .formula import Formula, element, indent, stride_kind
 from .gradient import Rules
 from .layout import Strided, broadcast_strides, collapse, contiguous_strides, layout_table
@@ -27,6 +29,7 @@ from .spec import Spec, with_size
 _ROW_SEGMENT = 4096
 _COLUMN_SEGMENT = 128
 _COLUMN_BLOCK = 1024
+_MANY_WARPS = 4096  # enough to keep a GPU busy
 
 
 def _unchanged(total: Any, count: Any) -> Any:
@@ -97,10 +100,11 @@ class Reduction(Primitive):
         arrays = [x for x in inputs if isinstance(x, Strided)]
         numbers = [x for x in inputs if not isinstance(x, Strided)]
         last, real = len(shape) - 1, compute_type(formula.dtype)
-        scale = [segment if i == axis else _COLUMN_BLOCK if i == last else 1 for i in range(len(shape))]
+        block = 1 if out.on_gpu else _COLUMN_BLOCK
+        scale = [segment if i == axis else block if i == last else 1 for i in range(len(shape))]
         grid = tuple(max(-(-size // step), 1) for size, step in zip(shape, scale, strict=True))
         corners = [tuple(step * (i == which) for i, step in enumerate(scale)) for which in (axis, last)]
-        ours = with_size(contiguous_strides(out.shape), last, _COLUMN_BLOCK if axis != last else 1)
+        ours = with_size(contiguous_strides(out.shape), last, block if axis != last else 1)
         theirs = [tuple(stride * step for stride, step in zip(x.strides, scale, strict=True)) for x in arrays]
         grid, strides = collapse(grid, [*corners, ours, *theirs])
         table = layout_table(grid, list(zip([0, 0, 0, *(x.offset for x in arrays)], strides, strict=True)))
@@ -116,6 +120,12 @@ class Reduction(Primitive):
             *sizes,
             self.start(real),
         ]
+        if out.on_gpu:
+            most = 1 if axis != last else WARP if out.size >= _MANY_WARPS else BLOCK
+            lanes = lanes_for(min(shape[axis], segment), most)
+            body = segment_body(self.combine, self.finish, formula, tuple(kind != "number" for kind in kinds))
+            team = Team(lanes, FOLD_CELLS if lanes > WARP else 0, real)
+            return Launch(body, *arguments, lanes, team, over=out.size * lanes, cost=1, real=real)
         if axis != last:
             arguments.append(Scratch((min(shape[-1], _COLUMN_BLOCK),), real))
         cost = 10 + (0.04 + cost_of(formula, len(arrays))) * math.prod(shape) / math.prod(grid)
@@ -165,7 +175,7 @@ def reduction(
     grad: Rules | None = None,
     **declared: Unpack[Declaration],
 ) -> Callable[[Callable[[Any, Any], Any]], Reduction]:
-    """Declare a reduction by its associative ``combine(total, x)``. ``finish`` takes the total and the count."""
+    """Declare a reduction by ``combine(total, x)``, in any order. ``finish`` takes the total and the count."""
     return lambda combine: Reduction(combine, identity, finish, grad, **declared)
 
 

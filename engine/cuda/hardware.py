@@ -1,0 +1,104 @@
+"""A real GPU. CuPy holds its memory and its stream, launches its kernels and calls cuBLAS."""
+
+import contextlib
+import functools
+import importlib.util
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import cupy
+import numpy as np
+from cupy.cuda import runtime
+from numpy.typing import NDArray
+
+from ..kernels import loader, store
+from ..kernels.fingerprint import fingerprint
+from ..launch import DType
+from .device import Grid, Kernel, Matrices
+
+
+def count() -> int:
+    """How many GPUs the driver offers, which is none if there is no driver."""
+    try:
+        return int(runtime.getDeviceCount())
+    except runtime.CUDARuntimeError:
+        return 0
+
+
+@functools.cache
+def _toolchain() -> str:
+    """What decides a kernel's code, besides all that ``loader.key_of`` covers."""
+    package = importlib.util.find_spec("numba_cuda")
+    assert package and package.origin
+    ours = [Path(__file__).with_name(f"{name}.py") for name in ("compiler", "span")]
+    return loader.source_digest(Path(package.origin).with_name("VERSION"), *ours)
+
+
+def _machine_code(kernel: Kernel, capability: tuple[int, int]) -> store.Compiled:
+    key = loader.key_of(_toolchain(), capability, fingerprint((kernel.body, kernel.kinds)), kernel.real.str)
+    if not (compiled := store.read(key)):
+        with loader.lock:
+            from .compiler import compile_kernel
+
+            code = compile_kernel(kernel, capability)
+        store.write(key, compiled := store.Compiled([code.cubin], code.name, []))
+    return compiled
+
+
+class Hardware:
+    """See ``Device``."""
+
+    def __init__(self, number: int) -> None:
+        self.device = cupy.cuda.Device(number)
+        self.capability = divmod(int(self.device.compute_capability), 10)
+        self.functions: dict[Kernel, Any] = {}
+        with self.device:
+            self.stream, self.pool = cupy.cuda.Stream(non_blocking=True), cupy.cuda.MemoryPool()
+
+    @contextlib.contextmanager
+    def selected(self) -> Iterator[None]:
+        with self.device, self.stream:
+            yield
+
+    def allocate(self, nbytes: int) -> Any:
+        return self.pool.malloc(nbytes)
+
+    def write(self, address: int, values: NDArray[Any]) -> None:
+        if values.nbytes:
+            runtime.memcpyAsync(address, values.ctypes.data, values.nbytes, runtime.memcpyHostToDevice, self.stream.ptr)
+            self.stream.synchronize()  # if another library has pinned the memory, it has not been read yet
+
+    def read(self, address: int, values: NDArray[Any]) -> None:
+        if values.nbytes:
+            runtime.memcpyAsync(values.ctypes.data, address, values.nbytes, runtime.memcpyDeviceToHost, self.stream.ptr)
+        self.stream.synchronize()
+
+    def load(self, kernel: Kernel) -> Callable[[Grid, Sequence[int]], None]:
+        if kernel not in self.functions:
+            compiled, module = _machine_code(kernel, self.capability), cupy.cuda.Module()
+            module.load(compiled.objects[0])
+            self.functions[kernel] = module.get_function(compiled.entry)
+        function, stream = self.functions[kernel], self.stream
+        # CuPy passes each Python int as an int64.
+        return lambda grid, words: function((grid.blocks,), (grid.threads,), tuple(words), grid.shared_bytes, stream)
+
+    def multiply(self, dtype: DType, sizes: Sequence[int], a: Matrices, b: Matrices, c: Matrices, adds: bool) -> None:
+        from cupy.cuda import cublas
+
+        batch, *shape = sizes
+        gemm = cublas.sgemmStridedBatched if dtype == np.float32 else cublas.dgemmStridedBatched
+        flips = [cublas.CUBLAS_OP_T if x.transposed else cublas.CUBLAS_OP_N for x in (a, b)]
+        factors = np.array([1, adds], dtype)
+        alpha, beta = factors.ctypes.data, factors.ctypes.data + dtype.itemsize
+        gemm(self.device.cublas_handle, *flips, *shape, alpha, *a[:3], *b[:3], beta, *c[:3], batch)
+
+    def synchronise(self) -> None:
+        self.stream.synchronize()
+
+    def memory_info(self) -> tuple[int, int]:
+        free, total = runtime.memGetInfo()
+        return free, total
+
+    def empty_pool(self) -> None:
+        self.pool.free_all_blocks()

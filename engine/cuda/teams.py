@@ -1,0 +1,93 @@
+"""What GPU kernels have beyond the CPU's: teams of threads that work together, and cuBLAS."""
+
+import importlib
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..kernels.builtin import Builtin, Target
+from ..launch import DType
+from ..scalar import real
+
+WARP = 32
+BLOCK = 256  # so few threads fit a multiprocessor however many registers each needs
+SHARED_BYTES = 48 << 10  # what every GPU gives a block
+UNROLL = 4  # loads that a thread issues before it uses one, which it takes to keep the memory busy
+FOLD_CELLS = BLOCK // WARP
+
+
+class Team(NamedTuple):
+    """As an argument of a launch: each run of ``lanes`` items is taken at the same time, by threads of one block.
+
+    ``lanes`` is a power of two up to ``BLOCK``, and divides the count of items. The body sees a 1-D array of ``cells``
+    elements of shared memory that belong to its team. One team's leavings may be the next one's.
+    """
+
+    lanes: int
+    cells: int
+    dtype: DType
+
+    @property
+    def threads(self) -> int:
+        """The size of its blocks. A team of several warps has a block to itself, since barriers are a block's."""
+        return self.lanes if self.lanes > WARP else BLOCK
+
+    @property
+    def shared_bytes(self) -> int:
+        return self.threads // self.lanes * self.cells * self.dtype.itemsize
+
+
+def lanes_for(length: int, most: int = BLOCK) -> int:
+    """How many threads should share a row, so that each has a few rounds of loads."""
+    return min(1 << (max(length - 1, 0) // (2 * UNROLL)).bit_length(), most)
+
+
+def _instructions(target: Target) -> Any:
+    module = {"cuda": ".compiler", "simulator": ".simulator"}[target.device]
+    return importlib.import_module(module, __package__).instructions
+
+
+@Builtin
+def barrier(target: Target) -> Any:
+    """Wait for the rest of a team of more than ``WARP`` lanes, and see what they wrote to its cells."""
+    return _instructions(target).barrier
+
+
+@Builtin
+def exchange(target: Target) -> Any:
+    """``exchange(value, distance, lanes)`` is the value of the lane whose number differs by the bits of a distance."""
+    return _instructions(target).exchange
+
+
+@Builtin
+def quotient(target: Target) -> Any:
+    """``a // b`` where neither is negative, which saves the corrections for signs."""
+    return (lambda a, b: np.int64(np.uint64(a) // np.uint64(b))) if target.device == "cuda" else operator.floordiv
+
+
+def folding(combine: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    """A function for kernels that gives each lane its team's values combined. It uses the first ``FOLD_CELLS``."""
+
+    def fold(value: Any, lane: int, lanes: int, cells: Any) -> Any:
+        distance = min(lanes, WARP) >> 1
+        while distance:
+            value = real(combine(value, exchange(value, distance, min(lanes, WARP))))
+            distance >>= 1
+        if lanes > WARP:
+            barrier()  # the last fold's cells may still be being read
+            if lane % WARP == 0:
+                cells[lane // WARP] = value
+            barrier()
+            value = cells[0]
+            for warp in range(1, lanes // WARP):
+                value = real(combine(value, cells[warp]))
+        return value
+
+    return fold
+
+
+def blas_product(start: int, stop: int, a: Any, b: Any, c: Any, transpose_a: bool, transpose_b: bool) -> None:
+    """Stands for cuBLAS as the body of a launch of one item, on 3-D batches of matrices. An ``Update`` is added to."""
+    raise TypeError("only a GPU can run this")
