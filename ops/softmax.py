@@ -9,8 +9,11 @@ from gradloom.engine.launch import Launch, Scratch, Slot, Write
 from gradloom.engine.scalar import accumulate, exp, log, maximum, real
 
 from .core import NO_GRADIENT, Array, Call, Draw, Spec, composite, kernel, ops
-from .core.spec import as_axis
-from .movement import axis_moved
+from .core.cuda_softmax import lower_gradient, lower_softmax
+from .core.spec import as_axis, with_size
+from .creation import positions
+from .movement import axis_moved, reshaped
+from .selection import checked_indices
 
 _BLOCK = 2048  # elements of short rows whose exponentials are taken in one vector loop
 
@@ -70,7 +73,7 @@ def _lower_gradient(g: Slot, y: Slot, out: Slot, *, logarithm: bool) -> Launch:
     return Launch(_gradient_rows, *arguments, over=rows[0], cost=10 + 0.3 * rows[1])
 
 
-@kernel(_lower_gradient, grad=NO_GRADIENT)
+@kernel(_lower_gradient, cuda=lower_gradient, grad=NO_GRADIENT)
 def _softmax_backward(g: Spec, y: Spec, *, logarithm: bool) -> Spec:
     return y
 
@@ -82,33 +85,86 @@ def _gradient(g: Array, out: Array, logarithm: bool) -> Array:
 
 
 @kernel(
-    _lower_softmax, grad=_gradient, fused_grad=lambda g, out, logarithm: _softmax_backward(g, out, logarithm=logarithm)
+    _lower_softmax,
+    cuda=lower_softmax,
+    grad=_gradient,
+    fused_grad=lambda g, out, logarithm: _softmax_backward(g, out, logarithm=logarithm),
 )
 def _softmax(data: Spec, *, logarithm: bool) -> Spec:
     """Along the last axis."""
     return data
 
 
-def _along(data: Array, axis: int, temperature: float | None, dtype: Any, logarithm: bool) -> Array:
+def _along(data: Array, axis: int, temperature: float | None, dtype: Any, logarithm: bool, length: Any = None) -> Array:
     axis, last = as_axis(axis, data.ndim), data.ndim - 1
     scores = data if dtype is None else ops.cast(data, dtype)
-    scores = scores if temperature in (None, 1) else scores / temperature
-    return axis_moved(_softmax(axis_moved(scores, axis, last), logarithm=logarithm), last, axis)
+    rows = axis_moved(scores if temperature in (None, 1) else scores / temperature, axis, last)
+    return axis_moved(_softmax(rows, logarithm=logarithm) if length is None else _masked(rows, length), last, axis)
 
 
-def _sample(draw: Draw) -> Call:
+def _masked(rows: Array, length: Array) -> Array:
+    """The softmax of each row's first elements, then zeros."""
+    outer, size = rows.shape[:-1], rows.shape[-1]
+    if length.shape not in (outer, outer or (1,)):
+        raise ValueError(f"length must have the data's shape without the axis, {outer or (1,)}, not {length.shape}")
+    counts = reshaped(checked_indices(length, size + 1, "clip"), (*outer, 1))
+    is_used = ops.cast(positions((size,), rows.context) < counts, rows.dtype)
+    # A row of length 0 is given zeros as scores, which keeps NaN out of its gradient.
+    padding = ops._keep(-math.inf, ops.cast(counts > 0, rows.dtype))
+    return ops._keep(_softmax(ops._select(is_used, rows, padding), logarithm=False), is_used)
+
+
+def _check_lengths(length: Array | None, use_length: bool) -> None:
+    if bool(use_length) != (length is not None):
+        raise ValueError("length and use_length=True go together, and only softmax takes them")
+
+
+def _sample(draw: Draw, worst: float = -math.inf) -> Call:
     shape = draw.shape()
-    scores = draw.array(shape, special=(-1e4, 1e4, -math.inf))
+    scores = draw.array(shape, special=(-1e4, 1e4, worst))
     return Call(scores, axis=draw.axis(len(shape)), temperature=draw.choice(None, 0.5, 2.0))
 
 
-@composite(sample=_sample, method=True)
-def softmax(data: Array, axis: int = -1, temperature: float | None = None, dtype: Any = None) -> Array:
-    """``exp(data / temperature)``, scaled to sum to 1 along an axis."""
-    return _along(data, axis, temperature, dtype, False)
+def _sample_lengths(draw: Draw) -> Call:
+    call = _sample(draw)
+    if draw.flag():
+        shape, axis = call.args[0].shape, call.kwargs["axis"]
+        length = draw.indices(with_size(shape, axis % len(shape)) or (1,), shape[axis] + 2)
+        return Call(*call.args, length, use_length=True, **call.kwargs)
+    return call
+
+
+@composite(sample=_sample_lengths, method=True, uses={"length": lambda use_length: use_length})
+def softmax(
+    data: Array,
+    length: Array | None = None,
+    axis: int = -1,
+    temperature: float | None = None,
+    dtype: Any = None,
+    use_length: bool = False,
+) -> Array:
+    """``exp(data / temperature)``, scaled to sum to 1 along an axis.
+
+    With ``use_length``, only the first ``length`` elements of each line take part, and the rest are 0. ``length`` has
+    the data's shape without the axis.
+    """
+    _check_lengths(length, use_length)
+    return _along(data, axis, temperature, dtype, False, length)
 
 
 @composite(sample=_sample, method=True)
-def log_softmax(data: Array, axis: int = -1, temperature: float | None = None, dtype: Any = None) -> Array:
+def log_softmax(
+    data: Array, axis: int = -1, temperature: float | None = None, dtype: Any = None, use_length: bool = False
+) -> Array:
     """The logarithm of ``softmax``, accurate where that would round to 0."""
+    _check_lengths(None, use_length)
     return _along(data, axis, temperature, dtype, True)
+
+
+@composite(sample=lambda draw: _sample(draw, math.inf), method=True)
+def softmin(
+    data: Array, axis: int = -1, temperature: float | None = None, dtype: Any = None, use_length: bool = False
+) -> Array:
+    """The ``softmax`` of ``-data``."""
+    _check_lengths(None, use_length)
+    return _along(data, axis, -(1 if temperature is None else temperature), dtype, False)
