@@ -1,63 +1,256 @@
-"""Random arrays."""
+"""Random arrays. Each distribution comes with numbers for parameters, in the image of an array, and with arrays."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 from gradloom.engine.devices import Context
+from gradloom.engine.errors import BadValue
+from gradloom.engine.launch import Fault, Launch, Number, Slot, Write
 from gradloom.engine.scalar import real
 
-from .core import NO_GRADIENT, Array, Call, Draw, Spec, composite, dtypes, indexed, store
+from .core import NO_GRADIENT, Array, Call, Draw, Fixed, Spec, composite, dtypes, kernel, ops, state, store
+from .core.sampling import Sampler
+from .core.spec import as_shape
 from .creation import requested_spec
-from .movement import reshaped
-from .random_bits import normal_at, random_key, uniform_at
+from .random_bits import random_key
+from .random_laws import LAWS
 
 
-def _float_spec(spec: Spec) -> Spec:
+def _put(out: Any, i: int, key: int, first: float, second: float, draw: Callable[..., float], is_open: bool) -> None:
+    out[i] = draw(key, i, first, second)
+    if is_open and out[i] >= real(second):  # rounding must not reach the end of the interval
+        out[i] = real(first)
+
+
+def _fill(start: int, stop: int, out: Any, key: int, first: float, second: float, draw: Any, is_open: bool) -> None:
+    for i in range(start, stop):
+        _put(out, i, key, first, second, draw, is_open)
+
+
+def _fill_rows(
+    start: int,
+    stop: int,
+    out: Any,
+    key: int,
+    first: Any,
+    second: Any,
+    draw: Any,
+    is_open: bool,
+    allows: Any,
+    fault: Any,
+) -> None:
+    width = len(out) // len(first)
+    for row in range(start // width, (stop - 1) // width + 1):
+        a, b = first[row], second[row]
+        if allows(a, b):
+            for i in range(max(start, row * width), min(stop, (row + 1) * width)):
+                _put(out, i, key, a, b, draw, is_open)
+        else:
+            fault[0], fault[1], fault[2] = 1, a, b
+
+
+def _lower_draw(key: Number, first: Any, second: Any, out: Slot, *, law: str, spec: Spec, operator: str) -> Launch:
+    draw, allows, complaint, cost, rejects = LAWS[law]
+    options: dict[str, Any] = {"over": out.size, "cost": cost, "real": dtypes.FLOAT64 if rejects else out.dtype}
+    if isinstance(first, Slot):
+        arguments = first.flat, second.flat, draw, law == "uniform", allows, Fault(BadValue, complaint, operator)
+        return Launch(_fill_rows, Write(out.flat), key, *arguments, **options)
+    return Launch(_fill, Write(out.flat), key, first, second, draw, law == "uniform", **options)
+
+
+@kernel(_lower_draw, grad=NO_GRADIENT, takes_half=True)
+def _draw(key: int, first: float, second: float, *, law: str, spec: Spec, operator: str) -> Spec:
+    """The parameters are both numbers, or both float64 arrays with an element for each row of the result."""
     if spec.dtype not in dtypes.FLOATS:
         raise TypeError(f"dtype {spec.dtype} is not supported; it takes {dtypes.names(dtypes.FLOATS)}")
-    return spec.like((spec.size,))
+    return spec
 
 
-def _uniform_element(i: int, key: int, low: float, high: float) -> float:
-    value = real(low) + real(high - low) * uniform_at(key, i)
-    return real(low) if value == real(high) else value  # rounding must not reach the open end
-
-
-@indexed(_uniform_element, cost=0.4, grad=NO_GRADIENT)
-def _uniform(key: int, low: float, high: float, *, spec: Spec) -> Spec:
-    return _float_spec(spec)
-
-
-@indexed(lambda i, key, loc, scale: real(loc) + real(scale) * normal_at(key, i), cost=2, grad=NO_GRADIENT)
-def _normal(key: int, loc: float, scale: float, *, spec: Spec) -> Spec:
-    return _float_spec(spec)
-
-
-def _draw(
-    primitive: Any, parameters: tuple[float, ...], shape: Any, ctx: Context | None, dtype: Any, out: Any
-) -> Array:
-    spec = requested_spec(shape, ctx, dtype, out)
-    result = reshaped(primitive(random_key(), *parameters, spec=spec), spec.shape)
+def _drawn(law: str, first: Any, second: Any, spec: Spec, out: Any = None) -> Array:
+    for value in (first, second):
+        if not isinstance(value, dtypes.REAL):
+            raise TypeError(f"a parameter must be a number, not {type(value).__name__}; sample_{law} takes arrays")
+    if not LAWS[law].allows(float(first), float(second)):
+        raise ValueError(LAWS[law].complaint.format(first, second))
+    result = _draw(random_key(), float(first), float(second), law=law, spec=spec, operator=state.operator)
     return result if out is None else store(result, out)
 
 
-def _sample(draw: Draw) -> Call:
-    shape = draw.shape() if draw.purpose == "empty" else (draw.size(), 500)
-    return Call(draw.number(-3, 0), draw.number(1, 3), shape, dtype=draw.dtype.name)
+def _drawn_for_each(law: str, first: Array, second: Array, shape: Any, dtype: Any, out: Any) -> Array:
+    if first.shape != second.shape:
+        raise ValueError(f"the parameters must have one shape, not {first.shape} and {second.shape}")
+    sizes = first.shape + (() if shape is None else as_shape(shape))
+    spec = requested_spec(sizes, first.context, dtype, out)
+    parameters = (ops.cast(x, dtypes.FLOAT64) for x in (first, second))
+    result = _draw(random_key(), *parameters, law=law, spec=spec, operator=state.operator)
+    return result if out is None else store(result, out)
 
 
-@composite(sample=_sample, aliases=["uniform"])
+_RANGES = {
+    "uniform": [(-3, 0), (1, 3)],
+    "normal": [(-3, 3), (1, 3)],
+    "exponential": [(0.2, 3)],
+    "gamma": [(0.5, 4), (0.5, 3)],
+    "poisson": [(0.5, 30)],
+    "negative_binomial": [(1, 8), (0.2, 0.9)],
+    "generalized_negative_binomial": [(0.5, 20), (0, 1)],
+}
+
+
+def _sampler(law: str, form: str = "numbers") -> Sampler:
+    def sample(draw: Draw) -> Call:
+        shape = draw.shape(2, 3) if draw.purpose == "empty" else (draw.size(), 500)
+        if form == "arrays":
+            arrays = [Fixed(draw.array(shape[:-1], *bounds)) for bounds in _RANGES[law]]
+            return Call(*arrays, shape=shape[-1], dtype=draw.dtype.name)
+        numbers = [draw.number(*bounds) for bounds in _RANGES[law]]
+        if law == "negative_binomial":
+            numbers[0] = math.ceil(numbers[0])
+        return (
+            Call(draw.array(shape), *numbers) if form == "like" else Call(*numbers, shape=shape, dtype=draw.dtype.name)
+        )
+
+    return sample
+
+
+@composite(sample=_sampler("uniform"), aliases=["uniform"])
 def random_uniform(
     low: float = 0, high: float = 1, shape: Any = None, ctx: Context | None = None, dtype: Any = None, out: Any = None
 ) -> Array:
     """Numbers drawn evenly from ``[low, high)``."""
-    return _draw(_uniform, (low, high), shape, ctx, dtype, out)
+    return _drawn("uniform", low, high, requested_spec(shape, ctx, dtype, out), out)
 
 
-@composite(sample=_sample, aliases=["normal"])
+@composite(sample=_sampler("uniform", "like"))
+def random_uniform_like(data: Array, low: float = 0, high: float = 1) -> Array:
+    """``random_uniform`` with an array's shape, dtype and device."""
+    return _drawn("uniform", low, high, data.spec)
+
+
+@composite(sample=_sampler("uniform", "arrays"))
+def sample_uniform(low: Array, high: Array, shape: Any = None, dtype: Any = None, out: Any = None) -> Array:
+    """Numbers drawn evenly from ``[low, high)``, in ``shape`` for each pair of elements."""
+    return _drawn_for_each("uniform", low, high, shape, dtype, out)
+
+
+@composite(sample=_sampler("normal"), aliases=["normal"])
 def random_normal(
     loc: float = 0, scale: float = 1, shape: Any = None, ctx: Context | None = None, dtype: Any = None, out: Any = None
 ) -> Array:
-    """Numbers drawn from a normal distribution with mean ``loc`` and standard deviation ``scale``."""
-    if scale < 0:
-        raise ValueError(f"scale must not be negative, but is {scale}")
-    return _draw(_normal, (loc, scale), shape, ctx, dtype, out)
+    """Normal numbers with mean ``loc`` and standard deviation ``scale``."""
+    return _drawn("normal", loc, scale, requested_spec(shape, ctx, dtype, out), out)
+
+
+@composite(sample=_sampler("normal", "like"))
+def random_normal_like(data: Array, loc: float = 0, scale: float = 1) -> Array:
+    """``random_normal`` with an array's shape, dtype and device."""
+    return _drawn("normal", loc, scale, data.spec)
+
+
+@composite(sample=_sampler("normal", "arrays"))
+def sample_normal(mu: Array, sigma: Array, shape: Any = None, dtype: Any = None, out: Any = None) -> Array:
+    """Normal numbers with mean ``mu`` and standard deviation ``sigma``, in ``shape`` for each pair of elements."""
+    return _drawn_for_each("normal", mu, sigma, shape, dtype, out)
+
+
+@composite(sample=_sampler("exponential"))
+def random_exponential(
+    lam: float = 1, shape: Any = None, ctx: Context | None = None, dtype: Any = None, out: Any = None
+) -> Array:
+    """Exponential numbers with mean ``1 / lam``."""
+    return _drawn("exponential", lam, 0, requested_spec(shape, ctx, dtype, out), out)
+
+
+@composite(sample=_sampler("exponential", "like"))
+def random_exponential_like(data: Array, lam: float = 1) -> Array:
+    """``random_exponential`` with an array's shape, dtype and device."""
+    return _drawn("exponential", lam, 0, data.spec)
+
+
+@composite(sample=_sampler("exponential", "arrays"))
+def sample_exponential(lam: Array, shape: Any = None, dtype: Any = None, out: Any = None) -> Array:
+    """Exponential numbers with mean ``1 / lam``, in ``shape`` for each element."""
+    return _drawn_for_each("exponential", lam, lam, shape, dtype, out)
+
+
+@composite(sample=_sampler("gamma"))
+def random_gamma(
+    alpha: float = 1, beta: float = 1, shape: Any = None, ctx: Context | None = None, dtype: Any = None, out: Any = None
+) -> Array:
+    """Gamma numbers with shape parameter ``alpha`` and scale ``beta``."""
+    return _drawn("gamma", alpha, beta, requested_spec(shape, ctx, dtype, out), out)
+
+
+@composite(sample=_sampler("gamma", "like"))
+def random_gamma_like(data: Array, alpha: float = 1, beta: float = 1) -> Array:
+    """``random_gamma`` with an array's shape, dtype and device."""
+    return _drawn("gamma", alpha, beta, data.spec)
+
+
+@composite(sample=_sampler("gamma", "arrays"))
+def sample_gamma(alpha: Array, beta: Array, shape: Any = None, dtype: Any = None, out: Any = None) -> Array:
+    """Gamma numbers with shape parameter ``alpha`` and scale ``beta``, in ``shape`` for each pair of elements."""
+    return _drawn_for_each("gamma", alpha, beta, shape, dtype, out)
+
+
+@composite(sample=_sampler("poisson"))
+def random_poisson(
+    lam: float = 1, shape: Any = None, ctx: Context | None = None, dtype: Any = None, out: Any = None
+) -> Array:
+    """Poisson counts with mean ``lam``."""
+    return _drawn("poisson", lam, 0, requested_spec(shape, ctx, dtype, out), out)
+
+
+@composite(sample=_sampler("poisson", "like"))
+def random_poisson_like(data: Array, lam: float = 1) -> Array:
+    """``random_poisson`` with an array's shape, dtype and device."""
+    return _drawn("poisson", lam, 0, data.spec)
+
+
+@composite(sample=_sampler("poisson", "arrays"))
+def sample_poisson(lam: Array, shape: Any = None, dtype: Any = None, out: Any = None) -> Array:
+    """Poisson counts with mean ``lam``, in ``shape`` for each element."""
+    return _drawn_for_each("poisson", lam, lam, shape, dtype, out)
+
+
+@composite(sample=_sampler("negative_binomial"))
+def random_negative_binomial(
+    k: float = 1, p: float = 1, shape: Any = None, ctx: Context | None = None, dtype: Any = None, out: Any = None
+) -> Array:
+    """Counts of failures before the ``k``-th success, whose chance is ``p``."""
+    return _drawn("negative_binomial", k, p, requested_spec(shape, ctx, dtype, out), out)
+
+
+@composite(sample=_sampler("negative_binomial", "like"))
+def random_negative_binomial_like(data: Array, k: float = 1, p: float = 1) -> Array:
+    """``random_negative_binomial`` with an array's shape, dtype and device."""
+    return _drawn("negative_binomial", k, p, data.spec)
+
+
+@composite(sample=_sampler("negative_binomial", "arrays"))
+def sample_negative_binomial(k: Array, p: Array, shape: Any = None, dtype: Any = None, out: Any = None) -> Array:
+    """Counts of failures before the ``k``-th success, whose chance is ``p``, in ``shape`` for each pair of elements."""
+    return _drawn_for_each("negative_binomial", k, p, shape, dtype, out)
+
+
+@composite(sample=_sampler("generalized_negative_binomial"))
+def random_generalized_negative_binomial(
+    mu: float = 1, alpha: float = 1, shape: Any = None, ctx: Context | None = None, dtype: Any = None, out: Any = None
+) -> Array:
+    """Counts with mean ``mu`` and variance ``mu + alpha * mu**2``."""
+    return _drawn("generalized_negative_binomial", mu, alpha, requested_spec(shape, ctx, dtype, out), out)
+
+
+@composite(sample=_sampler("generalized_negative_binomial", "like"))
+def random_generalized_negative_binomial_like(data: Array, mu: float = 1, alpha: float = 1) -> Array:
+    """``random_generalized_negative_binomial`` with an array's shape, dtype and device."""
+    return _drawn("generalized_negative_binomial", mu, alpha, data.spec)
+
+
+@composite(sample=_sampler("generalized_negative_binomial", "arrays"))
+def sample_generalized_negative_binomial(
+    mu: Array, alpha: Array, shape: Any = None, dtype: Any = None, out: Any = None
+) -> Array:
+    """Counts with mean ``mu`` and variance ``mu + alpha * mu**2``, in ``shape`` for each pair of elements."""
+    return _drawn_for_each("generalized_negative_binomial", mu, alpha, shape, dtype, out)
