@@ -34,6 +34,11 @@ _OUTPUT_NAMES = {
 _NUMBERED = ("split", "SliceChannel", "CTCLoss", "ctc_loss", "contrib_box_nms")  # even when there is one output
 
 
+@functools.lru_cache(maxsize=1024)
+def _parameter_names(function: Callable[..., Any]) -> tuple[str, ...]:
+    return tuple(inspect.signature(function).parameters)
+
+
 class Ports:
     """An operator as a symbol sees it. A number that stands for an input is kept among the attributes."""
 
@@ -113,8 +118,7 @@ class Ports:
         return outputs
 
     def _ask(self, rule: Callable[..., Any], attributes: Attributes) -> Any:
-        code = rule.__code__
-        names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        names = _parameter_names(rule)
         return rule(**{name: attributes[name] if name in attributes else self.defaults.get(name) for name in names})
 
 

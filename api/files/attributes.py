@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from gradloom.ops.core.dtypes import as_dtype
+
 # The dtype that each number stands for, in arrays' files and in a variable's ``__dtype__``.
 DTYPE_CODES = (
     *("float32", "float64", "float16", "uint8", "int32", "int8", "int64", "bool"),
@@ -19,7 +21,7 @@ _CONSTANTS = {"None": None, "True": True, "true": True, "False": False, "false":
 _INTEGER = re.compile(r"[-+]?[0-9]{1,20}L?")  # Python 2 wrote its long integers with an L
 _FLOAT = re.compile(r"[-+]?(([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity|nan)", re.IGNORECASE)
 _WORD = re.compile(r"[A-Za-z_][A-Za-z0-9_-]*")
-_WORDY_NAMES = ("dtype", "stype", "layout", "mode", "cudnn_tune")
+_WORDY_NAMES = ("stype", "layout", "mode", "cudnn_tune")
 
 
 def _item(text: str) -> Any:
@@ -51,11 +53,15 @@ def from_text(text: str, parameter: inspect.Parameter) -> Any:
     kinds = set((hint.__name__ if isinstance(hint, type) else str(hint)).split(" | ")) - {"None"}
     is_word = _WORD.fullmatch(text) and text not in _CONSTANTS
     takes_word = kinds & {"str", "_empty"} or isinstance(parameter.default, str) or name.endswith(_WORDY_NAMES)
+    if is_word and name.endswith("dtype"):
+        return as_dtype(text).name
     if (is_word and takes_word) or (kinds == {"str"} and text != "None"):
         return text
     value = literal(text, name)
     if value is None:
         return None
+    if name.endswith("dtype"):
+        raise ValueError(f"the attribute {name} must name a dtype, not be {text[:60]!r}")
     if kinds == {"bool"} and value in (0, 1):
         return bool(value)
     wanted = {"bool": bool, "int": int, "float": int | float}.get(kinds.pop() if len(kinds) == 1 else "", object)

@@ -18,7 +18,7 @@ from .unknowns import Unknown, equate, resolved
 
 # Inputs whose dtype need not be the data's: those of any operator, and those of particular ones.
 _FREE = {
-    *("condition", "index", "index_vector", "indices", "label", "like", "shape_like"),
+    *("bins", "condition", "index", "index_vector", "indices", "label", "like", "shape_like"),
     *("data_lengths", "label_lengths", "length", "sequence_length"),
 }
 _STATISTICS = ("gamma", "beta", "moving_mean", "moving_var")
@@ -42,7 +42,7 @@ def _output_dtypes(node: Node, data: Any) -> list[Any]:
         return [INT64]
     if name in ("_histogram", "histogram", "sample_multinomial"):
         return [INT64 if asked is None else asked, data]
-    if name == "image_to_tensor":
+    if name in ("argmax_channel", "image_to_tensor"):
         return [FLOAT32]
     if asked is None and not node.inputs:
         return [np.dtype("int32") if name == "random_randint" else FLOAT32]

@@ -196,8 +196,6 @@ def histogram(a: Symbol, bins: Any = 10, range: Any = None, **kwargs: Any) -> Sy
     """The counts and the bins' edges. ``bins`` is a symbol of edges, or a number of bins over ``range``."""
     if isinstance(bins, Symbol):
         return call("_histogram", a, bins, **kwargs)
-    if range is None:
-        raise BadValue("a number of bins needs a range", "histogram")
     return call("_histogram", a, bin_cnt=bins, range=range, **kwargs)
 
 
