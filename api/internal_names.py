@@ -66,6 +66,7 @@ BINARY = {
 # Other names of operators in the registry. Those that only put an underscore before the name need no entry.
 _RENAMED = {
     "_copy": "identity",
+    "_np_cumsum": "cumsum",
     "_CrossDeviceCopy": "identity",
     "_zeros_without_dtype": "zeros",
     "_contrib_CTCLoss": "CTCLoss",
@@ -79,7 +80,9 @@ _RENAMED = {
 _UNDERSCORED = ("contrib_", "image_", "linalg_", "random_", "sample_")
 _UNDERSCORED_NAMES = ("zeros", "ones", "arange", "eye", "linspace", "shuffle", "ravel_multi_index", "unravel_index")
 # Where an operator has several public names, the one that MXNet writes.
-_WRITTEN = "BlockGrad Cast Concat CTCLoss Flatten Pad Reshape SliceChannel SwapAxis _copy add_n reverse slice"
+_WRITTEN = (
+    "BlockGrad Cast Concat CTCLoss Flatten Pad Reshape SliceChannel SwapAxis _copy _np_cumsum add_n reverse slice"
+)
 
 
 def _declare_binary(target: str, equal: str, right: str, left: str) -> None:

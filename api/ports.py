@@ -31,7 +31,7 @@ _OUTPUT_NAMES = {
     "RNN": ("output", "state_output", "statecell_output"),
     "make_loss": ("loss",),
 }
-_NUMBERED = ("split", "SliceChannel", "CTCLoss", "ctc_loss", "contrib_box_nms")  # even when there is one output
+_NUMBERED = ("split", "sort", "CTCLoss", "contrib_box_nms")  # even when there is one output
 
 
 @functools.lru_cache(maxsize=1024)

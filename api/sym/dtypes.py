@@ -71,6 +71,8 @@ def infer_dtypes(nodes: Sequence[Node], given: Mapping[Node, DType], is_strict: 
                 elif not equate(data, found[edge]) and is_strict:
                     cause = f"{name} is {resolved(found[edge])}, but the other inputs are {resolved(data)}"
                     raise BadType(f"{cause}, in node {node.name}", node.op.name)
+        if node.op.name.endswith("histogram"):  # the edges that it returns are those that it was given
+            data = found[node.inputs[-1]]
         if node.op.name == "Embedding":
             likely.insert(len(likely) - 1, (data, as_dtype(node.attributes.get("dtype")), False))
         found.update(zip((Edge(node, i) for i in range(output_count(node))), _output_dtypes(node, data), strict=False))
