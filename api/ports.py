@@ -72,10 +72,11 @@ class Ports:
 
     def inputs(self, attributes: Attributes, count: int) -> Sequence[str]:
         """The inputs' names. ``count``, the number given, decides where the attributes do not."""
-        if self.op.is_variadic:
-            fixed = self.op.inputs[:-1]
-            return [*fixed, *(f"arg{i}" for i in range(max(count - len(fixed), 1)))]
         uses = self.op.declared.get("uses", {})
+        if self.op.is_variadic:  # if it uses a named input, as UpSampling may a weight, its data is a single array
+            fixed, used = self.op.inputs[:-1], [name for name in uses if self._ask(uses[name], attributes)]
+            numbered = [f"arg{i}" for i in range(max(count - len(fixed), 1))]
+            return [*self.op.inputs, *used] if used else [*fixed, *numbered]
         names = [name for name in self.op.inputs if name not in attributes]
         names = [name for name in names if name not in uses or self._ask(uses[name], attributes)]
         while len(names) > count and names[-1] in self.defaults and names[-1] not in uses:
