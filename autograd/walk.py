@@ -9,6 +9,8 @@ from gradloom.ops.core import Array, state
 
 from .tape import TAPE, Entry, Node, is_live, sink_of
 
+BACKWARD = " backward"  # follows the name of an operator whose gradient is being computed
+
 
 def _freed(node: Node) -> MXNetError:
     return MXNetError(
@@ -91,7 +93,7 @@ def walk(
             arriving = [totals.pop(entry, None) for entry in entries]
             if True not in wanted:
                 continue
-            state.operator = node.name
+            state.operator = node.name + BACKWARD
             has_gradient = any(g is not None for g in arriving)
             gradients = node.gradients(arriving, wanted, create_graph) if has_gradient else [None] * len(wanted)
             for entry, is_wanted, g in zip(node.parents, wanted, gradients, strict=True):

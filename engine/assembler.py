@@ -11,7 +11,7 @@ from .errors import OutOfMemory
 from .kernels.loader import kernel_address
 from .launch import Fault, Launch, Number, Program, Region, Scratch, Slot, Table, Update, Write
 from .protocol import KEEPS, READS, WRITES
-from .runtime import label
+from .runtime import number_of
 
 _LARGEST = 1 << 60
 
@@ -113,7 +113,8 @@ class _Assembler:
             words += table.values
         self.filled.update(slot.region for slot, _, writes in launch.uses() if writes)
         kernel = kernel_address(launch.body, tuple(kinds), launch.real) if launch.over else -1
-        header = [kernel, launch.over, launch.grain, launch.is_small, scratch, label(launch.operator, fault)]
+        label = number_of((launch.operator, fault, launch.continues))
+        header = [kernel, launch.over, launch.grain, launch.is_small, scratch, label]
         self.words += [protocol.LAUNCH, *header, len(operands) // protocol.OPERAND_WORDS, len(words), *operands, *words]
 
 

@@ -7,7 +7,7 @@ so a list of launches is built once and replayed for every call with the same sh
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -141,13 +141,13 @@ class Launch:
     literals and math functions, by default that of its first float array.
     """
 
-    __slots__ = ("args", "body", "cost", "covers", "operator", "over", "real")
+    __slots__ = ("args", "body", "continues", "cost", "covers", "operator", "over", "real")
 
     def __init__(
         self, body: Callable[..., Any], *args: Any, over: int, cost: float, real: DTypeLike | None = None
     ) -> None:
         self.body, self.args, self.over, self.cost = body, args, over, cost
-        self.operator = ""
+        self.operator, self.continues = "", False  # see ``named``
         # Optionally a function and its arguments: from an item to the (start, rows, pitch, length) that it completes
         # in the flat output.
         self.covers: tuple[Any, ...] | None = None
@@ -174,6 +174,14 @@ class Launch:
         chunks = max(min(total // CHUNK_COST // 2 * 2, USUAL_CHUNKS), total // LONGEST_CHUNK, 1)
         grain = max(-(-self.over // int(chunks)), 1)
         return grain if grain < 1024 else -(-grain // 64) * 64  # whole vectors and cache lines
+
+
+def named(operator: str, launches: Iterable[Launch]) -> list[Launch]:
+    """Mark launches as one call of an operator, for errors and profiles."""
+    launches = list(launches)
+    for i, launch in enumerate(launches):
+        launch.operator, launch.continues = operator, i > 0
+    return launches
 
 
 class Program(NamedTuple):

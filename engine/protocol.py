@@ -24,7 +24,11 @@ a program. A program is its counts of arguments, slots and outputs, then instruc
     HALT,
     RESUME,
     STATISTIC,
-) = range(19)
+    DRAIN,
+    PROFILE,
+    NAME_CALL,
+    TAKE_EVENTS,
+) = range(23)
 
 # Instructions and their operands.
 TAKE_BUFFER = 0  # slot, bytes

@@ -36,13 +36,14 @@ class _NoStorage(OutOfMemory):
         super().__init__(cause if isinstance(cause, str) else f"cannot allocate {cause:,} bytes", operator)
 
 
-def _entry_point(module: str, function: str, count: int) -> int:
+def _entry_point(module: str, function: str) -> int:
     here = Path(__file__).parent
     key = loader.key_of(function, loader.source_digest(here / "protocol.py", *sorted(here.glob("scheduler/*.py"))))
 
     def build(compiler: Any) -> Any:
-        source = importlib.import_module(f".scheduler.{module}", __package__)
-        return compiler.compile_c_function(getattr(source, function), count)
+        from .scheduler.linking import c_function
+
+        return c_function(getattr(importlib.import_module(f".scheduler.{module}", __package__), function))
 
     return loader.address_of(key, build)
 
@@ -73,27 +74,29 @@ class _Native:
 
     def _start(self) -> None:
         limits = settings.num_threads(), settings.usable_cpus(), settings.pool_limit()
-        self._method = _MethodDefinition(b"engine", _entry_point("commands", "dispatch", 3), _METH_FASTCALL, None)
+        self._method = _MethodDefinition(b"engine", _entry_point("commands", "dispatch"), _METH_FASTCALL, None)
         self._engine = (ctypes.c_longdouble * (protocol.ENGINE_BYTES // ctypes.sizeof(ctypes.c_longdouble)))()
         loader.keep_forever((self._method, self._engine))
-        entries = _entry_point("queues", "work", 1), _entry_point("pool", "drop_handle", 1)
+        entries = _entry_point("queues", "work"), _entry_point("pool", "drop_handle")
         self._builtin(protocol.START, ())(*limits, *entries, _NoStorage)
         self.threads, self.is_started = limits[0], True
 
 
 native = _Native()
 
-_labels: dict[tuple[str, Fault | None], int] = {}
-_labelled: list[tuple[str, Fault | None]] = []
+Label = tuple[str, Fault | None, bool]  # an operator, its way to fail, and whether the launch is not its first
+
+_numbers: dict[Label, int] = {}
+labelled: list[Label] = []
 
 
-def label(operator: str, fault: Fault | None) -> int:
-    """The number by which a task's failure leads back to its operator and its message."""
+def number_of(label: Label) -> int:
+    """The number by which a task's failure or its time leads back to its operator."""
     with loader.lock:
-        if (operator, fault) not in _labels:
-            _labels[operator, fault] = len(_labelled)
-            _labelled.append((operator, fault))
-        return _labels[operator, fault]
+        if label not in _numbers:
+            _numbers[label] = len(labelled)
+            labelled.append(label)
+        return _numbers[label]
 
 
 def raise_failure(report: BaseException | bytes) -> NoReturn:
@@ -101,7 +104,7 @@ def raise_failure(report: BaseException | bytes) -> NoReturn:
     if isinstance(report, BaseException):
         raise report
     reason, first, second, number = struct.unpack("qddq", report)
-    operator, fault = _labelled[number]
+    operator, fault, _ = labelled[number]
     if reason == protocol.FAULT and fault:
         raise fault.error(first, second, operator)
     if reason == protocol.NO_SCRATCH:

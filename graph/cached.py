@@ -109,6 +109,7 @@ class _GraphNode(Node):
     def gradients(self, heads: list[Any], wanted: tuple[bool, ...], create_graph: bool) -> Sequence[Any]:
         if create_graph:
             return self._recorded_gradients(heads, wanted)
+        state.operator = None  # its kernels have names of their own
         backward = self.plan.backward(tuple([g is not None for g in heads]))
         gradients: list[Any] = [None] * len(wanted)
         if backward.positions:

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from gradloom.engine.launch import Launch, Number, Slot
+from gradloom.autograd.walk import BACKWARD
+from gradloom.engine.launch import Launch, Number, Slot, named
 from gradloom.ops.core import dtypes
 from gradloom.ops.core.epilogue import with_epilogue
 from gradloom.ops.core.formula import Formula, Step
@@ -37,9 +38,7 @@ class Lowering:
         if not any(out.size for out in outputs):
             return
         launches = self._primitive(node, outputs) if group.loop is None else self._loop(group, results, outputs)
-        for launch in launches:
-            launch.operator = name_of(group)
-        self.launches += launches
+        self.launches += named(name_of(group), launches)
 
     def _number(self, node: Node, position: int) -> Any:
         value, plan = node.inputs[position], node.notes
@@ -98,5 +97,7 @@ class Lowering:
 
 def name_of(group: Group) -> str:
     """What errors, plans and profiles call a group."""
-    names = list(dict.fromkeys(node.name for node in [*filter(None, [group.head]), *group.nodes]))
-    return names[0] if len(names) == 1 else f"fused({', '.join(names)})"
+    called = [node.name for node in [*filter(None, [group.head]), *group.nodes]]
+    names = list(dict.fromkeys(name.removesuffix(BACKWARD) for name in called))
+    suffix = BACKWARD if any(name.endswith(BACKWARD) for name in called) else ""
+    return (names[0] if len(names) == 1 else f"fused({', '.join(names)})") + suffix

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from gradloom.engine.launch import Number, Program, Slot
+from gradloom.engine.launch import Number, Program, Slot, named
 from gradloom.ops.core.kernel import OnHost
 from gradloom.ops.core.loops import convert_launch
 
@@ -64,7 +64,7 @@ class Replay:
 
         def copied(slot: Slot) -> Slot:
             copy = slot.temporary(*slot.shape)
-            launches.append(convert_launch(slot, copy))
+            launches.extend(named("copy", [convert_launch(slot, copy)]))
             return copy
 
         results = []
@@ -74,7 +74,7 @@ class Replay:
             taken.add(slot.region)
         values = [copied(slots[edge]) if slots[edge].region in overwritten else slots[edge] for edge in writes.values()]
         targets = [spec_of(edge).slot() for edge in writes]
-        launches += map(convert_launch, values, targets)
+        launches += named("state update", map(convert_launch, values, targets))
         run = backend.compile(Program(launches, [*given, *keys], targets, results))
         written = [inputs.index(edge) for edge in writes]
         pushes = (lambda *args: run(*args, *[args[i] for i in written])) if written else run

@@ -13,6 +13,7 @@ from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
+from .. import settings
 from ..launch import DType
 from . import loader
 from .builtin import Shared, Target
@@ -47,7 +48,7 @@ def _compile(dispatcher: Any, arguments: Sequence[Any]) -> Any:
     return dispatcher.overloads[tuple(arguments)]
 
 
-def _package(result: Any, entry: str, *more_objects: bytes) -> Compiled:
+def package(result: Any, entry: str, *more_objects: bytes) -> Compiled:
     code, bitcode = result.library.serialize_using_object_code()[2]
     module = llvm.parse_bitcode(bitcode)
     needed = [value.name for value in (*module.functions, *module.global_variables) if value.is_declaration]
@@ -69,7 +70,7 @@ def _with_entry(result: Any, count: int, unpack: Callable[..., Sequence[Any]], f
     values, signature = unpack(context, builder, *entry.args), result.signature
     status, value = _call(context, builder, result.fndesc.llvm_func_name, signature.return_type, signature.args, values)
     builder.ret(finish(builder, status, value))
-    return _package(result, _ENTRY, _machine().emit_object(llvm.parse_assembly(str(module))))
+    return package(result, _ENTRY, _machine().emit_object(llvm.parse_assembly(str(module))))
 
 
 @functools.cache
@@ -130,28 +131,42 @@ def _unpack(context: Any, builder: Any, of: Any, origin: Any, words: Iterator[An
     return context.get_constant_null(of)
 
 
+def _stand_in(resolve: Callable[[list[Any]], tuple[str, Any, Sequence[Any]]]) -> Any:
+    """Calls a Numba function by its symbol. ``resolve`` maps argument types to that, its result's type and its own."""
+
+    def typer(typing: Any, *args: Any) -> Any:
+        name, returns, kinds = resolve([types.unliteral(kind) for kind in args])
+
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            status, value = _call(context, builder, name, returns, kinds, cgutils.unpack_tuple(builder, values[0]))
+            if settings.checks_bounds():
+                with builder.if_then(status.is_error, likely=False):
+                    context.call_conv.return_status_propagate(builder, status)
+            return value
+
+        return returns(types.StarArgTuple.from_types(kinds)), generate
+
+    return intrinsic(typer)
+
+
+def caller_of(result: Any) -> Any:
+    """A stand-in for a compiled function, whose object file must be linked with its callers'."""
+    return _stand_in(lambda kinds: (result.fndesc.llvm_func_name, result.signature.return_type, result.signature.args))
+
+
 def _link_shared(shared: Shared, target: Target) -> Any:
     """A stand-in that calls the one compiled copy of a helper."""
 
-    def typer(typing: Any, args: Any) -> Any:
-        kinds = [types.unliteral(kind) for kind in args]
-
+    def resolve(kinds: list[Any]) -> tuple[str, Any, Sequence[Any]]:
         def build(compiler: Any) -> Compiled:
             result = _compile(jit(_specialiser(target.real).function(shared.function), inline=False), kinds)
-            return _package(result, result.fndesc.llvm_func_name)
+            return package(result, result.fndesc.llvm_func_name)
 
-        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            key = loader.key_of(fingerprint(shared), [str(kind) for kind in kinds], target.real.str)
-            llvm.add_symbol(loader.SHARED_PREFIX + key, loader.address_of(key, build))
-            unpacked = cgutils.unpack_tuple(builder, values[0])
-            status, _ = _call(context, builder, loader.SHARED_PREFIX + key, types.none, kinds, unpacked)
-            with builder.if_then(status.is_error, likely=False):
-                context.call_conv.return_status_propagate(builder, status)
-            return context.get_dummy_value()
+        key = loader.key_of(fingerprint(shared), [str(kind) for kind in kinds], target.real.str)
+        llvm.add_symbol(loader.SHARED_PREFIX + key, loader.address_of(key, build))
+        return loader.SHARED_PREFIX + key, types.none, kinds
 
-        return types.none(types.StarArgTuple.from_types(kinds)), generate
-
-    return intrinsic(lambda typing, *args: typer(typing, args))
+    return _stand_in(resolve)
 
 
 def runtime_symbol(name: str) -> int:

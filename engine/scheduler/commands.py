@@ -1,13 +1,25 @@
 """The one function that Python calls, as a ``METH_FASTCALL`` built-in, and what each command does."""
 
 from .. import protocol
-from ..kernels.compiler import jit
 from ..protocol import READS, WRITES
 from .failures import fail_task, mark_seen, swap_error
+from .linking import inline, routine
 from .pool import clear_errors, new_block, new_handle, release, sweep
 from .pushing import add_use, allocate_or_raise, ensure_progress, make_room, new_task, run, settle
 from .queues import call_for_help, enqueue, finish, lock, unlock
-from .records import HOST_BELL, MUTEX, UNSEEN, WAITER_BELL, WORK_BELL, WORKER_IDS, Block, Engine, Error, Task
+from .records import (
+    EVENT_BYTES,
+    HOST_BELL,
+    MUTEX,
+    UNSEEN,
+    WAITER_BELL,
+    WORK_BELL,
+    WORKER_IDS,
+    Block,
+    Engine,
+    Error,
+    Task,
+)
 from .system import (
     bell_init,
     bell_wait,
@@ -15,6 +27,7 @@ from .system import (
     capsule_context,
     capsule_pointer,
     fence,
+    free,
     from_int,
     incref,
     key_create,
@@ -38,7 +51,7 @@ from .system import (
 from .waiting import EARLIER_TASKS, wait_for
 
 
-@jit
+@routine
 def reset_locks(engine: int) -> None:
     mutex_init(engine + MUTEX, 0)
     for bell in (WORK_BELL, WAITER_BELL, HOST_BELL):
@@ -46,20 +59,38 @@ def reset_locks(engine: int) -> None:
     Engine(engine).sleeping_waiters = 0
 
 
-@jit
+@inline
+def new_key() -> int:
+    key = two_words()
+    words(key)[0] = 0
+    key_create(key, 0)
+    return words(key)[0]
+
+
+@routine
+def take_events(engine: int) -> int:
+    e = Engine(engine)
+    lock(engine)
+    events, count = e.events, e.event_count
+    e.events = e.event_count = e.event_capacity = 0
+    unlock(engine)
+    result = new_bytes(events, count * EVENT_BYTES)
+    free(events)
+    return result
+
+
+@routine
 def start(engine: int, arguments: int) -> int:
-    e, given, key = Engine(engine), words(arguments), two_words()
+    e, given = Engine(engine), words(arguments)
     e.threads, e.cpus, e.keep_limit = to_int(given[0]), to_int(given[1]), to_int(given[2])
     e.worker_entry, e.destructor, e.out_of_memory = to_int(given[3]), to_int(given[4]), given[5]
     incref(e.out_of_memory)
-    words(key)[0] = 0
-    key_create(key, 0)
-    e.host_key = words(key)[0]
+    e.host_key, e.call_key = new_key(), new_key()
     reset_locks(engine)
     return from_int(0)
 
 
-@jit
+@inline
 def hand_over(block: int) -> int:
     """Turn the caller's own hold on a new block into a buffer."""
     handle = new_handle(block, Block(block).data)
@@ -67,7 +98,7 @@ def hand_over(block: int) -> int:
     return handle
 
 
-@jit
+@routine
 def allocate_copy(engine: int, source: int, nbytes: int) -> int:
     block = allocate_or_raise(engine, nbytes, True) if make_room(engine) else 0
     if not block:
@@ -78,7 +109,7 @@ def allocate_copy(engine: int, source: int, nbytes: int) -> int:
     return hand_over(block)
 
 
-@jit
+@routine
 def adopt(engine: int, data: int, nbytes: int, owner: int) -> int:
     block = new_block(engine)
     if not block:
@@ -89,7 +120,7 @@ def adopt(engine: int, data: int, nbytes: int, owner: int) -> int:
     return hand_over(block)
 
 
-@jit
+@routine
 def take_error(engine: int, block: int) -> int:
     """What a wait on a block (or on everything) raises: an exception, a kernel's report as bytes, or else 0."""
     e = Engine(engine)
@@ -114,7 +145,7 @@ def take_error(engine: int, block: int) -> int:
     return Error(error).exception if Error(error).exception else new_bytes(error, 32)
 
 
-@jit
+@routine
 def wait(engine: int, block: int, for_readers: int) -> int:
     b = Block(block)
     if for_readers:
@@ -126,7 +157,7 @@ def wait(engine: int, block: int, for_readers: int) -> int:
     return take_error(engine, block)
 
 
-@jit
+@routine
 def read(buffer: int, destination: int, nbytes: int) -> int:
     """Copy a buffer out, unless another thread has pushed a write since the caller's wait."""
     b = Block(capsule_pointer(buffer, 0))
@@ -138,7 +169,7 @@ def read(buffer: int, destination: int, nbytes: int) -> int:
     return from_int(not b.error)
 
 
-@jit
+@routine
 def push_host(engine: int, arguments: int, count: int) -> int:
     """The arguments are a callable, how many buffers it reads, those buffers, and the ones that it writes."""
     if not make_room(engine):
@@ -154,7 +185,7 @@ def push_host(engine: int, arguments: int, count: int) -> int:
     return from_int(0)
 
 
-@jit
+@routine
 def take_host(engine: int, may_sleep: int) -> int:
     """A ready Python task, its callable and whether an input has failed; or 0."""
     e, thread = Engine(engine), release_gil()
@@ -176,7 +207,7 @@ def take_host(engine: int, may_sleep: int) -> int:
     return result
 
 
-@jit
+@routine
 def finish_host(engine: int, task: int, exception: int) -> int:
     e = Engine(engine)
     key_set(e.host_key, key_get(e.host_key) - 1)
@@ -191,7 +222,7 @@ def finish_host(engine: int, task: int, exception: int) -> int:
     return from_int(0) if not e.first_ready or ensure_progress(engine) else 0
 
 
-@jit
+@routine
 def halt(engine: int) -> int:
     """Hold other threads' pushes back, finish all work and end the workers."""
     e = Engine(engine)
@@ -209,7 +240,6 @@ def halt(engine: int) -> int:
     return from_int(0)
 
 
-@jit
 def dispatch(bound: int, arguments: int, count: int) -> int:
     header, given = bytes_data(bound), words(arguments)
     engine, command = words(header)[0], words(header)[1]
@@ -225,11 +255,18 @@ def dispatch(bound: int, arguments: int, count: int) -> int:
         return allocate_copy(engine, to_int(given[0]), to_int(given[1]))
     if command == protocol.ADOPT:
         return adopt(engine, to_int(given[0]), to_int(given[1]), given[2])
-    if command == protocol.WAIT_ALL:
+    if command == protocol.PROFILE:
+        e.profiling = to_int(given[0])
+        return from_int(0)
+    if command == protocol.NAME_CALL:
+        return from_int(key_set(e.call_key, to_int(given[0])))
+    if command == protocol.TAKE_EVENTS:
+        return take_events(engine)
+    if command in (protocol.WAIT_ALL, protocol.DRAIN):
         if e.pending and not wait_for(engine, EARLIER_TASKS, e.clock):
             return 0
         sweep(engine)
-        return take_error(engine, 0)
+        return take_error(engine, 0) if command == protocol.WAIT_ALL else from_int(0)
     if command == protocol.PUSH_HOST:
         return push_host(engine, arguments, count)
     if command == protocol.TAKE_HOST:

@@ -1,17 +1,17 @@
 """How a failure travels from a task to its variables. All of this runs under the mutex."""
 
-from ..kernels.compiler import jit
 from ..protocol import KEEPS, MARKS, READS, WRITES
+from .linking import inline, routine
 from .records import ERROR_BYTES, TASK_BYTES, UNSEEN, UNSEEN_ERRORS, USE_BYTES, Block, Engine, Error, Task, Use
 from .system import calloc, words
 
 
-@jit
+@inline
 def use_of(task: int, index: int) -> int:
     return task + TASK_BYTES + index * USE_BYTES
 
 
-@jit
+@inline
 def swap_error(engine: int, old: int, new: int) -> int:
     """Move a reference from one error to another, and return the new one."""
     if new:
@@ -24,7 +24,7 @@ def swap_error(engine: int, old: int, new: int) -> int:
     return new
 
 
-@jit
+@routine
 def fail_task(engine: int, task: int) -> int:
     """Give a task a blank error, and log that until someone sees it."""
     e, error = Engine(engine), calloc(1, ERROR_BYTES)
@@ -36,7 +36,7 @@ def fail_task(engine: int, task: int) -> int:
     return error
 
 
-@jit
+@routine
 def mark_seen(engine: int, error: int) -> None:
     e, unseen, kept = Engine(engine), words(engine + UNSEEN), 0
     Error(error).seen = 1
@@ -49,7 +49,7 @@ def mark_seen(engine: int, error: int) -> None:
     e.unseen_count = kept
 
 
-@jit
+@inline
 def inherit_failure(engine: int, task: int) -> None:
     """A task fails with the first of its inputs that has failed."""
     t = Task(task)
@@ -59,7 +59,7 @@ def inherit_failure(engine: int, task: int) -> None:
             t.error = swap_error(engine, 0, Block(use.block).error)
 
 
-@jit
+@routine
 def pass_failure_on(engine: int, task: int) -> None:
     """Mark what a finished task wrote, or clear the marks of what it replaced."""
     t = Task(task)

@@ -4,8 +4,8 @@ A freed block keeps its variable, so its next user is ordered after its last one
 Python holds a block through capsules, one for each view: the pointer is the block and the context is the address.
 """
 
-from ..kernels.compiler import jit
 from .failures import swap_error
+from .linking import inline, routine
 from .queues import lock, unlock
 from .records import BLOCK_BYTES, FREE_BLOCKS, LAST_FREED, SIZE_CLASSES, Block, Engine, Error
 from .system import (
@@ -29,7 +29,7 @@ MADV_HUGEPAGE = 14
 SPARE_BYTES = 32 << 20
 
 
-@jit
+@inline
 def size_class_of(nbytes: int) -> int:
     """Classes step by 64 bytes up to 512, and by an eighth of a power of two from there."""
     lines = max((nbytes + 63) >> 6, 1)
@@ -37,13 +37,13 @@ def size_class_of(nbytes: int) -> int:
     return 8 * shift + ((lines - 1) >> shift) + 1
 
 
-@jit
+@inline
 def capacity_of(size_class: int) -> int:
     shift = max((size_class - 1) // 8 - 1, 0)
     return (size_class - 8 * shift) << (shift + 6)
 
 
-@jit
+@inline
 def new_block(engine: int) -> int:
     block = calloc(1, BLOCK_BYTES)
     if block:
@@ -51,7 +51,7 @@ def new_block(engine: int) -> int:
     return block
 
 
-@jit
+@routine
 def clear_errors(engine: int, block: int) -> None:
     b = Block(block)
     if b.error or b.skipped:
@@ -61,7 +61,7 @@ def clear_errors(engine: int, block: int) -> None:
         unlock(engine)
 
 
-@jit
+@routine
 def destroy(engine: int, block: int) -> None:
     """Free a block now, or leave it to ``sweep`` if tasks still use it."""
     b = Block(block)
@@ -78,7 +78,7 @@ def destroy(engine: int, block: int) -> None:
     decref(owner)
 
 
-@jit
+@routine
 def sweep(engine: int) -> None:
     """Free what was waiting for tasks to end, or for the GIL."""
     e = Engine(engine)
@@ -98,7 +98,7 @@ def sweep(engine: int) -> None:
             error = following
 
 
-@jit
+@routine
 def trim(engine: int, limit: int) -> None:
     """Give memory back, first from the classes that have been idle longest."""
     e, blocks, freed = Engine(engine), words(engine + FREE_BLOCKS), words(engine + LAST_FREED)
@@ -114,7 +114,7 @@ def trim(engine: int, limit: int) -> None:
             destroy(engine, block)
 
 
-@jit
+@inline
 def reuse(engine: int, size_class: int, must_be_idle: bool) -> int:
     blocks = words(engine + FREE_BLOCKS)
     previous, block, tries = 0, blocks[size_class], 64
@@ -128,7 +128,7 @@ def reuse(engine: int, size_class: int, must_be_idle: bool) -> int:
     return block
 
 
-@jit
+@routine
 def allocate(engine: int, nbytes: int, must_be_idle: bool) -> int:
     """A block with one handle, or 0."""
     e, size_class = Engine(engine), size_class_of(nbytes)
@@ -156,7 +156,7 @@ def allocate(engine: int, nbytes: int, must_be_idle: bool) -> int:
     return block
 
 
-@jit
+@routine
 def release(block: int) -> None:
     """Drop one handle."""
     b = Block(block)
@@ -177,7 +177,7 @@ def release(block: int) -> None:
         trim(engine, e.keep_limit)
 
 
-@jit
+@inline
 def new_handle(block: int, address: int) -> int:
     capsule = new_capsule(block, 0, Engine(Block(block).engine).destructor)
     if capsule:
@@ -186,7 +186,6 @@ def new_handle(block: int, address: int) -> int:
     return capsule
 
 
-@jit
 def drop_handle(capsule: int) -> int:
     """The capsules' destructor."""
     release(capsule_pointer(capsule, 0))

@@ -1,9 +1,9 @@
 """Runs programs: allocates, and runs or queues each launch. The GIL is held, so pushes have one order."""
 
 from .. import protocol
-from ..kernels.compiler import jit
 from ..protocol import LAUNCH_HEADER, MARKS, OPERAND_WORDS, READS, WRITES
 from .failures import pass_failure_on, use_of
+from .linking import inline, routine
 from .pool import allocate, new_handle, release, sweep, trim
 from .queues import enqueue, execute, lock, report, unlock
 from .records import MOST_WORKERS, TASK_BYTES, USE_BYTES, WORKER_IDS, Block, Engine, Seat, Task, Use
@@ -39,7 +39,7 @@ from .waiting import EARLIER_TASKS, NOTHING_READY, ROOM, is_full, leave_seat, ta
 SLOT_WORDS = 3
 
 
-@jit
+@routine
 def make_room(engine: int) -> bool:
     """Hold a push back while the queue is full or another thread forks. Tasks' own pushes must go through."""
     e = Engine(engine)
@@ -57,7 +57,7 @@ def make_room(engine: int) -> bool:
     return True
 
 
-@jit
+@routine
 def ensure_progress(engine: int) -> bool:
     """Start the workers if they are not running. With none, the caller runs what is ready."""
     e = Engine(engine)
@@ -69,7 +69,7 @@ def ensure_progress(engine: int) -> bool:
     return e.workers > 0 or wait_for(engine, NOTHING_READY, 0)
 
 
-@jit
+@routine
 def allocate_or_raise(engine: int, nbytes: int, must_be_idle: bool) -> int:
     e = Engine(engine)
     for attempt in range(2):
@@ -86,7 +86,7 @@ def allocate_or_raise(engine: int, nbytes: int, must_be_idle: bool) -> int:
     return 0
 
 
-@jit
+@inline
 def new_task(engine: int, uses: int, word_count: int) -> int:
     task = malloc(TASK_BYTES + uses * USE_BYTES + 8 * word_count)
     if task:
@@ -98,7 +98,7 @@ def new_task(engine: int, uses: int, word_count: int) -> int:
     return task
 
 
-@jit
+@inline
 def add_use(task: int, block: int, mode: int) -> None:
     """A variable that is named twice is used once, in both modes."""
     t = Task(task)
@@ -113,7 +113,7 @@ def add_use(task: int, block: int, mode: int) -> None:
     t.use_count += 1
 
 
-@jit
+@inline
 def is_unblocked(task: int) -> bool:
     for i in range(Task(task).use_count):
         use = Use(use_of(task, i))
@@ -125,8 +125,8 @@ def is_unblocked(task: int) -> bool:
     return True
 
 
-@jit
-def launch(engine: int, instruction: int, slots: int) -> int:
+@routine
+def launch(engine: int, instruction: int, slots: int, created: int) -> int:
     """Returns 1 if the task was queued, 0 if it has been run, and -1 if there is no memory for it."""
     code, slot = words(instruction), words(slots)
     operands, word_count = code[7], code[8]
@@ -135,6 +135,8 @@ def launch(engine: int, instruction: int, slots: int) -> int:
         return -1
     t = Task(task)
     t.kernel, t.items, t.grain, t.scratch_bytes, t.label = code[1], code[2], code[3], code[5], code[6]
+    if Engine(engine).profiling:
+        t.call, t.created = max(key_get(Engine(engine).call_key), 1), created
     for i in range(word_count):
         words(t.words)[i] = code[LAUNCH_HEADER + operands * OPERAND_WORDS + i]
     for i in range(LAUNCH_HEADER, LAUNCH_HEADER + operands * OPERAND_WORDS, OPERAND_WORDS):
@@ -150,7 +152,7 @@ def launch(engine: int, instruction: int, slots: int) -> int:
         return 1
     seat = take_seat(engine)
     if t.items:
-        execute(task, 0, t.items, seat)
+        execute(engine, task, 0, t.items, seat)
     if Seat(seat).reason:
         lock(engine)
         report(engine, task, seat)
@@ -161,7 +163,7 @@ def launch(engine: int, instruction: int, slots: int) -> int:
     return 0
 
 
-@jit
+@routine
 def gather_outputs(instruction: int, count: int, slots: int) -> int:
     """One buffer, or else a tuple of them."""
     code, slot = words(instruction), words(slots)
@@ -175,7 +177,25 @@ def gather_outputs(instruction: int, count: int, slots: int) -> int:
     return result
 
 
-@jit
+@routine
+def settle(engine: int, block: int) -> bool:
+    """Wait for all that has been pushed on a variable, readers too, by waiting for a write that does nothing."""
+    b = Block(block)
+    if not b.uses:
+        fence()
+        return True
+    task = new_task(engine, 1, 0)
+    if not task:
+        return raise_no_memory() != 0
+    t, version = Task(task), b.version
+    t.kernel, t.back, t.unfinished = -1, 1, 1
+    add_use(task, block, WRITES | MARKS)
+    b.version = version
+    enqueue(engine, task)
+    return wait_for(engine, block, b.writes_pushed)
+
+
+@routine
 def run(engine: int, program: int, arguments: int) -> int:
     """Push a whole program; returns its outputs, or 0 with Python's exception set."""
     if not make_room(engine):
@@ -185,10 +205,11 @@ def run(engine: int, program: int, arguments: int) -> int:
     if not slots:
         return raise_no_memory()
     slot, instruction, queued, shared, failed = words(slots), program + 24, 0, 0, False
+    created = 0  # bytes, since the last launch
     while words(instruction)[0] != protocol.RETURN and not failed:
         code = words(instruction)
         if code[0] == protocol.LAUNCH:
-            outcome = launch(engine, instruction, slots)
+            outcome, created = launch(engine, instruction, slots, created), 0
             queued |= outcome
             failed = outcome < 0 and not raise_no_memory()
             instruction += 8 * (LAUNCH_HEADER + code[7] * OPERAND_WORDS + code[8])
@@ -202,6 +223,7 @@ def run(engine: int, program: int, arguments: int) -> int:
                 slot[at + 2] = code[2] < Block(slot[at]).nbytes
                 shared |= Block(slot[at]).shared
         elif code[0] == protocol.CREATE:
+            created += code[2]
             slot[at] = allocate_or_raise(engine, code[2], False)
             failed = slot[at] == 0
             if not failed:
@@ -226,21 +248,3 @@ def run(engine: int, program: int, arguments: int) -> int:
             release(slot[SLOT_WORDS * i])
     free(slots)
     return result
-
-
-@jit
-def settle(engine: int, block: int) -> bool:
-    """Wait for all that has been pushed on a variable, readers too, by waiting for a write that does nothing."""
-    b = Block(block)
-    if not b.uses:
-        fence()
-        return True
-    task = new_task(engine, 1, 0)
-    if not task:
-        return raise_no_memory() != 0
-    t, version = Task(task), b.version
-    t.kernel, t.back, t.unfinished = -1, 1, 1
-    add_use(task, block, WRITES | MARKS)
-    b.version = version
-    enqueue(engine, task)
-    return wait_for(engine, block, b.writes_pushed)

@@ -1,9 +1,23 @@
 """Orders tasks by the variables that they read and write, and runs their chunks. Nothing here needs the GIL."""
 
-from ..kernels.compiler import jit
 from ..protocol import EXCEPTION, FAULT, NO_SCRATCH, WRITES
 from .failures import fail_task, inherit_failure, pass_failure_on, use_of
-from .records import HOST_BELL, MUTEX, SEAT_BYTES, WAITER_BELL, WORK_BELL, Block, Engine, Error, Seat, Task, Use
+from .linking import inline, routine
+from .records import (
+    EVENT_BYTES,
+    HOST_BELL,
+    MUTEX,
+    SEAT_BYTES,
+    WAITER_BELL,
+    WORK_BELL,
+    Block,
+    Engine,
+    Error,
+    Event,
+    Seat,
+    Task,
+    Use,
+)
 from .system import (
     aligned_alloc,
     bell_wait,
@@ -17,8 +31,10 @@ from .system import (
     mutex_unlock,
     pause,
     read_clock,
+    realloc,
     ring_all,
     ring_one,
+    this_thread,
     two_words,
     words,
     yield_cpu,
@@ -27,7 +43,7 @@ from .system import (
 SPIN_NANOSECONDS = 300_000
 
 
-@jit
+@inline
 def now() -> int:
     """Nanoseconds on the clock that timed waits use."""
     time = two_words()
@@ -35,7 +51,7 @@ def now() -> int:
     return words(time)[0] * 1_000_000_000 + words(time)[1]
 
 
-@jit
+@routine
 def lock(engine: int) -> None:
     """Spin a little, as the mutex is held briefly, then sleep, as its holder may have lost its core."""
     for _ in range(200):
@@ -45,12 +61,12 @@ def lock(engine: int) -> None:
     mutex_lock(engine + MUTEX)
 
 
-@jit
+@inline
 def unlock(engine: int) -> None:
     mutex_unlock(engine + MUTEX)
 
 
-@jit
+@inline
 def call_for_help(engine: int) -> None:
     """Wake one worker unless one is looking already. It wakes the next if there is still work."""
     e = Engine(engine)
@@ -60,7 +76,7 @@ def call_for_help(engine: int) -> None:
         ring_all(engine + WAITER_BELL)
 
 
-@jit
+@routine
 def unblock(engine: int, task: int) -> None:
     """Remove one of a task's blockers. With none left it is ready."""
     e, t = Engine(engine), Task(task)
@@ -83,7 +99,7 @@ def unblock(engine: int, task: int) -> None:
         ring_one(engine + HOST_BELL)
 
 
-@jit
+@routine
 def admit(engine: int, block: int) -> None:
     """Admit the uses at the head of a variable's queue: many readers, or one writer."""
     b = Block(block)
@@ -99,7 +115,7 @@ def admit(engine: int, block: int) -> None:
         unblock(engine, use.task)
 
 
-@jit
+@routine
 def enqueue(engine: int, task: int) -> None:
     e, t = Engine(engine), Task(task)
     lock(engine)
@@ -130,7 +146,7 @@ def enqueue(engine: int, task: int) -> None:
     unlock(engine)
 
 
-@jit
+@routine
 def finish(engine: int, task: int) -> None:
     """Release a task's variables and free it. The mutex is held."""
     e, t = Engine(engine), Task(task)
@@ -161,8 +177,24 @@ def finish(engine: int, task: int) -> None:
     free(task)
 
 
-@jit
-def execute(task: int, start: int, stop: int, seat: int) -> None:
+@routine
+def log_chunk(engine: int, task: int, began: int, is_first: bool) -> None:
+    e, t, ended = Engine(engine), Task(task), now()
+    lock(engine)
+    if e.event_count == e.event_capacity:
+        grown = realloc(e.events, (2 * e.event_count + 1024) * EVENT_BYTES)
+        if grown:
+            e.events, e.event_capacity = grown, 2 * e.event_count + 1024
+    if e.event_count < e.event_capacity:
+        event = Event(e.events + e.event_count * EVENT_BYTES)
+        event.label, event.call, event.serial, event.thread = t.label, t.call, t.serial, this_thread()
+        event.start, event.stop, event.created = began, ended, t.created * is_first
+        e.event_count += 1
+    unlock(engine)
+
+
+@routine
+def execute(engine: int, task: int, start: int, stop: int, seat: int) -> None:
     """Run a kernel on some items. A failure is left in the seat."""
     t, s = Task(task), Seat(seat)
     if t.scratch_bytes > s.scratch_bytes:
@@ -172,14 +204,17 @@ def execute(task: int, start: int, stop: int, seat: int) -> None:
         if not s.scratch:
             s.reason = NO_SCRATCH
             return
+    began = now() if t.call else 0
     exception = call_kernel(t.kernel, t.words, start, stop, s.scratch, seat)
+    if t.call:
+        log_chunk(engine, task, began, start == 0)
     if exception:
         s.reason, s.first = EXCEPTION, exception
     elif s.reason:
         s.reason = FAULT
 
 
-@jit
+@routine
 def report(engine: int, task: int, seat: int) -> None:
     """Move a failure from a seat to its task. The mutex is held."""
     s = Seat(seat)
@@ -189,7 +224,7 @@ def report(engine: int, task: int, seat: int) -> None:
     s.reason = 0
 
 
-@jit
+@routine
 def run_chunk(engine: int, seat: int, from_back: int) -> None:
     """Run a chunk of the oldest ready task. The mutex is held, except while the kernel runs.
 
@@ -207,7 +242,7 @@ def run_chunk(engine: int, seat: int, from_back: int) -> None:
         call_for_help(engine)
     if t.items and not t.error:
         unlock(engine)
-        execute(task, chunk * t.grain, min((chunk + 1) * t.grain, t.items), seat)
+        execute(engine, task, chunk * t.grain, min((chunk + 1) * t.grain, t.items), seat)
         lock(engine)
         if Seat(seat).reason:
             report(engine, task, seat)
@@ -216,7 +251,7 @@ def run_chunk(engine: int, seat: int, from_back: int) -> None:
         finish(engine, task)
 
 
-@jit
+@routine
 def spin(engine: int, pending: int) -> bool:
     """Poll briefly, without the mutex, until a task is ready or the count of pending ones changes (if it is given)."""
     e, news = Engine(engine), False
@@ -234,7 +269,6 @@ def spin(engine: int, pending: int) -> bool:
     return news
 
 
-@jit
 def work(engine: int) -> int:
     """A worker thread's life."""
     e, seat = Engine(engine), calloc(1, SEAT_BYTES)

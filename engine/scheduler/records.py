@@ -52,6 +52,9 @@ Engine, _engine_bytes = _record(
     "stopping",
     "dead_errors",  # their exceptions wait for the GIL to be released
     "unseen_count",
+    "events",  # a growing array of them
+    "event_count",
+    "event_capacity",
     # Under the GIL.
     "clock",
     "threads",
@@ -59,6 +62,8 @@ Engine, _engine_bytes = _record(
     "workers",
     "halted_by",  # the thread that is about to fork
     "host_key",  # thread-local: set on the threads that run Python callables
+    "call_key",  # thread-local: the call that a profile puts new tasks down to
+    "profiling",
     "worker_entry",
     "destructor",
     "out_of_memory",  # the exception class
@@ -110,6 +115,8 @@ Task, TASK_BYTES = _record(
     "use_count",
     "nbytes",
     "serial",
+    "call",  # 0 unless it is profiled
+    "created",  # bytes
     "next_ready",
     "older",
     "newer",
@@ -122,3 +129,6 @@ Seat, SEAT_BYTES = _record("reason", "first", "second", "scratch", "scratch_byte
 
 # Python reads the first four fields.
 Error, ERROR_BYTES = _record("reason", "first", "second", "label", "exception", "references", "seen", "next")
+
+# A chunk in a profile, which Python reads too.
+Event, EVENT_BYTES = _record("label", "call", "serial", "thread", "start", "stop", "created")

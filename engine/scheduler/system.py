@@ -23,6 +23,7 @@ def _c(name: str, signature: str) -> Any:
 
 malloc = _c("PyMem_RawMalloc", "w->w")
 calloc = _c("PyMem_RawCalloc", "ww->w")
+realloc = _c("PyMem_RawRealloc", "ww->w")
 free = _c("PyMem_RawFree", "w->v")
 aligned_alloc = _c("aligned_alloc", "ww->w")
 free_aligned = _c("free", "w->v")

@@ -1,6 +1,6 @@
 """How a thread that holds the GIL waits: it lets go of it, runs chunks, and comes back often to look for Ctrl-C."""
 
-from ..kernels.compiler import jit
+from .linking import inline, routine
 from .queues import call_for_help, lock, now, run_chunk, spin, unlock
 from .records import MUTEX, SEAT_BYTES, WAITER_BELL, Block, Engine, Seat, Task
 from .system import bell_wait_until, calloc, check_signals, release_gil, take_gil, two_words, words
@@ -13,7 +13,7 @@ MOST_PENDING_BYTES = 256 << 20
 EARLIER_TASKS, ROOM, NOTHING_READY = -1, -2, -3
 
 
-@jit
+@inline
 def take_seat(engine: int) -> int:
     e = Engine(engine)
     seat = e.free_seats
@@ -23,19 +23,19 @@ def take_seat(engine: int) -> int:
     return seat
 
 
-@jit
+@inline
 def leave_seat(engine: int, seat: int) -> None:
     Seat(seat).next = Engine(engine).free_seats
     Engine(engine).free_seats = seat
 
 
-@jit
+@inline
 def is_full(engine: int) -> bool:
     e = Engine(engine)
     return e.pending >= MOST_PENDING or (e.pending_bytes > MOST_PENDING_BYTES and e.pending > 4)
 
 
-@jit
+@inline
 def is_reached(engine: int, goal: int, mark: int) -> bool:
     e = Engine(engine)
     if goal == EARLIER_TASKS:
@@ -47,7 +47,7 @@ def is_reached(engine: int, goal: int, mark: int) -> bool:
     return Block(goal).writes_done >= mark
 
 
-@jit
+@routine
 def wait_for(engine: int, goal: int, mark: int) -> bool:
     """Returns False, with Python's exception set, if a signal handler raised."""
     e, seat, alarm, reached = Engine(engine), take_seat(engine), two_words(), False

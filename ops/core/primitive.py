@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Unpack
 
 from gradloom.engine.errors import BAD_INPUT, blame
-from gradloom.engine.launch import Launch, Number, Program, Slot
+from gradloom.engine.launch import Launch, Number, Program, Slot, named
 
 from . import dtypes
 from .array import Array
@@ -48,10 +48,7 @@ class Plan:
         """What computes the outputs from the inputs."""
         if not any(spec.size for spec in self.outputs):
             return []
-        launches = list(self.op.lower(self, inputs, outputs))
-        for launch in launches:
-            launch.operator = self.op.name
-        return launches
+        return named(self.op.name.lstrip("_"), self.op.lower(self, inputs, outputs))
 
     def backward(self, wanted: tuple[bool, ...]) -> tuple[Backward, Backward, tuple[int, ...]]:
         """The differentiable rules, the fast ones, and the numbers of the values that either needs."""
