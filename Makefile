@@ -1,0 +1,69 @@
+# Every target sets up what it needs, in .venv and its siblings.
+PYTHON ?= python3
+BIN := .venv/bin
+PACKAGES := engine ops autograd graph api
+FOLDERS := $(shell find $(PACKAGES) -type d ! -name __pycache__)
+PYTEST := -m pytest -q -n auto --dist worksteal
+
+.PHONY: demo test test-bounds test-cuda test-mxnet soak lint bench wheel clean
+
+demo: .venv/.has-examples .venv/.linked
+	$(BIN)/python examples/digits.py
+
+test: .venv/.has-dev .venv/.linked
+	$(BIN)/python $(PYTEST)
+
+# The operators again, with every index in every kernel checked.
+test-bounds: .venv/.has-dev .venv/.linked
+	NUMBA_BOUNDSCHECK=1 $(BIN)/python $(PYTEST) tests/ops
+
+test-mxnet: .venv/.has-dev .venv/.linked .venv-mxnet/.ready
+	MXNET_PYTHON=$(abspath .venv-mxnet/bin/python) $(BIN)/python $(PYTEST) tests/mxnet
+
+# Many more examples, every dtype, and the stress tests at full length.
+soak: .venv/.has-dev .venv/.linked
+	HYPOTHESIS_PROFILE=long $(BIN)/python $(PYTEST)
+
+lint: .venv/.has-dev .venv/.linked
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p gradloom
+	$(BIN)/lint-imports
+
+# Some machines set these two for old builds of OpenBLAS, and they would slow the peers.
+bench: .venv-peers/.ready .venv-mxnet/.ready
+	.venv-peers/bin/pip install -q --no-deps .
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE sh -ec '\
+		.venv-peers/bin/python benchmarks/core.py; \
+		.venv-peers/bin/python benchmarks/operators.py; \
+		.venv-peers/bin/python benchmarks/race/race.py --mxnet .venv-mxnet/bin/python'
+
+wheel: .venv/bin/python
+	$(BIN)/pip wheel -q --no-deps -w dist .
+
+clean:
+	rm -rf .venv .venv-* build dist *.egg-info
+
+.venv/bin/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.has-%: pyproject.toml | .venv/bin/python
+	$(BIN)/pip install -q -e '.[$*]' --config-settings editable_mode=strict
+	@touch $@ .venv/.linked
+
+# A strict editable install is a tree of links, which type checkers can follow. It is remade when a file comes or goes.
+.venv/.linked: $(FOLDERS) | .venv/bin/python
+	$(BIN)/pip install -q --no-deps -e . --config-settings editable_mode=strict
+	@touch $@
+
+# MXNet's last wheel needs Python 3.11 at most.
+MXNET_BASE ?= python3.11
+.venv-mxnet/.ready:
+	$(MXNET_BASE) -m venv .venv-mxnet
+	.venv-mxnet/bin/pip install -q mxnet==1.9.1 numpy==1.23.5
+	@touch $@
+
+.venv-peers/.ready: pyproject.toml
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install -q . torch==2.13.0 jax matplotlib
+	@touch $@
