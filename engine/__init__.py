@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 from . import protocol
+from .devices import wait_all
 from .runtime import native
 from .settings import num_threads
-from .tasks import Var, push, wait, wait_all
+from .tasks import Var, push, wait
 
 __all__ = ["Statistics", "Var", "num_threads", "push", "statistics", "wait", "wait_all"]
 

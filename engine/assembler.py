@@ -105,7 +105,7 @@ class _Assembler:
                 words += [0, 3]
                 fault = arg
             else:
-                kind, encoded = _constant(arg)
+                kind, encoded = encode_constant(arg)
                 kinds.append(kind)
                 words += encoded
         for position, table in tables:
@@ -118,7 +118,8 @@ class _Assembler:
         self.words += [protocol.LAUNCH, *header, len(operands) // protocol.OPERAND_WORDS, len(words), *operands, *words]
 
 
-def _constant(value: Any) -> tuple[tuple[Any, ...], list[int]]:
+def encode_constant(value: Any) -> tuple[tuple[Any, ...], list[int]]:
+    """The kind and the words of an argument that is the same at every run."""
     if value is None or isinstance(value, bool | str) or callable(value):
         return ("static", value), []
     if isinstance(value, int | np.integer):

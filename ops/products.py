@@ -8,6 +8,7 @@ from gradloom.engine import gemm
 from gradloom.engine.launch import LONGEST_CHUNK, Launch, Shape, Slot, Write
 
 from .core import Array, Call, Draw, Spec, composite, kernel, ops
+from .core.cuda_product import blas_launches
 from .core.formula import Formula
 from .core.layout import Strided
 from .core.loops import copy_launch, fill_launch
@@ -82,6 +83,9 @@ def _lower_product(
     if not depth:
         whole = Strided.broadcast(out, out.shape)
         yield fill_launch(out) if bias is None else copy_launch(out.shape, Strided.broadcast(bias, out.shape), whole)
+        return
+    if out.on_gpu:
+        yield from blas_launches(a, b, bias, out, transpose_a, transpose_b)
         return
     strides = (
         *((1, rows) if transpose_a else (depth, 1)),
