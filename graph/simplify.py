@@ -55,8 +55,9 @@ class Simplifier(Trace):
         return outputs
 
     def _value(self, edge: Edge) -> Any:
-        if edge not in self.constants and _fill_value(edge) is not None and edge.node.notes.outputs[0].nbytes <= 64:
-            return _eagerly(edge.node.notes, edge.node.inputs)[0]
+        fill = None if edge in self.constants else _fill_value(edge)
+        if fill is not None and (spec := edge.node.notes.outputs[0]).nbytes <= 64:
+            return _eagerly(ops._full.plan([fill], {"spec": spec}), [fill])[0]
         return self.constants.get(edge)
 
 
