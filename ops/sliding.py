@@ -71,6 +71,12 @@ def slide(image: Shape, kernel: Any, stride: Any, dilate: Any, pad: Any) -> Axes
     return tuple(axis._replace(windows=(axis.size + 2 * axis.pad - axis.reach) // axis.stride + 1) for axis in axes)
 
 
+def check_images(data: Array, what: str = "data") -> None:
+    """For the operators that take flat images alone."""
+    if data.ndim != 4:
+        raise ValueError(f"{what} must have shape (batch, channels, height, width), not {data.shape}")
+
+
 def layouts(ndim: int) -> tuple[str, str]:
     """The names of the two layouts of an image with so many axes: channels first, and channels last."""
     return "NC" + "DHW"[-ndim:], "N" + "DHW"[-ndim:] + "C"
