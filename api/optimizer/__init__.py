@@ -1,0 +1,40 @@
+"""Optimizers, which turn gradients into new weights."""
+
+from .algorithms import (
+    FTML,
+    LAMB,
+    NAG,
+    SGD,
+    AdaDelta,
+    AdaGrad,
+    Adam,
+    Adamax,
+    AdamW,
+    Ftrl,
+    Nadam,
+    RMSProp,
+    Signum,
+)
+from .optimizer import Optimizer, create, register
+from .updater import Updater, get_updater
+
+__all__ = [
+    "FTML",
+    "LAMB",
+    "NAG",
+    "SGD",
+    "AdaDelta",
+    "AdaGrad",
+    "Adam",
+    "AdamW",
+    "Adamax",
+    "Ftrl",
+    "Nadam",
+    "Optimizer",
+    "RMSProp",
+    "Signum",
+    "Updater",
+    "create",
+    "get_updater",
+    "register",
+]

@@ -1,0 +1,126 @@
+"""Optimizers whose step is an elementwise rule. Any number of weights are updated by one call to the engine."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar
+
+from gradloom.engine.errors import BadType, BadValue
+from gradloom.engine.launch import Number, Program
+from gradloom.ops.core import Fused, NDArray, Spec, dtypes
+from gradloom.ops.core.elementwise import formula_launch
+from gradloom.ops.creation import filled
+from gradloom.ops.updates import as_limit
+
+from .optimizer import Optimizer
+
+# By the names of a rule's parameters: one number for all weights, or a list with one for each.
+Numbers = dict[str, Any]
+
+
+class FusedOptimizer(Optimizer):
+    """A subclass gives its rules and their numbers. The numbers may change at any step without a new kernel."""
+
+    _rules: ClassVar[Mapping[int, Fused]]  # by how many states they take
+
+    def _state_count(self) -> int:
+        return max(self._rules)
+
+    def _numbers(self, indices: Sequence[Any], lr: list[float]) -> Numbers:
+        """The numbers beyond ``lr``, ``wd``, ``scale`` and ``limit``, or in their place."""
+        raise NotImplementedError
+
+    def _counts(self, indices: Sequence[Any]) -> list[int]:
+        return list(map(self._index_update_count.__getitem__, indices))
+
+    def create_state(self, index: Any, weight: NDArray) -> Any:
+        states = tuple(filled(weight.spec) for _ in range(self._state_count()))
+        return states if len(states) > 1 else states[0] if states else None
+
+    def update(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
+        self._update_count(index)
+        batch = Batch(self, [index], [weight], [grad], [state], has_masters=False)
+        batch.push([self._get_lr(index)], [self._get_wd(index)])
+
+    def can_batch(self) -> bool:
+        """Whether a ``Batch`` does just what ``update_multi_precision`` would: nothing on the way is overridden."""
+        names = "update", "update_multi_precision", "_get_lr", "_get_wd"
+        return all(getattr(getattr(self, name), "__func__", None) is getattr(FusedOptimizer, name) for name in names)
+
+
+class Batch:
+    """The update of some weights on one device, checked once and then pushed at every step."""
+
+    def __init__(
+        self,
+        optimizer: FusedOptimizer,
+        indices: Sequence[Any],
+        weights: Sequence[NDArray],
+        grads: Sequence[NDArray],
+        states: Sequence[Any],
+        has_masters: bool = True,
+    ) -> None:
+        self.optimizer, self.indices, self.arrays = optimizer, list(indices), list(grads)
+        self.layout: list[tuple[Fused, Spec, int, bool]] = []
+        self.run: Callable[..., Any] | None = None
+        for index, weight, grad, state in zip(indices, weights, grads, states, strict=True):
+            self._check(index, "the weight", weight, weight)
+            self._check(index, "the gradient", grad, weight)
+            has_master = has_masters and optimizer._has_master(weight)
+            master, state = optimizer._swap(state) if has_master else (weight, state)
+            held = [] if state is None else list(state) if isinstance(state, list | tuple) else [state]
+            if len(held) not in optimizer._rules:
+                raise BadValue(f"the state of weight {index!r} is not from create_state", type(optimizer).__name__)
+            for array in (master, *held):
+                self._check(index, "a state", array, weight, dtypes.FLOAT32 if has_master else None)
+            self.layout.append((optimizer._rules[len(held)], weight.spec, len(held), has_master))
+            self.arrays += [master, *held, *[weight] * has_master]
+
+    def _check(self, index: Any, role: str, array: Any, weight: NDArray, dtype: Any = None) -> None:
+        name = type(self.optimizer).__name__
+        if not isinstance(array, NDArray) or array.spec.dtype.kind != "f":
+            raise BadType(f"for weight {index!r}, {role} must be an NDArray of floats", name)
+        found, wanted = array.spec, weight.spec.like(dtype=dtype)
+        if (found.shape, found.dtype, found.context.backend) != (wanted.shape, wanted.dtype, wanted.context.backend):
+            raise BadValue(f"for weight {index!r}, {role} is {found} but must be {wanted}", name)
+
+    def step(self) -> None:
+        """Count an update and push it."""
+        optimizer, indices = self.optimizer, self.indices
+        optimizer._update_count(indices)
+        self.push(optimizer._get_lrs(indices), optimizer._get_wds(indices))
+
+    def push(self, lr: list[float], wd: list[float]) -> None:
+        """Push the update with a learning rate and a weight decay for each weight."""
+        optimizer, values = self.optimizer, []
+        numbers = {"lr": lr, "wd": wd, "scale": optimizer.rescale_grad, "limit": as_limit(optimizer.clip_gradient)}
+        numbers |= optimizer._numbers(self.indices, lr)
+        for number in numbers.values():
+            if type(number) is list:
+                values += number
+            else:
+                values.append(number)
+        if self.run is None:
+            self.run = _compile(tuple(self.layout), tuple((name, type(x) is list) for name, x in numbers.items()))
+        self.run(*values, *[array._data for array in self.arrays])
+
+
+@functools.lru_cache(maxsize=1024)
+def _compile(layout: tuple[tuple[Fused, Spec, int, bool], ...], names: tuple[tuple[str, bool], ...]) -> Any:
+    """A function of the numbers, the gradients, and then each weight's arrays in the order of ``Batch.arrays``."""
+    numbers = {name: [Number(float) for _ in (layout if is_list else [0])] for name, is_list in names}
+    grads, targets, launches = [], [], []
+    for i, (rule, spec, state_count, has_master) in enumerate(layout):
+        wide = spec.like(dtype=dtypes.FLOAT32) if has_master else spec
+        grad, weight, states = spec.slot(), wide.slot(), [wide.slot() for _ in range(state_count)]
+        code = rule.function.__code__
+        used = [numbers[name][i % len(numbers[name])] for name in code.co_varnames[2 + state_count : code.co_argcount]]
+        kernel = rule.kernel(wide.dtype, code.co_argcount)
+        formula, outputs = kernel.fixed, [weight, *states]
+        if has_master:
+            formula, outputs = formula._replace(results=(*formula.results, formula.results[0])), [*outputs, spec.slot()]
+        if spec.size:
+            launches.append(formula_launch(formula, [weight, grad, *states, *used, *kernel.constants], outputs))
+        grads.append(grad)
+        targets += outputs
+    inputs = [*(number for each in numbers.values() for number in each), *grads]
+    return layout[0][1].context.backend.compile(Program(launches, inputs, targets, []))
