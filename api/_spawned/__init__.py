@@ -1,0 +1,1 @@
+"""Carries the alias for ``mxnet`` into the processes that ``multiprocessing`` spawns."""

@@ -1,0 +1,79 @@
+import subprocess
+import sys
+
+import pytest
+
+import gradloom as mx
+from tests.helpers import run_python
+
+
+def test_submodules_are_gradlooms_own_and_keep_their_names():
+    output = run_python("""
+        import sys
+        mx.alias_mxnet()
+        mx.alias_mxnet()
+        import mxnet, mxnet.ndarray.random, mxnet.symbol, mxnet.autograd, mxnet.gluon.nn, mxnet.context, mxnet.kv
+        from mxnet.base import MXNetError, NotImplementedForSymbol
+        from mxnet.gluon.data.vision import transforms
+        from mxnet.gluon.trainer import Trainer
+        from mxnet.ndarray.ndarray import NDArray
+        assert mxnet is mx and MXNetError is mx.MXNetError and Trainer is mx.gluon.Trainer and NDArray is nd.NDArray
+        for name, module in list(sys.modules.items()):
+            if name.startswith("mxnet"):
+                assert module.__name__.startswith("gradloom") and sys.modules[module.__spec__.name] is module
+        for name in ("mxnet.module", "mxnet.nothing", "mxnet.cpu"):
+            try:
+                __import__(name)
+            except ModuleNotFoundError as error:
+                print(error)
+    """)
+    module, nothing, function = output.splitlines()
+    assert "gradloom has no Module interface" in module
+    assert (nothing, function) == ("No module named 'mxnet.nothing'", "No module named 'mxnet.cpu'")
+
+
+def test_another_mxnet_is_not_replaced(monkeypatch):
+    monkeypatch.setitem(sys.modules, "mxnet", sys)
+    with pytest.raises(mx.MXNetError, match="imported already"):
+        mx.alias_mxnet()
+
+
+SCRIPT = """
+import multiprocessing, sys
+import mxnet as mx
+from mxnet.ndarray import ones
+from neighbour import STATUS
+
+if __name__ == "__main__":
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        print(mx.__name__, sys.argv[1:], pool.apply_async(len, [ones(3)]).get(120))
+    sys.exit(STATUS)
+"""
+
+
+@pytest.mark.parametrize(("folder", "program"), [(".", ["code/script.py"]), ("code", ["-m", "script"])])
+def test_running_a_script(tmp_path, folder, program):
+    (tmp_path / "code").mkdir()
+    (tmp_path / "code/script.py").write_text(SCRIPT)
+    (tmp_path / "code/neighbour.py").write_text("STATUS = 3")
+    command = [sys.executable, "-m", "gradloom", *program, "-m", "--", "--help"]
+    job = subprocess.run(command, cwd=tmp_path / folder, capture_output=True, text=True)
+    assert (job.stderr, job.stdout, job.returncode) == ("", "gradloom ['-m', '--', '--help'] 3\n", 3)
+
+
+def test_switches_and_features_are_honest():
+    with mx.util.np_shape():
+        assert mx.util.is_np_shape() and not mx.util.is_np_array()
+    assert not mx.util.is_np_shape()
+    refused = mx.util.use_np(lambda: None)
+    with pytest.raises(NotImplementedError, match="NumPy-style"):
+        refused()
+    assert mx.runtime.Features().is_enabled("lapack") and not mx.runtime.Features().is_enabled("MKLDNN")
+
+
+def test_a_logger_writes_each_line_once(tmp_path):
+    for _ in range(2):
+        logger = mx.log.get_logger("run", str(tmp_path / "log"), level=mx.log.INFO)
+    logger.info("epoch 1")
+    logger.handlers.pop().close()
+    assert (tmp_path / "log").read_text().count("epoch 1") == 1
