@@ -82,6 +82,11 @@ def _is_repeatable(node: Node) -> bool:
     return is_ours and not is_random and node.attributes.get("mode") != "always"
 
 
+def _ignores_head_gradient(edge: Edge) -> bool:
+    name = edge.node.op.name if edge.node.op else ""
+    return name.endswith("Output") or name in ("MakeLoss", "make_loss", "BlockGrad", "stop_gradient")
+
+
 def _reusing(array: NDArray | None, spec: Spec) -> NDArray | None:
     """An array for a spec on another's memory, if that is enough."""
     if array is None or array.dtype != spec.dtype or array.size < spec.size:
@@ -195,10 +200,15 @@ class Executor:
     def backward(self, out_grads: Any = None, is_train: bool = True) -> None:
         """Write or add the gradients of the last forward pass, in whichever mode that ran.
 
-        ``out_grads`` is an array, or a list or dict with one for each output. By default they are ones.
+        ``out_grads`` is an array, or a list or dict with one for each output. By default they are ones. Losses at
+        the end of the outputs need none.
         """
         names = self._symbol.list_outputs()
-        seeds = _in_order([out_grads] if isinstance(out_grads, NDArray) else out_grads or None, names, "out_grads")
+        given = [out_grads] if isinstance(out_grads, NDArray) else out_grads
+        if isinstance(given, list | tuple):
+            rest = self._symbol._heads[len(given) :]
+            given = [*given, *[None for edge in rest if not given or _ignores_head_gradient(edge)]]
+        seeds = _in_order(given, names, "out_grads")
         if not self._wants_gradients:
             return
         if self._recorded is None:
@@ -282,6 +292,14 @@ class Executor:
     def get_optimized_symbol(self) -> Symbol:
         """The symbol. Passes work on plans, and leave it as it is."""
         return self._symbol
+
+
+def evaluated(symbol: Symbol, ctx: Context, given: Mapping[str, NDArray]) -> list[NDArray]:
+    """One prediction, operator by operator: a plan would not repay its making."""
+    _check_devices(ctx, None)
+    arrays = _arrays(given, symbol.list_inputs(), "eval", ctx)
+    with ctx, autograd.pause():
+        return symbol._interpreter()(*arrays)
 
 
 class Sharing(NamedTuple):

@@ -69,13 +69,12 @@ _RENAMED = {
     "_np_cumsum": "cumsum",
     "_CrossDeviceCopy": "identity",
     "_zeros_without_dtype": "zeros",
-    "_contrib_CTCLoss": "CTCLoss",
-    "_contrib_ctc_loss": "CTCLoss",
+    "_contrib_box_non_maximum_suppression": "contrib_box_nms",
+    "_contrib_SyncBatchNorm": "BatchNorm",
     "BatchNorm_v1": "BatchNorm",
     "CuDNNBatchNorm": "BatchNorm",
     "Convolution_v1": "Convolution",
     "Pooling_v1": "Pooling",
-    "Softmax": "SoftmaxOutput",
 }
 _UNDERSCORED = ("contrib_", "image_", "linalg_", "random_", "sample_")
 _UNDERSCORED_NAMES = ("zeros", "ones", "arange", "eye", "linspace", "shuffle", "ravel_multi_index", "unravel_index")

@@ -15,23 +15,23 @@ from gradloom.engine.launch import Shape
 from gradloom.files.attributes import as_text, from_text
 from gradloom.graph.node import Node
 from gradloom.ops.core import Array, Op
-from gradloom.ops.core.spec import as_int
+from gradloom.ops.core.spec import as_int, as_ints
 
 Attributes = Mapping[str, Any]
 
-MOST_OUTPUTS = 1 << 16
+# Inference takes time for each output and each layer, so a corrupt file must not name billions.
+MOST_OUTPUTS, MOST_LAYERS = 1 << 16, 1 << 10
 _HINTS = ("workspace", "cudnn_tune", "cudnn_off")
 # Arrays imply these, but a symbol needs them to infer its parameters' shapes.
 _SIZES = ("num_hidden", "num_filter", "input_dim", "output_dim", "state_size", "num_layers", "num_outputs")
 _OUTPUT_NAMES = {
     "BatchNorm": ("output", "mean", "var"),
-    "contrib_SyncBatchNorm": ("output", "mean", "var"),
     "LayerNorm": ("output", "mean", "std"),
     "GroupNorm": ("output", "mean", "std"),
     "RNN": ("output", "state_output", "statecell_output"),
     "make_loss": ("loss",),
 }
-_NUMBERED = ("split", "sort", "CTCLoss", "contrib_box_nms")  # even when there is one output
+_NUMBERED = ("split", "sort", "linalg_det", "CTCLoss", "contrib_box_nms")  # even when there is one output
 
 
 @functools.lru_cache(maxsize=1024)
@@ -61,6 +61,10 @@ class Ports:
             is_size = name in _SIZES and attributes.get(name, self.defaults.get(name)) is None
             if is_size or (name not in attributes and name not in self.defaults):
                 raise TypeError(f"the attribute {name} is required")
+        if attributes.get("shape") is not None:
+            as_ints(attributes["shape"], "shape")
+        if as_int(attributes.get("num_layers", 1), "num_layers") > MOST_LAYERS:
+            raise ValueError(f"num_layers cannot be more than {MOST_LAYERS}")
         return {name: value for name, value in attributes.items() if name not in ("ctx", "num_args")}
 
     def as_text(self, attributes: Attributes, count: int) -> dict[str, str]:
@@ -109,10 +113,11 @@ class Ports:
     def call(self, attributes: Attributes, arrays: Sequence[Array]) -> list[Array]:
         """Run the operator."""
         if self.op.is_variadic:
-            counted = {"num_args": len(arrays)} if "num_args" in self.parameters else {}
+            counted: Attributes = {"num_args": len(arrays)} if "num_args" in self.parameters else {}
             result = self.op(*arrays, **attributes, **counted)
         else:
-            result = self.op(**dict(zip(self.inputs(attributes, len(arrays)), arrays, strict=True)), **attributes)
+            named: Attributes = dict(zip(self.inputs(attributes, len(arrays)), arrays, strict=True))
+            result = self.op(**named, **attributes)
         outputs = [result] if isinstance(result, Array) else list(result)
         if len(outputs) != self.output_count(attributes):
             raise ValueError(f"it returned {len(outputs)} arrays; declare that with outputs=")

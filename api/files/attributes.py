@@ -65,7 +65,7 @@ def from_text(text: str, parameter: inspect.Parameter) -> Any:
     if kinds == {"bool"} and value in (0, 1):
         return bool(value)
     wanted = {"bool": bool, "int": int, "float": int | float}.get(kinds.pop() if len(kinds) == 1 else "", object)
-    if not isinstance(value, wanted):  # type: ignore[arg-type]
+    if not isinstance(value, wanted):
         raise ValueError(f"the attribute {name} cannot be {text[:60]!r}")
     return value
 

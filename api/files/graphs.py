@@ -90,6 +90,9 @@ def _modernise(op: str, text: dict[str, str], version: int) -> None:
     """Restate attributes that have since changed their meaning or gone."""
     if op in ("argmax", "argmin") and version < 905 and text.get("axis") == "-1":
         del text["axis"]
+    if op == "BatchNorm":  # SyncBatchNorm has these, and on one device is no different
+        text.pop("key", None)
+        text.pop("ndev", None)
     if op == "Reshape":
         target, keeps_first = (literal(text.pop(key, "None"), key) for key in ("target_shape", "keep_highest"))
         if isinstance(target, tuple) and not literal(text.get("shape", "()"), "shape"):

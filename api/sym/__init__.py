@@ -3,7 +3,7 @@
 import functools
 
 from gradloom._lazy import lazy_attributes
-from gradloom.internal_names import find, internal_operators
+from gradloom.internal_names import INTERNAL, internal_operators
 from gradloom.nd._distributions import Distributions
 
 from . import functions as _functions
@@ -11,13 +11,9 @@ from .functions import *  # noqa: F403
 from .namespaces import functions_under, install_methods, submodule
 from .symbol import Symbol
 
-# Arrays have these for their own handling, and Softmax is an old name of SoftmaxOutput that only symbols keep.
-_operators = {
-    name: f for name, f in functions_under("").items() if name not in ("empty", "concatenate", "onehot_encode")
-}
-_operators |= {
-    name: _functions.as_function(op, name) for name in ("Softmax", "amp_cast", "amp_multicast") if (op := find(name))
-}
+_OF_ARRAYS_ALONE = ("concatenate", "empty", "onehot_encode")
+_operators = {name: function for name, function in functions_under("").items() if name not in _OF_ARRAYS_ALONE}
+_operators |= {name: _functions.as_function(INTERNAL[name], name) for name in ("amp_cast", "amp_multicast")}
 _operators |= {name: getattr(_functions, name) for name in _functions.__all__}
 globals().update(_operators)
 install_methods(_operators)

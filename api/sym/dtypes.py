@@ -11,7 +11,7 @@ from gradloom.engine.errors import BadType
 from gradloom.engine.launch import DType
 from gradloom.files.attributes import declared_dtype
 from gradloom.graph.node import Edge, Node
-from gradloom.ops.core.dtypes import FLOAT16, FLOAT32, INT64, as_dtype
+from gradloom.ops.core.dtypes import FLOAT16, FLOAT32, FLOAT64, INT64, INTEGERS, as_dtype
 from gradloom.ports import input_names, output_count, ports_of
 
 from .unknowns import Unknown, equate, resolved
@@ -21,10 +21,8 @@ _FREE = {
     *("bins", "condition", "index", "index_vector", "indices", "label", "like", "shape_like"),
     *("data_lengths", "label_lengths", "length", "sequence_length"),
 }
-_STATISTICS = ("gamma", "beta", "moving_mean", "moving_var")
 _FREE_IN = {
-    "BatchNorm": _STATISTICS,
-    "contrib_SyncBatchNorm": _STATISTICS,
+    "BatchNorm": ("gamma", "beta", "moving_mean", "moving_var"),
     "Embedding": ("data",),
     "broadcast_like": ("rhs",),
     "fill_element_0index": ("rhs",),
@@ -71,8 +69,9 @@ def infer_dtypes(nodes: Sequence[Node], given: Mapping[Node, DType], is_strict: 
                 elif not equate(data, found[edge]) and is_strict:
                     cause = f"{name} is {resolved(found[edge])}, but the other inputs are {resolved(data)}"
                     raise BadType(f"{cause}, in node {node.name}", node.op.name)
-        if node.op.name.endswith("histogram"):  # the edges that it returns are those that it was given
-            data = found[node.inputs[-1]]
+        if node.op.name.endswith("histogram"):  # its edges are those that it was given, or else floats
+            data = resolved(found[node.inputs[-1]])
+            data = FLOAT64 if len(node.inputs) == 1 and data in INTEGERS else data
         if node.op.name == "Embedding":
             likely.insert(len(likely) - 1, (data, as_dtype(node.attributes.get("dtype")), False))
         found.update(zip((Edge(node, i) for i in range(output_count(node))), _output_dtypes(node, data), strict=False))

@@ -72,7 +72,9 @@ def in_node(node: Node, error: Exception) -> MXNetError:
 def _by_trial(function: Callable[[list[Shape]], Sequence[Shape]], shapes: Sequence[Sizes]) -> list[Sizes] | None:
     """What a function of shapes gives for ones with unknown sizes, or None if it refuses the trial values."""
     unknowns = list(dict.fromkeys(size for shape in shapes for size in shape if type(size) is Unknown))
-    trials = [{size: _TRIAL_UNIT * (first + i * 2) for i, size in enumerate(unknowns)} for first in (7, 12)]
+    trials: list[dict[Any, Any]] = [
+        {size: _TRIAL_UNIT * (first + i * 2) for i, size in enumerate(unknowns)} for first in (7, 12)
+    ]
     try:
         one, two = (function([tuple(trial.get(n, n) for n in shape) for shape in shapes]) for trial in trials)
     except BAD_INPUT:

@@ -350,7 +350,7 @@ class Symbol:
     def eval(self, ctx: Context | None = None, **kwargs: NDArray) -> list[NDArray]:
         """The outputs in prediction mode, for arrays given by name."""
         ctx = ctx or next((x.context for x in kwargs.values() if isinstance(x, NDArray)), current_context())
-        return self.bind(ctx, kwargs, aux_states=kwargs).forward()
+        return executor.evaluated(self, ctx, kwargs)
 
     # Operators
 

@@ -89,7 +89,8 @@ OURS_ALONE = ("contrib_isfinite", "contrib_isinf", "contrib_isnan", "matmul", "m
 def is_ours_alone(node):
     """Whether a node uses an option that MXNet lacks."""
     values = node.get("attrs", {}).values()
-    return "NWC" in values or (node["op"] == "clip" and "None" in values)
+    ours = {"clip": {"None"}, "_random_randint": {"int8", "uint8"}}.get(node["op"], {"NWC"})
+    return not ours.isdisjoint(values)
 
 
 @pytest.mark.parametrize("op", [op for op in OPERATORS if op.name not in OURS_ALONE], ids=spelling)

@@ -87,6 +87,12 @@ def test_later_versions(tmp_path, encoding):
     assert_close(output.asnumpy()[:, 0, 0], [[8, 10, 10, 8]] * 2)
 
 
+def test_synchronised_batch_norm_loads_as_the_plain_one():
+    inputs = map(variable, ["data", "gamma", "beta", "mean", "var"])
+    document = graph(*inputs, node("_contrib_SyncBatchNorm", "bn", range(5), attrs={"key": "bn", "ndev": "8"}))
+    assert sym.load_json(json.dumps(document)).infer_shape(data=(2, 3))[2] == [(3,), (3,)]
+
+
 @given(st.none() | st.booleans() | st.floats(allow_nan=False) | st.lists(st.none() | st.integers(-(2**63), 2**63)))
 def test_attributes_survive_as_text(value):
     assert literal(as_text(value), "x") == (tuple(value) if isinstance(value, list) else value)
@@ -117,6 +123,8 @@ def after_data(*nodes):
         (after_data(node("sum", "x", [0], attrs={"keepdims": "2"})), "keepdims cannot be '2'"),
         (after_data(node("Cast", "x", [0], attrs={"dtype": "complex64"})), "complex64 is not supported"),
         (after_data(node("split", "x", [0], attrs={"num_outputs": "4000000000"})), "outputs, not 4000000000"),
+        (after_data(node("Reshape", "x", [0], attrs={"shape": "(1.5,)"})), "shape must be an integer"),
+        (after_data(node("RNN", "x", [0], attrs={"state_size": "1", "num_layers": "9" * 10})), "num_layers cannot"),
         (after_data(variable("x", attrs={"__shape__": "(1.5,)"})), "__shape__ cannot be"),
         (after_data(variable("x", attrs={"__dtype__": "99"})), "no supported dtype"),
     ],

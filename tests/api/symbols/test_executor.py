@@ -47,6 +47,15 @@ def test_an_argument_without_a_gradient_is_written_zeros():
         assert_close(grads[0], [0, 0])
 
 
+def test_trailing_losses_need_no_head_gradient():
+    bound = sym.Group([a * 2, sym.MakeLoss(a)]).simple_bind(cpu(), a=(1,))
+    bound.forward(True)
+    bound.backward(nd.array([5]))
+    assert_close(bound.grad_dict["a"], [11])
+    with pytest.raises(MXNetError, match="out_grads has 1 items, for the 2"):
+        sym.Group([a * 2, a]).simple_bind(cpu(), a=(1,)).backward(nd.array([5]))
+
+
 def test_two_variables_of_one_name_sum_their_gradients():
     bound = (a * sym.var("a")).simple_bind(cpu(), a=(1,))
     bound.forward(True, a=np.array([3]))
