@@ -18,7 +18,7 @@ from .unknowns import Unknown, equate, resolved
 
 # Inputs whose dtype need not be the data's: those of any operator, and those of particular ones.
 _FREE = {
-    *("bins", "condition", "index", "index_vector", "indices", "label", "like", "shape_like"),
+    *("bins", "condition", "index", "index_vector", "indices", "label", "like", "rois", "shape_like"),
     *("data_lengths", "label_lengths", "length", "sequence_length"),
 }
 _FREE_IN = {
