@@ -49,7 +49,7 @@ def test_the_gradient_of_a_tie_goes_to_the_chosen_element():
 
 
 def test_indices_that_their_dtype_would_round_are_refused():
-    with pytest.raises(ValueError, match="argsort.*int64"):
+    with pytest.raises(ValueError, match=r"argsort.*int64"):
         nd.arange(3000).argsort(dtype="float16").asnumpy()
 
 
