@@ -1,14 +1,12 @@
-"""Operators that enlarge an array by repeating or padding it."""
+"""Operators that enlarge an array by repeating it."""
 
 from typing import Any
 
 from gradloom.engine.launch import Shape
 
-from .core import Array, Call, Draw, composite, dtypes, ops
-from .core.spec import around, as_axes, as_axis, as_int, as_ints, one_of, with_size
-from .creation import filled, positions
-from .movement import Window, broadcast, embedded, reshaped
-from .selection import taken
+from .core import Array, Call, Draw, composite, dtypes
+from .core.spec import around, as_axes, as_axis, as_int, as_ints, with_size
+from .movement import broadcast, reshaped
 
 
 def _sample_broadcast_to(draw: Draw) -> Call:
@@ -93,46 +91,3 @@ def repeat(data: Array, repeats: int, axis: int | None = None) -> Array:
     outer, size, inner = around(shape, axis)
     copies = broadcast(reshaped(data, (outer * size, 1, inner)), (outer * size, repeats, inner))
     return reshaped(copies, with_size(shape, axis, size * repeats))
-
-
-def _framed(data: Array, margins: list[tuple[int, int]], value: float) -> Array:
-    shape = tuple(before + size + after for size, (before, after) in zip(data.shape, margins, strict=True))
-    window = Window.whole(shape)
-    for axis, (before, _) in enumerate(margins):
-        window = window.sliced(axis, slice(before, before + data.shape[axis]))
-    if value == 0:
-        return embedded(data, window, shape)
-    return ops._overwrite(filled(data.spec.like(shape), value), data, window=window)
-
-
-def _extended(data: Array, axis: int, before: int, after: int, mode: str) -> Array:
-    last = data.shape[axis] - 1
-    if last < (max(before, after) if mode == "reflect" else 0):
-        raise ValueError(f"axis {axis} of size {last + 1} is too short for {mode} padding of {before} and {after}")
-    places = positions((before + last + 1 + after,), data.context, first=-before)
-    return taken(data, ops.clip(places, 0, last) if mode == "edge" else last - abs(last - abs(places)), axis)
-
-
-def _sample_pad(draw: Draw) -> Call:
-    mode, sizes = draw.choice("constant", "edge", "reflect"), [draw.integer(1, 3) for _ in range(draw.integer(2, 3))]
-    widths = [draw.integer(0, size - 1 if mode == "reflect" else 2) for size in sizes for _ in range(2)]
-    data = draw.array((draw.size(2), draw.size(2), *sizes))
-    return Call(data, mode, (0, 0, 0, 0, *widths), draw.choice(0, draw.number()))
-
-
-@composite(dtypes=dtypes.ALL, sample=_sample_pad, method=True, aliases=["Pad"])
-def pad(data: Array, mode: str, pad_width: Any, constant_value: float = 0) -> Array:
-    """The array with margins, whose widths before and after each axis in turn are ``pad_width``.
-
-    They hold ``constant_value`` ("constant"), the nearest element ("edge"), or the mirror image about it ("reflect").
-    """
-    widths = as_ints(pad_width, "pad_width")
-    if len(widths) != 2 * data.ndim or min(widths, default=0) < 0:
-        raise ValueError(f"pad_width {widths} must have two widths, none negative, for each axis of {data.shape}")
-    margins = list(zip(widths[::2], widths[1::2], strict=True))
-    if one_of(mode, "mode", "constant", "edge", "reflect") == "constant":
-        return _framed(data, margins, constant_value)
-    for axis in reversed(range(data.ndim)):
-        if any(margins[axis]):
-            data = _extended(data, axis, *margins[axis], mode)
-    return data

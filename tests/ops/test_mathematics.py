@@ -30,6 +30,16 @@ def test_rounding_leaves_large_integers_alone():
     assert nd.array([2**62 + 1], dtype="int64").round().asscalar() == 2**62 + 1
 
 
+@pytest.mark.parametrize("name", ["tan", "arcsin", "arccos", "arctan", "sinh", "cosh", "arcsinh", "arccosh", "arctanh"])
+def test_float32_functions_are_accurate_at_every_magnitude(name):
+    nearly_one = np.geomspace(1e-7, 1, 1000)
+    sizes = [*np.geomspace(1e-45, 3e38, 20000), *np.linspace(0, 90, 20000), *(1 - nearly_one), *(1 + nearly_one)]
+    values = np.outer([1, -1], [*sizes, 1, np.inf, np.nan]).astype("float32")
+    with np.errstate(all="ignore"):
+        expected = getattr(np, name)(values.astype("float64")).astype("float32")
+    np.testing.assert_allclose(getattr(nd, name)(nd.array(values)), expected, 4 * np.finfo("float32").eps, 2e-45)
+
+
 def test_exact_roots_and_logarithms():
     whole = np.arange(-100, 100)
     np.testing.assert_array_equal(nd.array(whole**3).cbrt().asnumpy(), whole)

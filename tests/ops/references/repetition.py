@@ -17,8 +17,3 @@ def broadcast_like(lhs, rhs, lhs_axes=None, rhs_axes=None):
     if lhs_axes:
         return broadcast_axis(lhs, lhs_axes, [rhs.shape[axis] for axis in rhs_axes])
     return np.broadcast_to(lhs, rhs.shape)
-
-
-def pad(data, mode, pad_width, constant_value):
-    options = {"constant_values": constant_value} if mode == "constant" else {}
-    return np.pad(data, np.reshape(pad_width, (-1, 2)), mode, **options)
