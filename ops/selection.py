@@ -13,7 +13,7 @@ from gradloom.engine import scalar
 from gradloom.engine.errors import BadIndex, BadValue
 from gradloom.engine.launch import DType, Fault, Launch, Shape, Slot, Update, Write
 
-from .core import NO_GRADIENT, Array, Call, Draw, Fixed, Spec, composite, dtypes, indexed, kernel, ops, state
+from .core import NO_GRADIENT, Array, Call, Draw, Fixed, Spec, composite, dtypes, kernel, ops, state
 from .core.loops import convert_launch, fill_launch
 from .core.spec import around, as_axis, one_of, with_size
 from .creation import filled, positions
@@ -91,19 +91,44 @@ def indices_as(indices: Array, dtype: Any, stop: int) -> Any:
     return ops.cast(indices, dtype) if stop - 1 <= exact else _exactly(indices, dtype=dtype, operator=state.operator)
 
 
-def _gather_element(i: int, j: int, k: int, data: Any, indices: Any, by_row: bool, by_column: bool) -> Any:
-    return data[i, indices[i if by_row else 0, j, k if by_column else 0], k]
+def _gather_lines(start: int, stop: int, data: Any, indices: Any, out: Any, by_column: bool) -> None:
+    _, count, columns = out.shape
+    while start < stop:
+        line, first = start // columns, start % columns
+        i, j, last = line // count, line % count, min(columns, first + stop - start)
+        chosen = indices[i if len(indices) > 1 else 0, j]
+        shared = chosen[0]  # read once, or the loop would not vectorise
+        for k in range(first, last):
+            out[i, j, k] = data[i, chosen[k] if by_column else shared, k]
+        start += last - first
 
 
-@indexed(
-    _gather_element,
-    cost=lambda data, indices: 0.15 + 5 / data.shape[2],
+def _gather_elements(start: int, stop: int, data: Any, indices: Any, out: Any) -> None:
+    while start < stop:
+        i, first = start // out.shape[1], start % out.shape[1]
+        last, chosen = min(out.shape[1], first + stop - start), indices[i if len(indices) > 1 else 0]
+        for j in range(first, last):
+            out[i, j] = data[i, chosen[j]]
+        start += last - first
+
+
+def _lower_gather(data: Slot, indices: Slot, out: Slot) -> Launch:
+    data, out, columns = data.as_bits(), out.as_bits(), out.shape[2]
+    if columns == 1:
+        data, indices, out = (x.reshape(*x.shape[:2]) for x in (data, indices, out))
+        return Launch(_gather_elements, data, indices, Write(out), over=out.size, cost=0.5 + 5 / out.shape[1])
+    by_column = indices.shape[2] > 1
+    return Launch(_gather_lines, data, indices, Write(out), by_column, over=out.size, cost=0.15 + 5 / columns)
+
+
+@kernel(
+    _lower_gather,
     grad=(lambda g, indices, data_spec: scattered(g, indices, data_spec.shape[1]), None),
     dtypes=dtypes.ALL,
     any_dtype=["indices"],
     takes_half=True,
 )
-def _gather(data: Spec, indices: Spec, *, by_row: bool, by_column: bool) -> Spec:
+def _gather(data: Spec, indices: Spec) -> Spec:
     assert indices.dtype == dtypes.INT64
     assert indices.shape[0] in (1, data.shape[0]) and indices.shape[2] in (1, data.shape[2])
     return data.like(with_size(data.shape, 1, indices.shape[1]))
@@ -111,7 +136,7 @@ def _gather(data: Spec, indices: Spec, *, by_row: bool, by_column: bool) -> Spec
 
 def gathered(data: Array, indices: Array) -> Any:
     """``out[i, j, k] = data[i, indices[i, j, k], k]``, for checked indices whose first and last axes may be 1."""
-    return _gather(data, indices, by_row=indices.shape[0] > 1, by_column=indices.shape[2] > 1)
+    return _gather(data, indices)
 
 
 def _write_at(start: int, stop: int, values: Any, indices: Any, out: Any, block: int, layout: str, adds: bool) -> None:
@@ -121,8 +146,9 @@ def _write_at(start: int, stop: int, values: Any, indices: Any, out: Any, block:
         i, first = item // blocks, item % blocks * block
         row = i if indices.shape[0] > 1 else 0
         for j in range(values.shape[1]):
+            shared = indices[row, j, 0]
             for k in range(first, first + 1 if layout == "single" else min(first + block, out.shape[2])):
-                at = indices[row, j, k if layout == "by column" else 0]
+                at = indices[row, j, k] if layout == "by column" else shared
                 out[i, at, k] = scalar.real(out[i, at, k]) + scalar.real(values[i, j, k]) if adds else values[i, j, k]
 
 
