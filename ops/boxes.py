@@ -103,13 +103,14 @@ def _survivors(boxes: Spec, classes: Spec, eligible: Spec, order: Spec, limit: f
 
 def _sample_nms(draw: Draw) -> Call:
     shape, formats = draw.shape(), {"in_format": draw.choice(*_FORMATS), "out_format": draw.choice(*_FORMATS)}
-    classes = (draw.rng.integers(0, 3, (*shape, 1)) + 0.5).astype(draw.dtype)  # a small step changes no class
+    margin = 0.5 if draw.purpose == "gradients" else 0  # so that a small step changes no class
+    classes = (draw.rng.integers(0, 3, (*shape, 1)) + margin).astype(draw.dtype)
     labels, boxes = [classes, draw.array((*shape, 1), -0.2, 1)], _sample_boxes(draw, shape, formats["in_format"])
     boxes_first = draw.flag()
     data = np.concatenate([boxes, *labels] if boxes_first else [*labels, boxes], -1)
     places = (0, 5, draw.choice(4, -1)) if boxes_first else (2, 1, draw.choice(0, -1))
     limits = draw.choice(0.31, 0.07), draw.choice(0.0, 0.3), draw.choice(-1, 3)
-    return Call(data, *limits, *places, draw.choice(-1, 1), draw.flag(), **formats)
+    return Call(data, *limits, *places, -1 if margin else draw.choice(-1, 1), draw.flag(), **formats)
 
 
 @composite(sample=_sample_nms, aliases=["contrib_box_non_maximum_suppression"])

@@ -99,7 +99,7 @@ def linalg_syrk(A: Array, transpose: bool = False, alpha: float = 1.0) -> Array:
 
 
 def sample_square(draw: Draw) -> Any:
-    """Square matrices whose positive diagonal outweighs the rest, so that they and their triangles are well conditioned."""
+    """Square matrices whose positive diagonal outweighs the rest, which makes them well conditioned."""
     n = draw.size(5)
     values = draw.array((*draw.shape(1, 3)[:-1], n, n), -1, 1) / max(n, 1)
     values[..., range(n), range(n)] += 2.2
@@ -173,7 +173,7 @@ def _solved(a: Array, b: Array, lower: bool) -> Any:
 def linalg_trsm(
     A: Array, B: Array, transpose: bool = False, rightside: bool = False, lower: bool = True, alpha: float = 1.0
 ) -> Array:
-    """The ``X`` with ``A @ X = alpha * B``, or with ``rightside``, ``X @ A = alpha * B``. One triangle of ``A`` is read."""
+    """Solves ``A @ X = alpha * B``, or with ``rightside``, ``X @ A = alpha * B``. One triangle of ``A`` is read."""
     if order_of(A) != (B.shape[-1 if rightside else -2] if B.ndim == A.ndim else -1) or A.shape[:-2] != B.shape[:-2]:
         raise ValueError(f"shapes {A.shape} and {B.shape} do not make a system of equations")
     flips = bool(transpose) != bool(rightside)

@@ -119,7 +119,7 @@ LAWS = {
 
 
 def integer_at(key: int, i: int, most: Any) -> Any:
-    """In a kernel: a uint64 from 0 to ``most``, both included. Bits that exceed it are drawn again, so none is favoured."""
+    """In a kernel: a uint64 in ``[0, most]``. Bits that exceed it are drawn again, so no value is favoured."""
     mask = most
     for power in range(6):
         mask |= mask >> np.uint64(1 << power)

@@ -4,17 +4,15 @@ import inspect
 import os
 import subprocess
 import textwrap
-import threading
 from pathlib import Path
 
 from .wire import decode, encode
-
-PATIENCE = 120  # seconds for one script
 
 ENVIRONMENT = {
     "MXNET_SUBGRAPH_BACKEND": "NONE",  # its default fusion gives wrong outputs
     "MXNET_ENGINE_TYPE": "NaiveEngine",  # so that a failure belongs to the script that caused it
     "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
 }
 
 
@@ -24,29 +22,17 @@ class Refused(Exception):
 
 class Peer:
     def __init__(self, python):
-        self.command, self.child = [python, "-E", str(Path(__file__).with_name("server.py"))], None
+        command, pipe = [python, "-E", Path(__file__).with_name("server.py")], subprocess.PIPE
+        self.child = subprocess.Popen(command, env=os.environ | ENVIRONMENT, stdin=pipe, stdout=pipe, text=True)
 
     def run(self, script, **values):
         """What a script assigns to ``result``. It sees ``mx``, ``nd``, ``autograd``, ``np`` and the given values.
 
         Values and results are numbers, strings, bytes, NumPy arrays, and lists, tuples and dicts of them. An NDArray
-        arrives as a NumPy array. MXNet's counters for names start anew in each script.
+        arrives as a NumPy array. Each script starts from a fresh MXNet, its counters for names included.
         """
-        if self.child is None:
-            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-            self.child = subprocess.Popen(self.command, env=os.environ | ENVIRONMENT, **pipes)
-        watchdog = threading.Timer(PATIENCE, self.child.kill)
-        watchdog.start()
-        try:
-            self.child.stdin.write(encode((textwrap.dedent(script), values)))
-            self.child.stdin.flush()
-            line = self.child.stdout.readline()
-        finally:
-            watchdog.cancel()
-        if not line:
-            self.close()
-            raise Refused("MXNet's process died")
-        result, error = decode(line)
+        print(encode((textwrap.dedent(script), values)), end="", file=self.child.stdin, flush=True)
+        result, error = decode(self.child.stdout.readline())
         if error:
             raise Refused(error)
         return result
@@ -57,7 +43,4 @@ class Peer:
         return self.run(f"{source}\nresult = {function.__name__}(mx, *arguments)", arguments=arguments)
 
     def close(self):
-        if self.child is not None:
-            child, self.child = self.child, None
-            child.kill()
-            child.communicate()
+        self.child.communicate()
