@@ -32,6 +32,8 @@ PLACES = {
     "rnd": "gradloom.random",
     "AttrScope": "gradloom.attribute:AttrScope",
     "cpu_pinned": "gradloom.context:cpu_pinned",
+    "kernel": "gradloom.user_kernel:kernel",
+    "NO_GRADIENT": "gradloom.ops.core:NO_GRADIENT",
     "alias_mxnet": "gradloom.alias:alias_mxnet",
 }
 ABSENT = {

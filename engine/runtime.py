@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from . import protocol, settings
-from .errors import MXNetError, OutOfMemory
+from .errors import OutOfMemory
 from .kernels import loader
 from .launch import Fault
 
@@ -109,7 +109,12 @@ def raise_failure(report: BaseException | bytes) -> NoReturn:
         raise fault.error(first, second, operator)
     if reason == protocol.NO_SCRATCH:
         raise OutOfMemory("cannot allocate a kernel's working memory", operator)
-    raise MXNetError("a kernel went out of bounds", operator)
+    from .kernels.array_kernels import exception_at
+
+    kind, arguments = exception_at(*struct.unpack("4q", report)[1:3])
+    error = kind(*arguments)
+    error.add_note(f"It was raised in the kernel of {operator}.")
+    raise error
 
 
 _fork_lock = threading.RLock()

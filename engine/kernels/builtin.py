@@ -42,3 +42,15 @@ class Scalar(NamedTuple):
 
     def __call__(self, *args: Any) -> Any:
         return self.function(*args)
+
+
+class OnArrays(NamedTuple):
+    """Marks a user's kernel body, which gets Numba's own arrays and keeps Numba's own arithmetic."""
+
+    function: Callable[..., Any]
+    has_range: bool  # whether it begins with start and stop
+    read_only: tuple[bool, ...]  # for its first arguments
+    checks_bounds: bool
+
+    def __call__(self, *args: Any) -> Any:
+        return self.function(*args)

@@ -11,6 +11,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
 from numba.extending import intrinsic
 
 from .. import settings
@@ -43,16 +44,19 @@ def _specialiser(real: DType) -> Specialiser:
     return Specialiser(Target("cpu", real), jit, _link_shared)
 
 
-def _compile(dispatcher: Any, arguments: Sequence[Any]) -> Any:
+def compile_for(dispatcher: Any, arguments: Sequence[Any]) -> Any:
+    """Numba's result for a jitted function and some types."""
     dispatcher.compile(tuple(arguments))
     return dispatcher.overloads[tuple(arguments)]
 
 
 def package(result: Any, entry: str, *more_objects: bytes) -> Compiled:
+    """A result's object code, with the symbols that it needs."""
     code, bitcode = result.library.serialize_using_object_code()[2]
     module = llvm.parse_bitcode(bitcode)
     needed = [value.name for value in (*module.functions, *module.global_variables) if value.is_declaration]
-    return Compiled([code, *more_objects], entry, [name for name in needed if not name.startswith("llvm.")])
+    imports = [name for name in needed if not name.startswith("llvm.")]
+    return Compiled([code, *more_objects], entry, imports, not result.library.has_dynamic_globals)
 
 
 def _call(context: Any, builder: Any, name: str, returns: Any, kinds: Sequence[Any], values: Sequence[Any]) -> Any:
@@ -80,22 +84,33 @@ def _machine() -> Any:
 
 def compile_c_function(dispatcher: Any, count: int) -> Compiled:
     """A jitted function from ``count`` int64 to an int64, with C's calling convention."""
-    result = _compile(dispatcher, [types.int64] * count)
+    result = compile_for(dispatcher, [types.int64] * count)
     return _with_entry(result, count, lambda context, builder, *words: words, lambda builder, status, value: value)
 
 
 def compile_kernel(body: Callable[..., Any], kinds: Sequence[tuple[Any, ...]], real: DType) -> Compiled:
     """A body behind the scheduler's ``entry(words, start, stop, scratch, fault)``, which returns an exception or 0."""
     specialiser = _specialiser(real)
-    arguments = [_numba_type(kind, specialiser) for kind in kinds]
-    result = _compile(jit(specialiser.function(body), inline=False), [types.int64, types.int64, *arguments])
+    arguments = [numba_type(kind, specialiser) for kind in kinds]
+    result = compile_for(jit(specialiser.function(body), inline=False), [types.int64, types.int64, *arguments])
+    return kernel_entry(result, kinds, arguments)
+
+
+def kernel_entry(
+    result: Any,
+    kinds: Sequence[tuple[Any, ...]],
+    arguments: Sequence[Any],
+    adapt: Callable[..., list[Any]] | None = None,
+) -> Compiled:
+    """Put a compiled body behind the entry. ``adapt`` may change the range and the arguments that it is given."""
 
     def unpack(context: Any, builder: Any, address: Any, start: Any, stop: Any, scratch: Any, fault: Any) -> list[Any]:
         base = builder.inttoptr(address, WORD.as_pointer())
         words = (builder.load(builder.gep(base, [WORD(i)])) for i in range(1 << 20))
         origins = {"array": WORD(0), "table": address, "scratch": scratch, "fault": fault}
         pairs = zip(kinds, arguments, strict=True)
-        return [start, stop, *(_unpack(context, builder, of, origins.get(kind[0]), words) for kind, of in pairs)]
+        values = [start, stop, *(_unpack(context, builder, of, origins.get(kind[0]), words) for kind, of in pairs)]
+        return adapt(context, builder, values) if adapt else values
 
     def finish(builder: Any, status: Any, value: Any) -> Any:
         return builder.select(status.is_error, builder.ptrtoint(status.excinfoptr, WORD), WORD(0))
@@ -103,7 +118,8 @@ def compile_kernel(body: Callable[..., Any], kinds: Sequence[tuple[Any, ...]], r
     return _with_entry(result, 5, unpack, finish)
 
 
-def _numba_type(kind: tuple[Any, ...], specialiser: Specialiser) -> Any:
+def numba_type(kind: tuple[Any, ...], specialiser: Specialiser) -> Any:
+    """The type that a body sees for a kind of argument."""
     match kind:
         case ("array" | "table" | "scratch" | "fault", dtype, ndim):
             return Span(np.dtype(dtype), ndim)
@@ -159,7 +175,7 @@ def _link_shared(shared: Shared, target: Target) -> Any:
 
     def resolve(kinds: list[Any]) -> tuple[str, Any, Sequence[Any]]:
         def build(compiler: Any) -> Compiled:
-            result = _compile(jit(_specialiser(target.real).function(shared.function), inline=False), kinds)
+            result = compile_for(jit(_specialiser(target.real).function(shared.function), inline=False), kinds)
             return package(result, result.fndesc.llvm_func_name)
 
         key = loader.key_of(fingerprint(shared), [str(kind) for kind in kinds], target.real.str)
@@ -172,4 +188,5 @@ def _link_shared(shared: Shared, target: Target) -> Any:
 def runtime_symbol(name: str) -> int:
     """The address of one of Numba's own support functions."""
     cpu_target.target_context.refresh()
+    rtsys.initialize(cpu_target.target_context)
     return int(llvm.address_of_symbol(name))

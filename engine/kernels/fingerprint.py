@@ -44,8 +44,19 @@ def members_used(module: types.ModuleType, code: types.CodeType) -> dict[str, An
     return {name: vars(module)[name] for name in global_names(code) if name in vars(module)}
 
 
+def plain(value: Any) -> Any:
+    """The Python function behind one that ``njit`` has wrapped; anything else as it is."""
+    return value.py_func if type(value).__name__ == "CPUDispatcher" and not is_foreign(value) else value
+
+
+def forget_all() -> None:
+    """Hash every function afresh from now on, since something that one refers to may have changed."""
+    _known.clear()
+
+
 def fingerprint(value: Any, visiting: tuple[Any, ...] = ()) -> str:
     """A hash of a function or constant that is the same in every process."""
+    value = plain(value)
     if isinstance(value, types.FunctionType):
         return f"{value.__module__}.{value.__qualname__}" if is_foreign(value) else _of_function(value, visiting)
     if isinstance(value, Builtin):

@@ -14,6 +14,7 @@ from typing import Any
 from .. import settings
 from ..launch import DType
 from . import host, store
+from .builtin import OnArrays
 from .fingerprint import digest, fingerprint
 
 SHARED_PREFIX = "gradloom_shared_"
@@ -53,6 +54,11 @@ def key_of(*parts: object) -> str:
 
 def kernel_address(body: Callable[..., Any], kinds: tuple[tuple[Any, ...], ...], real: DType) -> int:
     """The entry point of a kernel body for these kinds of argument."""
+    if isinstance(body, OnArrays):
+        from . import array_kernels
+
+        key = key_of(fingerprint(body), fingerprint(kinds), source_digest(Path(array_kernels.__file__)))
+        return address_of(key, lambda compiler: array_kernels.compile_on_arrays(body, kinds))
     key = key_of(fingerprint(body), fingerprint(kinds), real.str)
     return address_of(key, lambda compiler: compiler.compile_kernel(body, kinds, real))
 
@@ -65,7 +71,8 @@ def address_of(key: str, build: Callable[[ModuleType], store.Compiled]) -> int:
                 from . import compiler
 
                 compiled = build(compiler)
-                store.write(key, compiled)
+                if compiled.is_portable:
+                    store.write(key, compiled)
                 _addresses[key] = _link(compiled)
     return _addresses[key]
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .builtin import Builtin, Scalar, Shared, Target
-from .fingerprint import fingerprint, global_names, is_foreign, is_own_module, members_used
+from .fingerprint import fingerprint, global_names, is_foreign, is_own_module, members_used, plain
 
 
 class Specialiser:
@@ -26,6 +26,7 @@ class Specialiser:
 
     def value(self, value: Any) -> Any:
         """What a kernel sees in place of a global, a captured variable or a compiled-in argument."""
+        value = plain(value)
         if type(value) is float:
             return self._typed(value, False)
         if not isinstance(value, types.FunctionType | Builtin | Shared | Scalar) or is_foreign(value):
@@ -46,9 +47,12 @@ class Specialiser:
         cells = tuple(types.CellType(self.value(cell.cell_contents)) for cell in function.__closure__ or ())
         constants = tuple(self._typed(constant, whole_numbers) for constant in code.co_consts)
         referred |= {"__name__": function.__module__ or __name__, "__builtins__": function.__builtins__}
-        return types.FunctionType(
-            code.replace(co_consts=constants), referred, function.__name__, function.__defaults__, cells
+        # Launches pass every argument by position.
+        code = code.replace(
+            co_consts=constants, co_argcount=code.co_argcount + code.co_kwonlyargcount, co_kwonlyargcount=0
         )
+        defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
+        return types.FunctionType(code, referred, function.__name__, defaults or None, cells)
 
     def _callable(self, value: Any) -> Any:
         if isinstance(value, Builtin):

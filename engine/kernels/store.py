@@ -21,6 +21,7 @@ class Compiled(NamedTuple):
     objects: list[bytes]
     entry: str  # the symbol to export
     imports: list[str]
+    is_portable: bool = True  # False if it holds addresses of this process
 
 
 def _checksum(key: str, content: bytes) -> bytes:

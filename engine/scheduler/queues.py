@@ -209,7 +209,7 @@ def execute(engine: int, task: int, start: int, stop: int, seat: int) -> None:
     if t.call:
         log_chunk(engine, task, began, start == 0)
     if exception:
-        s.reason, s.first = EXCEPTION, exception
+        s.reason, s.first, s.second = EXCEPTION, exception, t.serial
     elif s.reason:
         s.reason = FAULT
 

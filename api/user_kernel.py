@@ -1,0 +1,233 @@
+"""``gradloom.kernel``: an operator from a Numba function over whole arrays."""
+
+from __future__ import annotations
+
+import inspect
+import types
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from gradloom.engine.devices import cpu
+from gradloom.engine.errors import Unsupported
+from gradloom.engine.kernels.builtin import OnArrays
+from gradloom.engine.kernels.fingerprint import plain
+from gradloom.engine.kernels.snapshot import Snapshot
+from gradloom.engine.launch import Launch, Slot, Update
+from gradloom.ops.core import Array, Spec, dtypes, store
+from gradloom.ops.core.composite import Composite
+from gradloom.ops.core.gradient import Rules
+from gradloom.ops.core.kernel import Kernel
+from gradloom.ops.core.loops import convert_launch, fill_launch
+from gradloom.ops.core.sampling import Sampler
+from gradloom.ops.core.spec import as_int, as_shape
+from gradloom.ops.creation import moved
+
+Function = Callable[..., Any]
+
+_RANGE = ("start", "stop")
+
+
+def _ask(rule: Function, known: dict[str, Any]) -> Any:
+    """Call a function with what its parameters name."""
+    names = inspect.signature(rule).parameters
+    return rule(**{name: known[name] for name in names if name in known})
+
+
+def _with_parameters(target: Function, positional: Sequence[str], keywords: Sequence[str] = ()) -> Function:
+    """A function with named parameters that hands them all to ``target``. The names never appear in its source."""
+    ours, theirs = [f"p{i}" for i in range(len(positional))], [f"k{i}" for i in range(len(keywords))]
+    scope: dict[str, Any] = {"target": target}
+    listed = ", ".join([*ours, *(["*", *theirs] if theirs else [])])
+    exec(f"def function({listed}):\n    return target({', '.join(ours + theirs)})", scope)
+    code = scope["function"].__code__.replace(co_varnames=(*positional, *keywords))
+    return types.FunctionType(code, scope)
+
+
+class _Body:
+    """A user's function, with its parameters sorted into their roles."""
+
+    def __init__(self, function: Function) -> None:
+        self.function = plain(function)
+        if not isinstance(self.function, types.FunctionType):
+            raise TypeError(f"kernel: expected a Python or Numba function, not {type(function).__name__}")
+        parameters = inspect.signature(self.function).parameters.values()
+        if any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters):
+            raise TypeError(f"{self.function.__name__}: a kernel names each of its parameters")
+        positional = tuple(p.name for p in parameters if p.kind != p.KEYWORD_ONLY)
+        self.has_range = positional[:2] == _RANGE
+        self.arrays = positional[2 * self.has_range :]
+        self.attributes = tuple(p.name for p in parameters if p.kind == p.KEYWORD_ONLY)
+
+
+class UserKernel(Composite):
+    """The operator that ``kernel`` returns. Its primitives are made anew if anything that they call is redefined."""
+
+    def __init__(self, function: Function, **options: Any) -> None:
+        self.options, self.body = options, _Body(function)
+        self.backward, self.cuda = (options[role] and _Body(options[role]) for role in ("backward", "cuda"))
+        name, count, self.states = self.body.function.__name__, options["outputs"], tuple(options["states"])
+        self.arguments, self.results = self.body.arrays[:-count], self.body.arrays[-count:]
+        self._check(name, count)
+        public = _with_parameters(self._call, self.arguments, self.body.attributes)
+        public.__name__ = public.__qualname__ = name
+        public.__doc__, public.__module__ = self.body.function.__doc__, self.body.function.__module__
+        public.__kwdefaults__ = self.body.function.__kwdefaults__
+        public.__annotations__ = dict.fromkeys(self.arguments, "Array")
+        declared = {"sample": options["sample"]} if options["sample"] else {}
+        super().__init__(public, name=name, register=False, outputs=count, states=self.states, **declared)
+        self._build()
+
+    def _check(self, name: str, count: int) -> None:
+        options, bodies = self.options, [body for body in (self.body, self.backward, self.cuda) if body]
+        problems = {
+            f"it needs at least one input before its {count} outputs": not 0 < count < len(self.body.arrays),
+            f"its states {self.states} must be among its inputs": not set(self.states) <= set(self.arguments),
+            "a function that begins with start and stop needs over=": not options["over"]
+            and any(b.has_range for b in bodies),
+            "with over=, it must begin with the parameters start and stop": options["over"] and not self.body.has_range,
+            "the cuda twin must take start, stop and the same parameters": self.cuda
+            and (True, self.body.arrays, self.body.attributes)
+            != (self.cuda.has_range, self.cuda.arrays, self.cuda.attributes),
+            "it needs grad=, backward=, or grad=gradloom.NO_GRADIENT": options["grad"] is None and not self.backward,
+        }
+        for problem, is_present in problems.items():
+            if is_present:
+                raise TypeError(f"{name}: {problem}")
+
+    def _build(self) -> None:
+        snapshot = Snapshot(*(body.function for body in (self.body, self.backward, self.cuda) if body))
+        grad = self.options["grad"] or _with_parameters(self._refuse_second_order, ["g"])
+        fast = self._backward_rule() if self.backward else None
+        self.primitive = self._primitive(self.body, self.arguments, self._infer, grad=grad, fused_grad=fast)
+        self.snapshot = snapshot
+
+    def _refuse_second_order(self, g: Any) -> None:
+        raise Unsupported("its backward kernel cannot be differentiated; give it a grad= rule too", self.name)
+
+    def _call(self, *values: Any) -> Any:
+        if not self.snapshot.is_current():
+            self._build()
+        arrays, home = values[: len(self.arguments)], values[0].context
+        attributes = [tuple(x) if isinstance(x, list) else x for x in values[len(arrays) :]]
+        there = [moved(x, cpu()) for x in arrays] if home.is_gpu and not self.cuda else arrays
+        made = self.primitive(*there, **dict(zip(self.body.attributes, attributes, strict=True)))
+        results = [moved(y, home) for y in (made if isinstance(made, list) else [made])]
+        for name, value in zip(self.states, results[len(self.results) :], strict=True):
+            store(value.detach(), arrays[self.arguments.index(name)])
+        return results[0] if len(self.results) == 1 else results[: len(self.results)]
+
+    def _infer(self, known: dict[str, Any]) -> list[Spec]:
+        first, count = known[self.arguments[0]], len(self.results)
+        shapes = _ask(self.options["shape"], known) if self.options["shape"] else [first.shape] * count
+        shapes = [shapes] if count == 1 and self.options["shape"] else shapes
+        kinds = (
+            self.options["dtype"]
+            if isinstance(self.options["dtype"], list | tuple)
+            else [self.options["dtype"]] * count
+        )
+        if not len(shapes) == len(kinds) == count:
+            raise ValueError(f"there must be a shape and a dtype for each of its {count} outputs")
+        pairs = zip(shapes, kinds, strict=True)
+        outputs = [first.like(as_shape(shape), dtypes.as_dtype(kind, first.dtype)) for shape, kind in pairs]
+        return [*outputs, *(known[name] for name in self.states)]
+
+    def _primitive(self, body: _Body, inputs: Sequence[str], infer: Function, **rules: Any) -> Kernel:
+        """A state is copied to a further output, which the body updates. So a failure leaves the state as it was."""
+        is_forward, attributes = body is self.body, self.body.attributes
+        names = (*inputs, *attributes, *(() if is_forward else ["sizes_"]))
+
+        def lowering(*slots: Slot, **given: Any) -> Iterator[Launch]:
+            arguments: dict[str, Any] = dict(zip(inputs, slots, strict=False))
+            known = {**(arguments if is_forward else dict(given["sizes_"])), **given}
+            outputs = list(slots[len(inputs) :])
+            for name in reversed(self.states if is_forward else ()):
+                yield convert_launch(arguments[name], outputs[-1])
+                arguments[name] = Update(outputs.pop())
+            yield from (fill_launch(out) for out in outputs if out.size)
+            items = as_int(_ask(self.options["over"], known), "over") if body.has_range else 1
+            reads = tuple(isinstance(x, Slot) for x in arguments.values())
+            on_host = OnArrays(body.function, body.has_range, reads, self.options["boundscheck"])
+            values = *arguments.values(), *map(Update, outputs), *(given[name] for name in body.attributes)
+            cost = (
+                _ask(self.options["cost"], known)
+                if self.options["cost"]
+                else 20 * sum(x.size for x in slots) / max(items, 1)
+            )
+            yield Launch(
+                self.cuda.function if slots[0].on_gpu and self.cuda else on_host, *values, over=max(items, 0), cost=cost
+            )
+
+        function = _with_parameters(
+            lambda *values: infer(dict(zip(names, values, strict=True))), inputs, names[len(inputs) :]
+        )
+        return Kernel(function, lowering, name=self.name, register=False, any_dtype=inputs, **rules)
+
+    def _backward_rule(self) -> Function:
+        """The backward kernel takes what a rule would, and then ``d<input>`` for each gradient that it computes."""
+        body, count = self.backward, len(self.results)
+        targets = [name[1:] for name in body.arrays if name[0] == "d" and name[1:] in self.arguments]
+        inputs = body.arrays[: len(body.arrays) - len(targets)]
+        is_single = count + len(self.states) == 1
+        spellings = {name: name for name in self.arguments}
+        spellings |= {name: "out" if is_single else f"out{i}" for i, name in enumerate(self.results)}
+        spellings |= {f"g{i}": "g" if is_single else f"g{i}" for i in range(count)}
+        spellings |= {"g": spellings["g0"]} if count == 1 else {}
+        if not targets or not set(inputs) <= spellings.keys() or not set(body.attributes) <= set(self.body.attributes):
+            gradients = ", ".join(f"d{name}" for name in self.arguments)
+            raise TypeError(f"{self.name}: backward takes some of {', '.join(spellings)}, then some of {gradients}")
+        never = _with_parameters(self._refuse_second_order, ["g"])
+        primitive = self._primitive(
+            body, inputs, lambda known: [dict(known["sizes_"])[name] for name in targets], grad=never
+        )
+
+        def rule(*values: Any) -> list[Any]:
+            arrays, specs = values[: len(inputs)], values[len(inputs) :][: len(self.arguments)]
+            attributes = dict(zip(self.body.attributes, values[len(inputs) + len(specs) :], strict=True))
+            sizes = tuple((name, Spec(x.shape, x.dtype, cpu())) for name, x in zip(self.arguments, specs, strict=True))
+            made = primitive(*[moved(x, cpu()) for x in arrays], **attributes, sizes_=sizes)
+            found = dict(zip(targets, [made] if isinstance(made, Array) else made, strict=True))
+            return [
+                moved(found[name], x.context) if name in found else None
+                for name, x in zip(self.arguments, specs, strict=True)
+            ]
+
+        asked = [
+            *(spellings[name] for name in inputs),
+            *(f"{name}_spec" for name in self.arguments),
+            *self.body.attributes,
+        ]
+        return _with_parameters(rule if len(self.arguments) > 1 else lambda *values: rule(*values)[0], asked)
+
+
+def kernel(
+    *,
+    shape: Function | None = None,
+    dtype: Any = None,
+    outputs: int = 1,
+    grad: Rules | None = None,
+    backward: Function | None = None,
+    over: Function | None = None,
+    cost: Function | None = None,
+    cuda: Function | None = None,
+    states: Sequence[str] = (),
+    boundscheck: bool = True,
+    sample: Sampler | None = None,
+) -> Callable[[Function], UserKernel]:
+    """Declare an operator by a Numba function ``f(*inputs, *outputs, *, attributes)``, whose outputs begin as zeros.
+
+    ``shape``, ``over`` and ``cost`` take the inputs (which have a ``shape`` and a ``dtype``) and attributes that they
+    name.
+
+    shape: gives the output's shape, or a list of them; by default the first input's.
+    dtype: the outputs', or a list of them; by default the first input's.
+    grad: a rule made of operators for each input, or one that returns them all; or ``NO_GRADIENT``.
+    backward: a second kernel, such as ``(g, x, out, dx)``. Only ``grad`` can be differentiated again.
+    over: gives a count of items to split over threads. The function then begins with ``start, stop``.
+    cost: gives roughly the nanoseconds of an item, where that is far from its share of the arrays' sizes.
+    cuda: a twin that each GPU thread runs on one item. Without one, GPU arrays are copied to the host and back.
+    states: the inputs that it updates in place.
+    boundscheck: whether an index out of bounds raises.
+    sample: generates calls for ``testing.check_op``.
+    """
+    options = dict(locals())
+    return lambda function: UserKernel(function, **options)

@@ -1,0 +1,87 @@
+"""Compiles users' kernels, which get Numba's own arrays and may allocate and raise; and reports what they raise."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+from numba.core.callconv import RETCODE_USEREXC
+from numba.core.errors import NumbaError
+from numba.extending import intrinsic
+
+from ..errors import BadType
+from . import compiler
+from .builtin import OnArrays, Target
+from .span import Span
+from .specialise import Specialiser
+from .store import Compiled
+
+
+@functools.cache
+def _specialiser(checks_bounds: bool) -> Specialiser:
+    jit = numba.njit(error_model="numpy", boundscheck=checks_bounds, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+    return Specialiser(Target("cpu", np.dtype(np.float64)), jit)
+
+
+def compile_on_arrays(body: OnArrays, kinds: Sequence[tuple[Any, ...]]) -> Compiled:
+    """As ``compiler.compile_kernel``."""
+    specialiser = _specialiser(body.checks_bounds)
+    given = [compiler.numba_type(kind, specialiser) for kind in kinds]
+    wanted = [
+        types.Array(of.element, of.ndim, "C", readonly=True in body.read_only[i : i + 1])
+        if isinstance(of, Span)
+        else of
+        for i, of in enumerate(given)
+    ]
+    try:
+        result = compiler.compile_for(specialiser.value(body.function), [types.int64] * 2 * body.has_range + wanted)
+    except NumbaError as error:
+        raise BadType(f"Numba cannot compile the kernel. Its inputs are read-only.\n{error}") from None
+
+    def adapt(context: Any, builder: Any, values: list[Any]) -> list[Any]:
+        arrays = [_as_array(context, builder, of, value) for of, value in zip(wanted, values[2:], strict=True)]
+        return values[: 2 * body.has_range] + arrays
+
+    return compiler.kernel_entry(result, kinds, given, adapt)
+
+
+def _as_array(context: Any, builder: Any, of: Any, span: Any) -> Any:
+    if not isinstance(of, types.Array):
+        return span
+    array, size = context.make_array(of)(context, builder), context.get_abi_sizeof(context.get_data_type(of.dtype))
+    shape = [builder.extract_value(span, [1, axis]) for axis in range(of.ndim)]
+    strides = [context.get_constant(types.intp, size)]
+    for length in reversed(shape):
+        strides.insert(0, builder.mul(strides[0], length))
+    data = builder.bitcast(builder.extract_value(span, 0), array.data.type)
+    context.populate_array(array, data=data, shape=shape, strides=strides[1:], itemsize=size, meminfo=None)
+    return array._getvalue()
+
+
+@intrinsic
+def _leave_with(typing: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        with builder.if_then(builder.icmp_unsigned("!=", values[0], values[0].type(0))):
+            slot = builder.function.args[1]  # where Numba's convention has a function leave its exception
+            builder.store(builder.inttoptr(values[0], slot.type.pointee), slot)
+            builder.ret(RETCODE_USEREXC)
+        return context.get_dummy_value()
+
+    return types.none(types.int64), generate
+
+
+@numba.njit
+def _raise_again(address: int) -> None:
+    _leave_with(address)
+
+
+@functools.cache  # Numba frees an exception's run-time arguments as it raises it
+def exception_at(address: int, task: int) -> tuple[type[Exception], tuple[Any, ...]]:
+    """The class and the arguments of what a task's kernel raised."""
+    try:
+        _raise_again(address)
+    except Exception as error:
+        return type(error), error.args
+    raise AssertionError("there was no exception")
