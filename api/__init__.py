@@ -35,6 +35,7 @@ PLACES = {
     "kernel": "gradloom.user_kernel:kernel",
     "NO_GRADIENT": "gradloom.ops.core:NO_GRADIENT",
     "alias_mxnet": "gradloom.alias:alias_mxnet",
+    **{name: f"gradloom.util:{name}" for name in ("np_shape", "is_np_shape", "set_np_shape", "use_np_shape")},
 }
 ABSENT = {
     **dict.fromkeys(("np", "npx", "numpy", "numpy_extension"), "NumPy-style interface; use nd"),
