@@ -96,13 +96,10 @@ class UserKernel(Composite):
 
     def _build(self) -> None:
         snapshot = Snapshot(*(body.function for body in (self.body, self.backward, self.cuda) if body))
-        grad = self.options["grad"] or _with_parameters(self._refuse_second_order, ["g"])
         fast = self._backward_rule() if self.backward else None
+        grad = self.options["grad"] or fast
         self.primitive = self._primitive(self.body, self.arguments, self._infer, grad=grad, fused_grad=fast)
         self.snapshot = snapshot
-
-    def _refuse_second_order(self, g: Any) -> None:
-        raise Unsupported("its backward kernel cannot be differentiated; give it a grad= rule too", self.name)
 
     def _call(self, *values: Any) -> Any:
         if not self.snapshot.is_current():
@@ -175,7 +172,10 @@ class UserKernel(Composite):
         if not targets or not set(inputs) <= spellings.keys() or not set(body.attributes) <= set(self.body.attributes):
             gradients = ", ".join(f"d{name}" for name in self.arguments)
             raise TypeError(f"{self.name}: backward takes some of {', '.join(spellings)}, then some of {gradients}")
-        never = _with_parameters(self._refuse_second_order, ["g"])
+
+        def never() -> None:
+            raise Unsupported("its backward kernel cannot be differentiated; give it a grad= rule too", self.name)
+
         primitive = self._primitive(
             body, inputs, lambda known: [dict(known["sizes_"])[name] for name in targets], grad=never
         )

@@ -1,9 +1,11 @@
 """Compiles users' kernels, which get Numba's own arrays and may allocate and raise; and reports what they raise."""
 
 import functools
+import re
 from collections.abc import Sequence
 from typing import Any
 
+import llvmlite.binding as llvm
 import numba
 import numpy as np
 from numba import types
@@ -44,7 +46,13 @@ def compile_on_arrays(body: OnArrays, kinds: Sequence[tuple[Any, ...]]) -> Compi
         arrays = [_as_array(context, builder, of, value) for of, value in zip(wanted, values[2:], strict=True)]
         return values[: 2 * body.has_range] + arrays
 
-    return compiler.kernel_entry(result, kinds, given, adapt)
+    compiled, library = compiler.kernel_entry(result, kinds, given, adapt), result.library
+    if not library.has_dynamic_globals and not re.search(r"load .*NumbaEnv", library.get_llvm_str()):
+        return compiled
+    # It refers to Python objects, as printing and an exception with values do, so it runs where Numba has put it.
+    name = result.fndesc.llvm_func_name
+    llvm.add_symbol(name, library.get_pointer_to_function(name))
+    return Compiled(compiled.objects[1:], compiled.entry, [name], is_portable=False)
 
 
 def _as_array(context: Any, builder: Any, of: Any, span: Any) -> Any:

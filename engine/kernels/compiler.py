@@ -55,8 +55,7 @@ def package(result: Any, entry: str, *more_objects: bytes) -> Compiled:
     code, bitcode = result.library.serialize_using_object_code()[2]
     module = llvm.parse_bitcode(bitcode)
     needed = [value.name for value in (*module.functions, *module.global_variables) if value.is_declaration]
-    imports = [name for name in needed if not name.startswith("llvm.")]
-    return Compiled([code, *more_objects], entry, imports, not result.library.has_dynamic_globals)
+    return Compiled([code, *more_objects], entry, [name for name in needed if not name.startswith("llvm.")])
 
 
 def _call(context: Any, builder: Any, name: str, returns: Any, kinds: Sequence[Any], values: Sequence[Any]) -> Any:
