@@ -119,7 +119,7 @@ def imresize(src: NDArray, w: int, h: int, interp: int = 1) -> NDArray:
         interp = int(generator().integers(5))
     if interp not in range(5) or min(w, h) < 1:
         raise BadValue(f"cannot resize to {w} by {h} with interp={interp!r}", "imresize")
-    values = src.asnumpy()
+    values: Any = src.asnumpy()
     for axis, size in ((-3, h), (-2, w)):
         sources, weights = _taps(values.shape[axis], size, interp)
         weights = weights.astype(np.result_type(values, np.float32)).reshape(*weights.shape, *[1] * (-1 - axis))

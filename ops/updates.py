@@ -123,7 +123,9 @@ def _update(states: Sequence[str] = (), **ranges: tuple[float, float]) -> Callab
         options = {name: draw.number(*limits) for name, limits in ranges.items() if name == "lr" or draw.flag()}
         return Call(draw.array(shape), draw.array(shape), *held, **options)
 
-    return composite(sample=sample, states=states, parameters=lambda data: dict.fromkeys(("grad", *states), data))
+    return composite(
+        sample=sample, states=states, parameters=lambda data: dict.fromkeys(("grad", *states), tuple(data))
+    )
 
 
 @_update()

@@ -55,7 +55,7 @@ class Trainer:
         self._optimizer.param_dict = dict(enumerate(self._params))
         self._scale = self._optimizer.rescale_grad
         self._updaters = [Updater(self._optimizer)]
-        self._kvstore = mx.kvstore.create(kvstore) if kvstore and isinstance(kvstore, str) else kvstore or None
+        self._kvstore: Any = mx.kvstore.create(kvstore) if kvstore and isinstance(kvstore, str) else kvstore or None
         self._updates_each_copy = not kvstore or update_on_kvstore is False
         self._has_ranks = self._must_share = bool(kvstore) and self._kvstore.num_workers > 1
         # Backward reaches the last parameters first, so their sums can start while it goes on.
@@ -178,7 +178,9 @@ class Trainer:
         """Write the optimizer's states, settings and schedule. If that fails, an earlier file stays whole."""
         saved = [updater._saved(dump_optimizer=not replica) for replica, updater in enumerate(self._updaters)]
         described = [(param.name, param.shape) for param in self._params]
-        data = saving.dumps({"params": described, "order": self._summing_order, "updaters": saved})
+        data = saving.dumps(
+            {"params": described, "order": self._summing_order, "scale": self._scale, "updaters": saved}
+        )
         with replacing(fname) as file:
             file.write(data)
 
@@ -196,7 +198,7 @@ class Trainer:
             raise blame(f"load_states({str(fname)!r})", error) from None
         if params != self._params:
             self._params, self._summing_order = params, saved["order"]
-        self._updaters, self._optimizer.param_dict = updaters, dict(enumerate(params))
+        self._updaters, self._scale, self._optimizer.param_dict = updaters, saved["scale"], dict(enumerate(params))
 
     def _matched(self, described: Sequence[Any], order: Sequence[int]) -> list[Parameter]:
         """The parameters in the order of saved ones: by name, or else by their place in the network."""

@@ -426,7 +426,7 @@ class LAMB(Optimizer):
     def update(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
         self._update_count(index)
         t = self._index_update_count[index] if self.bias_correction else math.inf
-        common = self._get_wd(index), self.rescale_grad, as_limit(self.clip_gradient)
+        common = self._get_wd(index), self.rescale_grad, as_limit(self.clip_gradient or None)
         numbers = *common, 1 - self.beta1, 1 - self.beta2, self.epsilon, 1 - self.beta1**t, 1 - self.beta2**t
         direction = filled(weight.spec)
         _lamb_direction(weight, grad, *state, *numbers, out=[direction, *state])

@@ -92,7 +92,8 @@ class Batch:
     def push(self, lr: list[float], wd: list[float]) -> None:
         """Push the update with a learning rate and a weight decay for each weight."""
         optimizer, values = self.optimizer, []
-        numbers = {"lr": lr, "wd": wd, "scale": optimizer.rescale_grad, "limit": as_limit(optimizer.clip_gradient)}
+        limit = as_limit(optimizer.clip_gradient or None)
+        numbers = {"lr": lr, "wd": wd, "scale": optimizer.rescale_grad, "limit": limit}
         numbers |= optimizer._numbers(self.indices, lr)
         for number in numbers.values():
             if type(number) is list:
@@ -122,5 +123,5 @@ def _compile(layout: tuple[tuple[Fused, Spec, int, bool], ...], names: tuple[tup
             launches.append(formula_launch(formula, [weight, grad, *states, *used, *kernel.constants], outputs))
         grads.append(grad)
         targets += outputs
-    inputs = [*(number for each in numbers.values() for number in each), *grads]
+    inputs: list[Any] = [*(number for each in numbers.values() for number in each), *grads]
     return layout[0][1].context.backend.compile(Program(launches, inputs, targets, []))

@@ -20,9 +20,9 @@ class Refusal(MXNetError, UserWarning):
 class Optimizer:
     """Updates weights, which it tells apart by an index. A subclass defines ``create_state`` and ``update``.
 
-    Gradients are multiplied by ``rescale_grad`` and clipped to ``±clip_gradient``; ``wd`` is the weight decay. The
-    learning rate is 0.01 by default, or comes from ``lr_scheduler``, whose ``base_lr`` a ``learning_rate`` replaces.
-    With ``multi_precision``, a float16 weight is updated through a float32 copy.
+    Gradients are multiplied by ``rescale_grad`` and clipped to ``±clip_gradient``, unless that is ``None`` or 0; ``wd``
+    is the weight decay. The learning rate is 0.01 by default, or comes from ``lr_scheduler``, whose ``base_lr`` a
+    ``learning_rate`` replaces. With ``multi_precision``, a float16 weight is updated through a float32 copy.
     """
 
     def __init__(
@@ -59,7 +59,7 @@ class Optimizer:
         return _register(klass)
 
     @staticmethod
-    def create_optimizer(name: str, **kwargs: Any) -> Optimizer:
+    def create_optimizer(name: str | Optimizer, **kwargs: Any) -> Optimizer:
         """A registered optimizer, by its name in any case."""
         return _create(name, **kwargs)
 
@@ -77,14 +77,17 @@ class Optimizer:
         master = weight.astype(np.float32).detach()
         return self._swap((master, self.create_state(index, master)))
 
-    def update_multi_precision(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
-        """``update`` for a state from ``create_state_multi_precision``."""
-        if not self._has_master(weight):
+    def update_multi_precision(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
+        """``update`` for a state from ``create_state_multi_precision``, or for a list of each argument."""
+        if isinstance(weight, list | tuple):
+            for call in zip(index, weight, grad, state, strict=True):
+                self.update_multi_precision(*call)
+        elif self._has_master(weight):
+            master, state = self._swap(state)
+            self.update(index, master, grad.astype(np.float32), state)
+            master.copyto(weight)
+        else:
             self.update(index, weight, grad, state)
-            return
-        master, state = self._swap(state)
-        self.update(index, master, grad.astype(np.float32), state)
-        master.copyto(weight)
 
     def _has_master(self, weight: NDArray) -> bool:
         return self.multi_precision and weight.dtype == np.float16

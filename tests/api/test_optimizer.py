@@ -145,6 +145,14 @@ def test_changing_the_numbers_compiles_nothing():
     assert fused._compile.cache_info().misses == compiled
 
 
+def test_lists_of_weights_and_a_clip_of_zero():
+    weights = [nd.zeros(1), nd.ones(1)]
+    optimizer.SGD(learning_rate=1, clip_gradient=0).update_multi_precision(
+        [0, 1], weights, [nd.ones(1)] * 2, [None] * 2
+    )
+    assert [weight.asscalar() for weight in weights] == [-1, 0]
+
+
 def test_multipliers_by_name():
     sgd = optimizer.SGD(learning_rate=1, wd=0.5, param_idx2name={0: "fc_weight", 1: "fc_bias"})
     sgd.set_lr_mult({"fc_bias": 3})

@@ -121,7 +121,8 @@ def test_training_resumes_exactly(tmp_path, options):
         return values(param)
 
     param, twin = parameter(ctx=TWO), parameter("other", TWO)
-    settings = {"learning_rate": 0.5, "wd": 0.1, "lr_scheduler": mx.lr_scheduler.FactorScheduler(2, 0.5, base_lr=0.5)}
+    schedule = mx.lr_scheduler.FactorScheduler(2, 0.5, base_lr=0.5)
+    settings = {"learning_rate": 0.5, "wd": 0.1, "rescale_grad": 0.25, "lr_scheduler": schedule}
     trainer, resumed = gluon.Trainer([param], "nadam", settings, **options), gluon.Trainer([twin], "nadam", **options)
     run(trainer, param)
     trainer.save_states(tmp_path / "states")

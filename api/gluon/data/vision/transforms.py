@@ -168,7 +168,7 @@ class RandomRotation(Block):
         rng = image.generator()
         if rng.random() >= self._probability:
             return x
-        return image.imrotate(x, rng.uniform(*self._limits, len(x) if x.ndim == 4 else None), *self._zooms)
+        return image.imrotate(x, rng.uniform(self._limits[0], self._limits[1], x.shape[:-3]), *self._zooms)
 
 
 def _grey(pixels: image.Pixels) -> image.Pixels:
