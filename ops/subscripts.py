@@ -38,6 +38,8 @@ def _as_item(item: Any) -> Any:
 def _spelled_out(key: Any, shape: Shape) -> list[Any]:
     """A key's items, with a slice for each axis that it leaves out. ``...`` is replaced, or stays if it is empty."""
     items = [_as_item(item) for item in key] if isinstance(key, tuple) else [_as_item(key)]
+    if not shape and type(key) is slice and key == _ALL:  # in MXNet, x[:] is all of any array
+        return []
     spare, ellipses = len(shape), []
     for i, item in enumerate(items):
         if item is Ellipsis:

@@ -141,6 +141,13 @@ def test_malformed_keys(key):
         nd.ones((2, 3))[key]
 
 
+def test_an_array_with_no_axes():
+    x = nd.zeros(())
+    x[:] = np.ones(())
+    assert_close(x[...], 1)
+    assert_close(x[None], [1])
+
+
 def test_slice_assign():
     x = nd.zeros((2, 3))
     assert x.slice_assign(nd.array([[1, 2]]), (0, 0), (1, 3), (1, 2)) is x
