@@ -19,6 +19,7 @@ from .device import Device
 from .steps import Failure, Step, operands_of, prepare
 
 _MOST_UNSEEN = 64
+_LARGEST = 1 << 60
 
 
 class _Storage:
@@ -27,7 +28,7 @@ class _Storage:
     def __init__(self, device: Device, nbytes: int) -> None:
         try:
             self.memory = device.allocate(nbytes)
-        except (MemoryError, OverflowError):
+        except MemoryError:
             raise OutOfMemory(f"cannot allocate {nbytes:,} bytes on the GPU") from None
         self.nbytes, self.version = nbytes, native.tick()
         self.error: Failure | None = None  # raised by every read
@@ -50,7 +51,7 @@ class _Task(NamedTuple):
     operands: list[int]
     creates: list[tuple[int, int]]  # with the bytes
     reads: list[int]  # it fails if one of these has
-    writes: list[tuple[int, bool]]  # with whether a failure leaves the old contents standing
+    writes: list[tuple[int, int, bool]]  # with the bytes, and whether a failure leaves the old contents standing
     releases: list[int]
 
 
@@ -69,6 +70,8 @@ def _tasks(program: Program, device: Device, places: dict[Any, int]) -> list[_Ta
     for launch in launches:
         regions = dict.fromkeys(slot.region for slot, _, _ in launch.uses())
         creates = [(places.setdefault(new, len(places)), new.nbytes) for new in regions if new not in places]
+        if (nbytes := max((region.nbytes for region in regions), default=0)) > _LARGEST:
+            raise OutOfMemory(f"cannot allocate {nbytes:,} bytes on the GPU")
         reads, writes = [], []
         for slot, is_read, is_written in launch.uses():
             is_target = slot.region in targets
@@ -76,7 +79,7 @@ def _tasks(program: Program, device: Device, places: dict[Any, int]) -> list[_Ta
             if not is_written or slot.region in filled or (is_target and (is_read or slot.nbytes < slot.region.nbytes)):
                 reads.append(places[slot.region])
             if is_written:
-                writes.append((places[slot.region], is_target and program.keeps))
+                writes.append((places[slot.region], slot.region.nbytes, is_target and program.keeps))
         filled.update(slot.region for slot, _, is_written in launch.uses() if is_written)
         operands = [places[x.region if isinstance(x, Slot) else x] for x in operands_of(launch)]
         releases = [places[region] for region in regions if last_use[region] is launch and region not in kept]
@@ -112,18 +115,20 @@ class CudaBackend:
     def _carry_out(self, task: _Task, values: list[Any]) -> None:
         for place, nbytes in task.creates:
             values[place] = self._allocate(nbytes)
-        error = next(filter(None, [values[place].storage.error for place in task.reads]), None)
+        # A write to a view leaves the rest of the storage as it was, failure and all.
+        reads = task.reads + [place for place, nbytes, _ in task.writes if nbytes < values[place].storage.nbytes]
+        error = next(filter(None, [values[place].storage.error for place in reads]), None)
         if not error:
             operands: Sequence[Any] = [values[place] for place in task.operands]
             error = task.step([x.address if isinstance(x, Buffer) else x for x in operands])
             if error and len(self.unseen) < _MOST_UNSEEN:
                 self.unseen.append(error)
-        for place, keeps in task.writes:
+        for place, _, keeps in task.writes:
             storage = values[place].storage
             storage.version = native.tick()
             if error and keeps:
                 storage.skipped = None if storage.error else error
-            elif error or place not in task.reads:
+            elif error or place not in reads:
                 storage.error, storage.skipped = error, storage.skipped if keeps else None
         for place in task.releases:
             values[place] = None

@@ -31,13 +31,13 @@ def num_gpus() -> int:
 
 def open_device(number: int) -> Device:
     """The GPU with a number."""
-    name, count = f"gpu({number})", num_gpus()
+    count = num_gpus()
     if not count and not _has_packages():
-        raise MXNetError(f"the CUDA packages are missing; run pip install 'gradloom[cuda]', {_OTHERWISE}", name)
+        raise MXNetError(f"gpu({number}) needs the CUDA packages; run pip install 'gradloom[cuda]', {_OTHERWISE}")
     if not count:
-        raise MXNetError(f"no GPU was found; install an NVIDIA driver of version 580 or later, {_OTHERWISE}", name)
+        raise MXNetError(f"no GPU was found; install an NVIDIA driver of version 580 or later, {_OTHERWISE}")
     if number >= count:
-        raise MXNetError(f"there is no such device; the last is gpu({count - 1})", name)
+        raise MXNetError(f"there is no gpu({number}); the last is gpu({count - 1})")
     if is_simulated():
         from .simulator import Simulator
 

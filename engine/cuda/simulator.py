@@ -13,6 +13,7 @@ import struct
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -90,9 +91,29 @@ class _Lane(threading.local):
 instructions = _Lane()
 
 
+def _c_function(name: str, count: int) -> Callable[..., Any]:
+    function = ctypes.CFUNCTYPE(*[ctypes.c_double] * (1 + count))((name, ctypes.CDLL(None)))
+    return lambda *numbers: np.float64(function(*map(float, numbers)))
+
+
+# Where Python's functions raise, those of compiled code give NaN or infinity.
+_UNARY = ("exp", "expm1", "log", "log2", "log10", "log1p", "sqrt", "lgamma", "sin", "cos", "tan", "sinh", "cosh")
+_C_MATH = SimpleNamespace(
+    **vars(math)
+    | {name: _c_function(name, 1) for name in (*_UNARY, "asin", "acos", "acosh", "atanh")}
+    | {"gamma": _c_function("tgamma", 1), "pow": _c_function("pow", 2), "fmod": _c_function("fmod", 2)}
+)
+
+
+def _with_c_math(function: Any) -> Any:
+    """A specialised function has globals of its own, so this changes no module."""
+    function.__globals__.update({name: _C_MATH for name, value in function.__globals__.items() if value is math})
+    return function
+
+
 @functools.cache
 def _specialiser(real: DType) -> Specialiser:
-    return Specialiser(Target("simulator", real), lambda function: function)
+    return Specialiser(Target("simulator", real), _with_c_math)
 
 
 def _decode(kind: Kind, words: Iterator[int], thread: int, cells: Any) -> Any:

@@ -75,6 +75,7 @@ class _KernelStep:
         kinds = tuple(map(self._encode, launch.args))
         for word in self.scratch_words:
             self.words[word + 1] = self.scratch_bytes
+        self.words = list(map(int, self.words))  # a NumPy integer would be passed in its own width
         self.grid = self._grid(launch.over)
         self.launch = device.load(Kernel(launch.body, kinds, launch.real))
 
