@@ -32,11 +32,14 @@ class Step(NamedTuple):
     gates: list[Array]
 
 
-def lstm_slopes(d_h: Any, d_c: Any, old_c: Any, squashed: Any, i: Any, f: Any, g: Any, o: Any) -> Any:
-    """The gradients of the four gates' sums, and of the old cell state. ``squashed`` is the new one's tanh."""
-    d_c = d_c + d_h * o * (1.0 - squashed * squashed)
-    d_i, d_f = d_c * g * i * (1.0 - i), d_c * old_c * f * (1.0 - f)
-    return d_i, d_f, d_c * i * (1.0 - g * g), d_h * squashed * o * (1.0 - o), d_c * f
+def lstm_output_slopes(d_h: Any, d_c: Any, squashed: Any, o: Any) -> Any:
+    """The gradient of the output gate's sum, and all of the new cell state's. ``squashed`` is that state's tanh."""
+    return d_h * squashed * o * (1.0 - o), d_c + d_h * o * (1.0 - squashed * squashed)
+
+
+def lstm_cell_slopes(d_c: Any, old_c: Any, i: Any, f: Any, g: Any) -> Any:
+    """The gradients of the other three gates' sums, and of the old cell state."""
+    return d_c * g * i * (1.0 - i), d_c * old_c * f * (1.0 - f), d_c * i * (1.0 - g * g), d_c * f
 
 
 def gru_slopes(d_h: Any, old_h: Any, recalled: Any, r: Any, z: Any, n: Any) -> Any:
@@ -56,7 +59,7 @@ def _advance(mode: str, given: Array, recurrent: Array, state: list[Array], clip
         i, f, g, o = ops.sigmoid(i), ops.sigmoid(f), ops.tanh(g), ops.sigmoid(o)
         c = clip(f * state[1] + i * g)
         squashed = ops.tanh(c)
-        return [o * squashed, c], [squashed, i, f, g, o]
+        return [o * squashed, c], [squashed, o, i, f, g]
     if mode == "gru":
         (r, z, n), (old_r, old_z, recalled) = _gates(given, 3), _gates(recurrent, 3)
         r, z = ops.sigmoid(r + old_r), ops.sigmoid(z + old_z)
@@ -111,8 +114,9 @@ def through_time(mode: str, steps: list[Step], recurrent: Array, d_out: Array, d
     for time, before, after, gates in reversed(steps):
         d_h = d_state[0] + heads[time]
         if mode == "lstm":
-            *slopes, d_c = lstm_slopes(d_h, d_state[1], before[1], *gates)
-            d_given[time] = d_recurrent[time] = ops._join(*slopes, axis=1)
+            d_o, d_c = lstm_output_slopes(d_h, d_state[1], *gates[:2])
+            *slopes, d_c = lstm_cell_slopes(d_c, before[1], *gates[2:])
+            d_given[time] = d_recurrent[time] = ops._join(*slopes, d_o, axis=1)
             d_state = [product(d_recurrent[time], recurrent), d_c]
         elif mode == "gru":
             d_r, d_z, d_n = gru_slopes(d_h, before[0], *gates)

@@ -122,16 +122,16 @@ def _per_sequence(values: Array) -> Array:
     return reshaped(values, (*values.shape, 1, 1))
 
 
-def _gradient(g: list[Array], out0: Array, scores: Array, skips: Array, steps: Array, symbols: Array) -> Array | None:
+def _gradient(g0: Array, out0: Array, scores: Array, skips: Array, steps: Array, symbols: Array) -> Array | None:
     if not scores.size:
         return None
-    return ops._keep(_visits(scores, skips, steps, symbols) * _per_sequence(-g[0]), _per_sequence(out0 != math.inf))
+    return ops._keep(_visits(scores, skips, steps, symbols) * _per_sequence(-g0), _per_sequence(out0 != math.inf))
 
 
 @kernel(
     _lower_align,
     grad=(_gradient, None, None, None),
-    fused_grad=(lambda g, out1: out1 * _per_sequence(-g[0]), None, None, None),
+    fused_grad=(lambda g0, out1: out1 * _per_sequence(-g0), None, None, None),
     any_dtype=["steps", "symbols"],
 )
 def _alignments(scores: Spec, skips: Spec, steps: Spec, symbols: Spec) -> list[Spec]:

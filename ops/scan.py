@@ -12,12 +12,24 @@ from gradloom.engine.devices import cpu
 from gradloom.engine.launch import LONGEST_CHUNK, Launch, Scratch, Shape, Slot, Update, Write
 from gradloom.engine.scalar import sigmoid, tanh
 
-from .cells import GATES, Weights, as_rows, gru_slopes, lstm_slopes, stacked, through_time, unrolled, unstacked
+from .cells import (
+    GATES,
+    Weights,
+    as_rows,
+    gru_slopes,
+    lstm_cell_slopes,
+    lstm_output_slopes,
+    stacked,
+    through_time,
+    unrolled,
+    unstacked,
+)
 from .core import NO_GRADIENT, Array, Spec, kernel, ops
 from .core.loops import convert_launch
 from .movement import reshaped, sliced
 from .products import product
 
+_DEPTH = 512  # of one pass over a panel
 _MOST_ROWS = 48  # of the batch in one item
 _CACHED_BYTES = 1 << 20  # of weights that a thread can go through at every step without waiting for memory
 _SHARED_STEP = 10_000  # nanoseconds; threads that meet after every step gain nothing on a shorter one
@@ -64,24 +76,34 @@ def _relu(count: int, size: int, sums: Any, gates: Any, old_h: Any, old_memory: 
 
 
 # Backward, a cell writes the gradients of its sums. In ``d_h`` and ``d_c`` it leaves what goes round the product.
+# The loops are short of arrays on purpose: checking every pair for overlap would cost more than the arithmetic.
 
 
 def _lstm_back(count: int, size: int, gates: Any, old_h: Any, old_memory: Any, memory: Any, head: Any, d: Any) -> None:
     d_h, d_c, d_sums, _ = d
     for u in range(count):
-        i, f, g, o = gates[u], gates[size + u], gates[2 * size + u], gates[3 * size + u]
-        slopes = lstm_slopes(d_h[u] + head[u], d_c[u], old_memory[u], tanh(memory[u]), i, f, g, o)
-        d_sums[u], d_sums[size + u], d_sums[2 * size + u], d_sums[3 * size + u], d_c[u] = slopes
+        d_sums[3 * size + u], d_c[u] = lstm_output_slopes(
+            d_h[u] + head[u], d_c[u], tanh(memory[u]), gates[3 * size + u]
+        )
+    for u in range(count):
+        slopes = lstm_cell_slopes(d_c[u], old_memory[u], gates[u], gates[size + u], gates[2 * size + u])
+        d_sums[u], d_sums[size + u], d_sums[2 * size + u], d_c[u] = slopes
+    for u in range(count):
         d_h[u] = 0.0
 
 
 def _gru_back(count: int, size: int, gates: Any, old_h: Any, old_memory: Any, memory: Any, head: Any, d: Any) -> None:
     d_h, _, d_sums, d_given = d
     for u in range(count):
-        r, z, total = gates[u], gates[size + u], d_h[u] + head[u]
-        d_r, d_z, d_n = gru_slopes(total, old_h[u], memory[u], r, z, gates[2 * size + u])
-        d_given[u], d_given[size + u], d_given[2 * size + u] = d_r, d_z, d_n
-        d_sums[u], d_sums[size + u], d_sums[2 * size + u], d_h[u] = d_r, d_z, d_n * r, total * z
+        d_h[u] += head[u]
+    for u in range(count):
+        slopes = gru_slopes(d_h[u], old_h[u], memory[u], gates[u], gates[size + u], gates[2 * size + u])
+        d_given[u], d_given[size + u], d_given[2 * size + u] = slopes
+    for u in range(count):
+        d_sums[u], d_sums[size + u] = d_given[u], d_given[size + u]
+    for u in range(count):
+        d_sums[2 * size + u] = d_given[2 * size + u] * gates[u]
+        d_h[u] *= gates[size + u]
 
 
 def _tanh_back(count: int, size: int, gates: Any, old_h: Any, old_memory: Any, memory: Any, head: Any, d: Any) -> None:
@@ -114,7 +136,30 @@ def _packing(weight: Slot, transposed: bool) -> tuple[Slot, Launch]:
     size, width = weight.shape[1], gemm.panel_width(weight.dtype)
     packed = weight.temporary(-(-size // width), weight.shape[0] // size, size * width)
     arguments = weight.flat, Write(packed), size, *((1, size) if transposed else (size, 1))
-    return packed, Launch(_pack, *arguments, over=packed.shape[0] * packed.shape[1], cost=0.3 * size * width)
+    launch = Launch(_pack, *arguments, over=packed.shape[0] * packed.shape[1], cost=0.3 * size * width)
+    return packed.reshape(packed.shape[0], weight.shape[0] * width), launch
+
+
+def _multiply(
+    rows: int,
+    columns: int,
+    depth: int,
+    a: Any,
+    a_row: int,
+    panel: Any,
+    addend: Any,
+    addend_row: int,
+    c: Any,
+    c_row: int,
+) -> None:
+    """The product with one packed panel. Two tiles of 4 rows end it where one of 2 would wait for the panel."""
+    _, width = gemm.vector_sizes()
+    done = 0
+    while done < rows:
+        count = 4 if 6 < rows - done <= 8 else min(rows - done, gemm.ROWS)
+        left, extra, out = a[done * a_row :], addend[done * addend_row :], c[done * c_row :]
+        gemm.multiply_packed(count, columns, depth, left, a_row, 1, panel, width, 0, extra, addend_row, out, c_row)
+        done += count
 
 
 def _block_at(item: int, block: Shape, batch: int, size: int) -> tuple[int, int, int, int]:
@@ -170,14 +215,10 @@ def _forward(
             time = steps - 1 - step if reverse else step
             old, new = time + reverse, time + 1 - reverse
             for u in range(unit, unit + units, width):
-                for gate in range(packed.shape[1]):
-                    gemm.multiply_packed(
-                        rows, min(width, size - u), size,
-                        hs[old][row * size :], size, 1,
-                        packed[u // width, gate], width, 0,
-                        bias[gate * size + u :], 0,
-                        sums[gate * size + u :], wide,
-                    )  # fmt: skip
+                for gate in range(wide // size):
+                    at, panel = gate * size + u, packed[u // width][gate * size * width :]
+                    left, columns = hs[old][row * size :], min(width, size - u)
+                    _multiply(rows, columns, size, left, size, panel, bias[at:], 0, sums[at:], wide)
             for n in range(row, row + rows):
                 at = n * size + unit
                 h, y = hs[new][at:], out[time, n][unit:]
@@ -247,14 +288,10 @@ def _backward(
             time = step if reverse else steps - 1 - step
             old, new = time + reverse, time + 1 - reverse
             for u in range(unit, unit + units if step else unit, width):
-                for gate in range(packed.shape[1]):
-                    gemm.multiply_packed(
-                        rows, min(width, size - u), size,
-                        d_sums[new - reverse][row * wide + gate * size :], wide, 1,
-                        packed[u // width, gate], width, 0,
-                        d_h[row * size + u :], size,
-                        d_h[row * size + u :], size,
-                    )  # fmt: skip
+                for k in range(0, wide, _DEPTH):
+                    left, panel = d_sums[new - reverse][row * wide + k :], packed[u // width][k * width :]
+                    total, columns = d_h[row * size + u :], min(width, size - u)
+                    _multiply(rows, columns, min(_DEPTH, wide - k), left, wide, panel, total, size, total, size)
             for n in range(row, row + rows if step < steps else row):
                 at, gate_at = n * size + unit, n * wide + unit
                 cell(
@@ -264,7 +301,15 @@ def _backward(
 
 
 def _lower_backward(
-    heads: Slot, d_final: Slot, weight: Slot, gates: Slot, history: Slot, *outputs: Slot, mode: str, reverse: bool
+    heads: Slot,
+    d_final: Slot,
+    weight: Slot,
+    gates: Slot,
+    history: Slot,
+    *outputs: Slot,
+    mode: str,
+    reverse: bool,
+    to_start: bool,
 ) -> Iterator[Launch]:
     d_state, (steps, batch, size) = outputs[0], heads.shape
     d_sums, d_given = (x.reshape(steps, batch * weight.shape[0]) for x in (outputs[1], outputs[-1]))
@@ -273,14 +318,14 @@ def _lower_backward(
     yield convert_launch(d_final, d_state)
     written = Update(d_state.reshape(d_state.shape[0], batch * size)), Write(d_sums), Write(d_given)
     arguments = _BACKWARD[mode], int(reverse), packed, gates, history, heads, *written
-    yield from _sweep(_backward, *arguments, steps=steps + 1, batch=batch, weight=weight)
+    yield from _sweep(_backward, *arguments, steps=steps + to_start, batch=batch, weight=weight)
 
 
 @kernel(_lower_backward, grad=NO_GRADIENT)
 def _scan_backward(
-    heads: Spec, d_final: Spec, weight: Spec, gates: Spec, history: Spec, *, mode: str, reverse: bool
+    heads: Spec, d_final: Spec, weight: Spec, gates: Spec, history: Spec, *, mode: str, reverse: bool, to_start: bool
 ) -> list[Spec]:
-    """The gradients of the first state, of the recurrent sums, and of the input sums if those are different."""
+    """The gradients of the first state (with ``to_start``), of the recurrent sums, and of a GRU's input sums."""
     return [d_final, gates, gates][: 3 if mode == "gru" else 2]
 
 
@@ -300,7 +345,8 @@ def _input_gradients(
 
 
 def _fused_gradients(
-    g: list[Array],
+    g0: Array,
+    g1: Array,
     out2: Array,
     out3: Array,
     data: Array,
@@ -310,13 +356,14 @@ def _fused_gradients(
     reverse: bool,
     wanted: Any,
 ) -> Any:
-    d_state, *d_sums = _scan_backward(g[0], g[1], weight, out2, out3, mode=mode, reverse=reverse)
+    d_state, *d_sums = _scan_backward(g0, g1, weight, out2, out3, mode=mode, reverse=reverse, to_start=wanted[5])
     old_h = sliced(sliced(out3, 0, 0, 1), 1, int(reverse), len(data) + reverse)
     return _input_gradients(d_sums[-1], d_sums[0], d_state, old_h, data, input_weight, wanted)
 
 
 def _gradients(
-    g: list[Array],
+    g0: Array,
+    g1: Array,
     data: Array,
     input_weight: Array,
     weight: Array,
@@ -329,9 +376,7 @@ def _gradients(
 ) -> Any:
     steps = unrolled(mode, data, Weights(input_weight, weight, input_bias, bias), unstacked(initial), reverse)
     old_h = stacked([step.before[0] for step in steps[:: -1 if reverse else 1]])
-    return _input_gradients(
-        *through_time(mode, steps, weight, g[0], unstacked(g[1])), old_h, data, input_weight, wanted
-    )
+    return _input_gradients(*through_time(mode, steps, weight, g0, unstacked(g1)), old_h, data, input_weight, wanted)
 
 
 @kernel(_lower_forward, grad=_gradients, fused_grad=_fused_gradients)

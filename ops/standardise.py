@@ -102,8 +102,8 @@ def _total(parts: Slot, axes: Shape, out: Slot) -> Iterator[Launch]:
 
 
 def _sizes(shape: Shape, kept: Shape) -> Shape:
-    """``(outer, channels, inner)`` for statistics whose shape has 1 on the axes before and after their own."""
-    own = [axis for axis, size in enumerate(kept) if size != 1]
+    """``(outer, channels, inner)`` for statistics of neighbouring axes, in a shape that broadcasts."""
+    own = [axis for axis, size in enumerate(kept, len(shape) - len(kept)) if size != 1]
     if not own:
         return 1, 1, math.prod(shape)
     return around(shape, own[0])[0], math.prod(kept), around(shape, own[-1])[2]
@@ -149,8 +149,8 @@ def _statistics(data: Spec, eps: float, *, shape: Shape) -> list[Spec]:
 
 
 def statistics(data: Array, first: int, last: int, eps: float) -> list[Array]:
-    """The mean, the variance and ``1 / sqrt(variance + eps)`` over all axes outside ``first:last``, which become 1."""
-    return _statistics(data, float(eps), shape=(1,) * first + data.shape[first:last] + (1,) * (data.ndim - last))
+    """The mean, the variance and ``1 / sqrt(variance + eps)`` over all axes outside ``first:last``. They broadcast."""
+    return _statistics(data, float(eps), shape=data.shape[first:last] + (1,) * (data.ndim - last))
 
 
 def _finish_projections(start: int, stop: int, sums: Any, inverse_std: Any, on_ones: Any, on_scores: Any) -> None:
@@ -255,16 +255,16 @@ def _row_norm_backward(g: Spec, data: Spec, gamma: Spec, kept: Spec) -> list[Spe
     return [data, gamma, gamma]
 
 
-def _row_gradients(g: list[Array], data: Array, gamma: Array, eps: float) -> Any:
+def _row_gradients(g0: Array, data: Array, gamma: Array, eps: float) -> Any:
     mean, _, inverse_std = statistics(data, 0, data.ndim - 1, eps)
-    d_data = _gradients(g[0] * gamma, data, 1.0, mean, inverse_std, (True,))[0]
-    return d_data, g[0] * (data - mean) * inverse_std, g[0], None
+    d_data = _gradients(g0 * gamma, data, 1.0, mean, inverse_std, (True,))[0]
+    return d_data, g0 * (data - mean) * inverse_std, g0, None
 
 
 @kernel(
     _lower_rows,
     grad=_row_gradients,
-    fused_grad=lambda g, data, gamma, out1: (*_row_norm_backward(g[0], data, gamma, out1), None),
+    fused_grad=lambda g0, data, gamma, out1: (*_row_norm_backward(g0, data, gamma, out1), None),
 )
 def _row_norm(data: Spec, gamma: Spec, beta: Spec, eps: float) -> list[Spec]:
     """Along the last axis. The second output is each row's mean and inverse deviation, for the fused gradient alone."""
