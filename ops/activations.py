@@ -57,7 +57,12 @@ def _normal_cdf(data: float) -> float:
     return _probability_below(data)
 
 
-@elementwise(grad=lambda g, data: g * (_normal_cdf(data) + data * _normal_density(data)))
+def _gelu_gradient(g: Array, data: Array) -> Array:
+    density = _normal_density(data)
+    return g * (_normal_cdf(data) + ops._keep(data * density, density))
+
+
+@elementwise(grad=_gelu_gradient)
 def _gelu(data: float) -> float:
     return 0 if data == -math.inf else data * _probability_below(data)
 

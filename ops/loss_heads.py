@@ -14,7 +14,7 @@ from .activations import softmax_of_samples
 from .core import Array, Call, Draw, Fixed, Fused, Spec, composite, kernel, ops, state
 from .core.loops import convert_launch
 from .core.spec import around, one_of
-from .creation import filled
+from .creation import filled, positions
 from .movement import broadcast, reshaped
 from .normalisation import widened
 from .selection import checked_indices, gathered, scattered
@@ -42,7 +42,9 @@ def _labels(label: Array, shape: Shape, data: Array) -> Array:
     return reshaped(label, shape)
 
 
-_softmax_difference = Fused(lambda prediction, floor, weight, hits: (prediction - floor) * weight - hits)
+@Fused
+def _off_target(prediction: Array, classes: Array, label: Array, on: float, off: float, weight: Any) -> Any:
+    return (prediction - ops._select(classes == label, on, off)) * weight
 
 
 def _softmax_gradient(
@@ -61,18 +63,23 @@ def _softmax_gradient(
     if label.shape == prediction.shape:
         gradient = (wide - label.astype(wide.dtype, copy=False)) * grad_scale
     else:
-        label = _labels(label, (outer, 1, inner), prediction).astype("float64", copy=False)
-        is_valid = label != ignore_label
-        weight = is_valid if use_ignore else filled(label.spec, 1)
-        if normalization == "valid":
-            weight = weight * grad_scale / ops.maximum(ops.sum(is_valid), 1)
-        else:
-            weight = weight * (grad_scale / max(inner * (outer if normalization == "batch" else 1), 1))
-        if use_ignore:
-            label = ops._keep(label, is_valid)
-        weight, floor = weight.astype(wide.dtype, copy=False), smooth_alpha / max(classes - 1, 1)
-        hits = scattered(weight * (1 - smooth_alpha - floor), checked_indices(label, classes), classes)
-        gradient = reshaped(_softmax_difference(reshaped(wide, sizes), floor, weight, hits), prediction.shape)
+        wide = wide.astype("float64", copy=False) if classes > 1 << 24 else wide  # it must tell the classes apart
+        label = _labels(label, (outer, 1, inner), prediction)
+        weight: Any = grad_scale / max({"null": inner, "batch": outer * inner, "valid": 1}[normalization], 1)
+        if use_ignore or normalization == "valid":
+            label = label.astype("float64", copy=False)
+            is_valid = label != ignore_label
+            if normalization == "valid":
+                weight = weight / ops.maximum(ops.sum(is_valid), 1)
+            if use_ignore:
+                weight, label = weight * is_valid, ops._keep(label, is_valid)
+            weight = weight.astype(wide.dtype, copy=False)
+        numbers = (
+            positions((classes, 1), wide.context, wide.spec.dtype),
+            checked_indices(label, classes).astype(wide.dtype),
+        )
+        target = 1 - smooth_alpha, smooth_alpha / max(classes - 1, 1)
+        gradient = reshaped(_off_target(reshaped(wide, sizes), *numbers, *target, weight), prediction.shape)
     gradient = gradient.astype(prediction.dtype, copy=False)
     return gradient * g if out_grad else gradient
 
