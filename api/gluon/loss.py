@@ -135,7 +135,7 @@ class SoftmaxCrossEntropyLoss(Loss):
 
 
 class KLDivLoss(Loss):
-    """``label * (log(label) - pred)``. Without ``from_logits``, ``pred`` first goes through ``log_softmax``."""
+    """Each sample's sum of ``label * (log(label) - pred)``. Without ``from_logits``, ``log_softmax`` comes first."""
 
     def __init__(
         self, from_logits: bool = True, axis: int = -1, weight: float | None = None, batch_axis: int = 0, **kwargs: Any
@@ -145,7 +145,8 @@ class KLDivLoss(Loss):
 
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
         logarithms = pred if self._from_logits else F.log_softmax(pred, axis=self._axis)
-        return self._per_sample(F, label * (F.log(label + 1e-12) - logarithms), sample_weight)
+        loss = _apply_weighting(F, label * (F.log(label + 1e-12) - logarithms), self._weight, sample_weight)
+        return F.sum(loss, axis=self._batch_axis, exclude=True)
 
 
 class CTCLoss(Loss):

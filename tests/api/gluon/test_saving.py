@@ -1,5 +1,6 @@
 import os
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -98,13 +99,15 @@ def test_a_shared_parameter_can_be_written_once():
     assert_close(other(x), net(x))
 
 
-def test_a_failed_save_leaves_the_earlier_files():
+def test_a_failed_save_leaves_the_earlier_files(monkeypatch):
     net = trained(True)
     net.save_parameters("net.params"), net.export("net")
     before = {name: Path(name).read_bytes() for name in os.listdir()}
-    net[1].bias.set_data(nd.take(nd.ones(1), nd.full(4, 9), mode="raise"))
-    with pytest.raises(mx.MXNetError):
-        net.save_parameters("net.params")
+    net[1].bias.set_data(nd.ones(4))
+    monkeypatch.setattr(os, "fsync", mock.Mock(side_effect=OSError("the disk is full")))
+    for save in (lambda: net.save_parameters("net.params"), lambda: net.export("net")):
+        with pytest.raises(OSError, match="disk is full"):
+            save()
     with pytest.raises(mx.MXNetError, match="not been initialized"):
         network().save_parameters("net.params")
     assert {name: Path(name).read_bytes() for name in os.listdir()} == before
