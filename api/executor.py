@@ -294,7 +294,7 @@ class Executor:
         return self._symbol
 
 
-def evaluated(symbol: Symbol, ctx: Context, given: Mapping[str, NDArray]) -> list[NDArray]:
+def evaluated(symbol: Symbol, ctx: Context, given: Mapping[str, NDArray]) -> list[Any]:
     """One prediction, operator by operator: a plan would not repay its making."""
     _check_devices(ctx, None)
     arrays = _arrays(given, symbol.list_inputs(), "eval", ctx)

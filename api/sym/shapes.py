@@ -76,7 +76,10 @@ def _by_trial(function: Callable[[list[Shape]], Sequence[Shape]], shapes: Sequen
         {size: _TRIAL_UNIT * (first + i * 2) for i, size in enumerate(unknowns)} for first in (7, 12)
     ]
     try:
-        one, two = (function([tuple(trial.get(n, n) for n in shape) for shape in shapes]) for trial in trials)
+        one, two = (
+            function([tuple(trial[n] if type(n) is Unknown else n for n in shape) for shape in shapes])
+            for trial in trials
+        )
     except BAD_INPUT:
         return None
     if list(map(len, one)) != list(map(len, two)):
