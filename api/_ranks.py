@@ -55,6 +55,9 @@ class Ranks:
             contents = ", ".join(f"{keys[i]!r} {arrays[i].shape}" for i in bucket)
             self._push(f"{verb} of the {spec.dtype} arrays {contents}", collective, flat)
             unpack(flat.as_in_context(spec.context)._data, *buffers)
+        if engine.num_threads() == 1 and not any(array.context.is_gpu for array in arrays):
+            # No worker could get ahead meanwhile, and queueing the next step behind this one doubles its storage.
+            engine.wait(self.turn)
 
     def _push(self, what: str, collective: Callable[[Any], None], flat: NDArray) -> None:
         def exchange() -> None:

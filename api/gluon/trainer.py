@@ -57,7 +57,7 @@ class Trainer:
         self._updaters = [Updater(self._optimizer)]
         self._kvstore: Any = mx.kvstore.create(kvstore) if kvstore and isinstance(kvstore, str) else kvstore or None
         self._updates_each_copy = not kvstore or update_on_kvstore is False
-        self._has_ranks = self._must_share = bool(kvstore) and self._kvstore.num_workers > 1
+        self._has_ranks = self._must_share = getattr(self._kvstore, "num_workers", 1) > 1
         # Backward reaches the last parameters first, so their sums can start while it goes on.
         created = list(params.values()) if hasattr(params, "keys") else self._params
         position = {param: i for i, param in enumerate(self._params)}
