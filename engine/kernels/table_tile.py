@@ -60,17 +60,14 @@ def table_tile(target: Target) -> Any:
 
 
 def _emit_tile(e: _Emitter, row_at: list[Any], width: int, columns: Any, depth: Any, *operands: Any) -> None:
-    from numba.core import cgutils
-
     a, a_row, panel, offsets, bias, flags, c, c_row = operands
     b, word, sums = e.builder, e.word, _zeros(e, len(row_at), width)
     targets = [e.at(c, b.mul(row, c_row), columns) for row in row_at]
     for target in targets:
         for line in range(0, width * e.lanes, 64 // e.align):
-            address = b.bitcast(b.gep(target, [word(line)]), cgutils.voidptr_t)
-            e.call("llvm.prefetch.p0", e.ir.VoidType(), address, *map(e.int32, (1, 3, 1)))
-    with cgutils.for_range(b, depth) as k:
-        a_at, b_at = (b.load(e.at(offsets, b.add(b.add(k.index, k.index), word(i)))) for i in (0, 1))
+            e.prefetch(b.gep(target, [word(line)]))
+    with e.rolled_loop(depth) as k:
+        a_at, b_at = (b.load(e.at(offsets, b.add(b.add(k, k), word(i)))) for i in (0, 1))
         source = e.at(panel, b_at, word(width * e.lanes))
         right = [e.load(source, j) for j in range(width)]
         for row, totals in zip(row_at, sums, strict=True):
@@ -113,12 +110,13 @@ def dot_tile(target: Target) -> Any:
 
 
 def _emit_dots(e: _Emitter, row_at: list[Any], column_at: list[Any], columns: Any, depth: Any, *operands: Any) -> None:
-    from numba.core import cgutils
-
     a, a_row, panel, offsets, adds, c, c_row = operands
     b, word, sums = e.builder, e.word, _zeros(e, len(column_at), len(row_at))
     lefts = [e.at(a, b.mul(row, a_row), depth) for row in row_at]
     rights = [e.at(panel, b.load(e.at(offsets, column)), depth) for column in column_at]
+    targets = [e.at(c, b.mul(row, c_row), columns) for row in row_at]
+    for target in targets:
+        e.prefetch(b.gep(target, [word(DOT_COLUMNS - 1)]))
 
     def step(k: Any, mask: Any) -> None:
         vectors = [e.load(b.gep(left, [k]), 0, mask) for left in lefts]
@@ -128,14 +126,13 @@ def _emit_dots(e: _Emitter, row_at: list[Any], column_at: list[Any], columns: An
                 b.store(multiply_add_on(e, vector, other, b.load(total)), total)
 
     whole = b.and_(depth, word(-e.lanes))
-    with cgutils.for_range_slice(b, word(0), whole, word(e.lanes)) as (k, _):
-        step(k, None)
+    with e.rolled_loop(b.udiv(whole, word(e.lanes))) as k:
+        step(b.mul(k, word(e.lanes)), None)
     with b.if_then(b.icmp_signed("<", whole, depth)):
         step(whole, e.mask(b.sub(depth, whole)))
     results = _horizontal_sums(e, [b.load(totals[i]) for i in range(len(row_at)) for totals in sums])
     writes = []  # all are read before any is written, since a row may be there twice
-    for i, row in enumerate(row_at):
-        target = e.at(c, b.mul(row, c_row), columns)
+    for i, target in enumerate(targets):
         for j in range(0, len(column_at), e.lanes):
             which, lane = divmod(i * len(column_at) + j, e.lanes)
             vector = shuffle(e, results[which], results[min(which + 1, len(results) - 1)], range(lane, lane + e.lanes))

@@ -1,8 +1,9 @@
 """Vector registers as values in CPU kernels, for loops that the compiler cannot vectorise by itself.
 
+Given a tuple of positions, a function works on a vector for each. A float stands for vectors that are full of it.
+
 A row is ``size`` elements of a 1-D array, from ``origin`` on. Lane ``i`` of a vector stands for its element
-``x + i * stride``, and lanes outside the row touch no memory. Given a tuple of origins, a function works on a vector
-for each. A float stands for vectors that are full of it.
+``x + i * stride``, and lanes outside the row touch no memory.
 """
 
 from collections.abc import Callable, Sequence
@@ -59,19 +60,15 @@ def shuffle(e: _Emitter, first: Any, second: Any, order: Sequence[int]) -> Any:
     return e.builder.shuffle_vector(first, second, e.ir.VectorType(e.int32, len(order))(list(order)))
 
 
-def _lanes(e: _Emitter, span: Any, origins: Any, size: Any, x: Any, stride: Any) -> tuple[Any, Any, list[Any]]:
-    """Each lane's distance from the first, whether it is in the row, and a pointer to each row's first lane."""
-    from .. import settings
-
+def _lanes(e: _Emitter, span: Any, origin: Any, size: Any, x: Any, stride: Any) -> tuple[Any, Any, Any]:
+    """Each lane's distance from the first, whether it is in the row, and a pointer to the first."""
     b = e.builder
     first, step, length = (e.splat(b.trunc(value, e.int32)) for value in (x, stride, size))
     distances = b.mul(step, step.type(list(range(e.lanes))))
-    if settings.checks_bounds():
-        with b.if_then(b.icmp_signed("!=", size, e.word(0))):
-            for origin in _listed(origins):
-                e.at(span, origin, size)
-    pointers = [b.gep(b.extract_value(span, 0), [b.add(origin, x)]) for origin in _listed(origins)]
-    return distances, b.icmp_unsigned("<", b.add(first, distances), length), pointers
+    with b.if_then(b.icmp_signed("!=", size, e.word(0))):
+        e.at(span, origin, size)  # for its bounds check
+    pointer = b.gep(b.extract_value(span, 0), [b.add(origin, x)])
+    return distances, b.icmp_unsigned("<", b.add(first, distances), length), pointer
 
 
 def _addresses(e: _Emitter, pointer: Any, distances: Any) -> Any:
@@ -80,8 +77,8 @@ def _addresses(e: _Emitter, pointer: Any, distances: Any) -> Any:
     return b.inttoptr(addresses, e.ir.VectorType(pointer.type, e.lanes))
 
 
-def _switch(e: _Emitter, value: Any, cases: dict[int | None, Callable[[], Any]]) -> list[Any]:
-    """Emits the case that a value selects, or else the one under ``None``, and merges the vectors that they give."""
+def _switch(e: _Emitter, value: Any, cases: dict[int | None, Callable[[], Any]]) -> Any:
+    """Emits the case that a value selects, or else the one under ``None``, and merges any vectors that they give."""
     b = e.builder
     blocks, done, ends = {key: b.append_basic_block() for key in cases}, b.append_basic_block(), []
     switch = b.switch(value, blocks[None])
@@ -92,10 +89,11 @@ def _switch(e: _Emitter, value: Any, cases: dict[int | None, Callable[[], Any]])
         ends.append((cases[key](), b.block))
         b.branch(done)
     b.position_at_end(done)
-    merged = [b.phi(e.vector) for _ in ends[0][0] or ()]
-    for vectors, block in ends:
-        for phi, vector in zip(merged, vectors or (), strict=True):
-            phi.add_incoming(vector, block)
+    if ends[0][0] is None:
+        return None
+    merged = b.phi(e.vector)
+    for vector, block in ends:
+        merged.add_incoming(vector, block)
     return merged
 
 
@@ -108,60 +106,57 @@ def _unmasked_if_whole(e: _Emitter, size: Any, x: Any, mask: Any, access: Callab
     return _switch(e, is_whole, {1: lambda: access(None), None: lambda: access(mask)})
 
 
-def _load_row(e: _Emitter, span: Any, origins: Any, size: Any, x: Any, stride: Any, fills: list[Any]) -> list[Any]:
-    b, alignment = e.builder, e.int32(e.align)
-
+def _load_row(e: _Emitter, span: Any, origin: Any, size: Any, x: Any, stride: Any) -> list[Any]:
     def adjacent(x: Any) -> Any:
-        _, inside, pointers = _lanes(e, span, origins, size, x, e.word(1))
+        _, inside, pointer = _lanes(e, span, origin, size, x, e.word(1))
+        return _unmasked_if_whole(e, size, x, inside, lambda mask: e.load(pointer, 0, mask))
 
-        def access(mask: Any) -> list[Any]:
-            vectors = zip([e.load(pointer, 0, mask) for pointer in pointers], fills, strict=True)
-            return [vector if mask is None else b.select(mask, vector, fill) for vector, fill in vectors]
+    def alternate() -> Any:
+        return shuffle(e, adjacent(x), adjacent(e.builder.add(x, e.word(e.lanes))), range(0, 2 * e.lanes, 2))
 
-        return _unmasked_if_whole(e, size, x, inside, access)
+    def gathered() -> Any:
+        distances, inside, pointer = _lanes(e, span, origin, size, x, stride)
+        name, addresses = f"llvm.masked.gather.{e.suffix}.v{e.lanes}p0", _addresses(e, pointer, distances)
+        return e.call(name, e.vector, addresses, e.int32(e.align), inside, e.vector(None))
 
-    def alternate() -> list[Any]:
-        halves = zip(adjacent(x), adjacent(b.add(x, e.word(e.lanes))), strict=True)
-        return [shuffle(e, low, high, range(0, 2 * e.lanes, 2)) for low, high in halves]
-
-    def gathered() -> list[Any]:
-        distances, inside, pointers = _lanes(e, span, origins, size, x, stride)
-        name, pairs = f"llvm.masked.gather.{e.suffix}.v{e.lanes}p0", zip(pointers, fills, strict=True)
-        return [e.call(name, e.vector, _addresses(e, at, distances), alignment, inside, fill) for at, fill in pairs]
-
-    return _switch(e, stride, {1: lambda: adjacent(x), 2: alternate, None: gathered})
+    return [_switch(e, stride, {1: lambda: adjacent(x), 2: alternate, None: gathered})]
 
 
-def _store_row(e: _Emitter, span: Any, origins: Any, size: Any, x: Any, stride: Any, vectors: list[Any]) -> None:
-    b = e.builder
+def _add_to_row(e: _Emitter, span: Any, origin: Any, size: Any, x: Any, stride: Any, vectors: list[Any]) -> None:
+    b, (vector,) = e.builder, vectors
 
-    def adjacent() -> None:
-        _, inside, pointers = _lanes(e, span, origins, size, x, e.word(1))
-
-        def access(mask: Any) -> None:
-            for pointer, vector in zip(pointers, vectors, strict=True):
-                e.store(vector, pointer, 0, mask)
-
-        _unmasked_if_whole(e, size, x, inside, access)
+    def adjacent(x: Any, terms: Any) -> None:
+        _, inside, pointer = _lanes(e, span, origin, size, x, e.word(1))
+        _unmasked_if_whole(
+            e, size, x, inside, lambda mask: e.store(b.fadd(e.load(pointer, 0, mask), terms), pointer, 0, mask)
+        )
 
     def alternate() -> None:
         for first in (0, e.lanes):
-            _, inside, pointers = _lanes(e, span, origins, size, b.add(x, e.word(first)), e.word(1))
-            mask = b.and_(inside, inside.type([1, 0] * (e.lanes // 2)))
-            for pointer, vector in zip(pointers, vectors, strict=True):
-                e.store(shuffle(e, vector, vector, [(first + i) // 2 for i in range(e.lanes)]), pointer, 0, mask)
+            order = [e.lanes if i % 2 else (first + i) // 2 for i in range(e.lanes)]
+            adjacent(b.add(x, e.word(first)), shuffle(e, vector, e.vector(None), order))
 
     def scattered() -> None:
-        distances, inside, pointers = _lanes(e, span, origins, size, x, stride)
-        name = f"llvm.masked.scatter.{e.suffix}.v{e.lanes}p0"
-        for pointer, vector in zip(pointers, vectors, strict=True):
-            e.call(name, e.ir.VoidType(), vector, _addresses(e, pointer, distances), e.int32(e.align), inside)
+        distances, inside, pointer = _lanes(e, span, origin, size, x, stride)
+        kinds, where = f"{e.suffix}.v{e.lanes}p0", (_addresses(e, pointer, distances), e.int32(e.align), inside)
+        total = b.fadd(e.call(f"llvm.masked.gather.{kinds}", e.vector, *where, e.vector(None)), vector)
+        e.call(f"llvm.masked.scatter.{kinds}", e.ir.VoidType(), total, *where)
 
-    _switch(e, stride, {1: adjacent, 2: alternate, None: scattered})
+    _switch(e, stride, {1: lambda: adjacent(x, vector), 2: alternate, None: scattered})
 
 
-def _repeat(e: _Emitter, span: Any, positions: Any) -> list[Any]:
-    return [e.splat(e.builder.load(e.at(span, position))) for position in _listed(positions)]
+def _store_row(e: _Emitter, span: Any, origin: Any, size: Any, x: Any, vectors: list[Any]) -> None:
+    _, inside, pointer = _lanes(e, span, origin, size, x, e.word(1))
+    _unmasked_if_whole(e, size, x, inside, lambda mask: e.store(vectors[0], pointer, 0, mask))
+
+
+def _load(e: _Emitter, span: Any, positions: Any) -> list[Any]:
+    return [e.load(e.at(span, position, e.word(e.lanes))) for position in _listed(positions)]
+
+
+def _store(e: _Emitter, span: Any, positions: Any, vectors: list[Any]) -> None:
+    for position, vector in zip(_listed(positions), vectors, strict=True):
+        e.store(vector, e.at(span, position, e.word(e.lanes)))
 
 
 def _lanewise(emit: Callable[..., Any]) -> Builtin:
@@ -179,17 +174,23 @@ def where_beats_on(e: _Emitter, a: Any, b: Any, chosen: Any, other: Any) -> Any:
     return e.builder.select(beats, chosen, other)
 
 
+load = _on_vectors(_load)
+"""``load(array, positions)`` reads whole vectors."""
+
+store = _on_vectors(_store, returns=False)
+"""``store(array, positions, vectors)``."""
+
 load_row = _on_vectors(_load_row)
-"""``load_row(array, origin, size, x, stride, fill)``, where ``fill`` is the float for lanes outside the row."""
+"""``load_row(array, origin, size, x, stride)`` has zero in the lanes outside the row."""
 
 store_row = _on_vectors(_store_row, returns=False)
-"""``store_row(array, origin, size, x, stride, vectors)``."""
+"""``store_row(array, origin, size, x, vector)``, with a stride of 1."""
 
-repeat = _on_vectors(_repeat)
-"""``repeat(array, position)`` has that element in every lane."""
+add_to_row = _on_vectors(_add_to_row, returns=False)
+"""``add_to_row(array, origin, size, x, stride, vector)``."""
 
-filled = _on_vectors(lambda e, origins, value: value)
-"""``filled(origins, value)`` has a float in every lane of a vector for each origin."""
+filled = _on_vectors(lambda e, positions, value: value)
+"""``filled(positions, value)`` repeats a float or a vector for each position."""
 
 add = _lanewise(lambda e, a, b: e.builder.fadd(a, b))
 multiply = _lanewise(lambda e, a, b: e.builder.fmul(a, b))

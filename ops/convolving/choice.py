@@ -6,7 +6,7 @@ from typing import Any
 from gradloom.engine.kernels.vectors import LONGEST_ROW
 from gradloom.engine.launch import Slot
 
-from ..sliding import Axes, Axis, image_shape, in_three, kernel_shape, windows_shape
+from ..sliding import Axes, Axis, image_shape, in_three, windows_shape
 from . import direct, planewise, portable, winograd
 
 _LARGEST_TABLE = 1 << 16
@@ -16,7 +16,7 @@ def suits_vectors(axes: Axes, *arrays: Slot) -> bool:
     """Whether the tuned kernels can do it: nothing is empty, and neither positions nor tables grow absurd."""
     across = axes[-1]
     length = across.size + across.windows * across.stride + across.reach + across.pad
-    tables = math.prod(kernel_shape(axes)), math.prod(axis.stride for axis in axes)
+    tables = math.prod(axis.reach for axis in axes), math.prod(axis.stride for axis in axes)
     return all(x.size for x in arrays) and length < LONGEST_ROW and max(tables) <= _LARGEST_TABLE
 
 
@@ -46,7 +46,7 @@ def _suits_winograd(batch: int, weight: Slot, axes: Axes, groups: int) -> bool:
 
 
 def _is_depthwise(weight: Slot, groups: int) -> bool:
-    return weight.shape[:2] == (groups, 1)
+    return weight.shape[:2] == (groups, 1) and groups >= 4
 
 
 def forward(data: Slot, weight: Slot, bias: Slot | None, out: Slot, *, axes: Axes, groups: int, rectify: bool) -> Any:
@@ -78,6 +78,8 @@ def weights(data: Slot, heads: Slot, out: Slot, *, axes: Axes, groups: int) -> A
     axes = _merged(axes)
     if not suits_vectors(axes, data, heads):
         return portable.weights(data, heads, out, axes=axes, groups=groups)
+    if _is_depthwise(out, groups):
+        return planewise.depthwise_weights(data, heads, out, axes)
     if _suits_winograd(data.shape[0], out, axes, groups):
         return winograd.weights(data, heads, out, axes)
     return direct.weights(data, heads, out, axes, groups)

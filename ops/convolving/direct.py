@@ -10,9 +10,11 @@ from gradloom.engine.kernels.builtin import Shared
 from gradloom.engine.kernels.table_tile import ADDS_BIAS, ADDS_TO_C, DOT_COLUMNS, RECTIFIES, dot_tile, table_tile
 from gradloom.engine.launch import Launch, Shape, Slot, Table, Write
 
+from ..core.layout import Strided
+from ..core.loops import copy_launch
 from ..sliding import Axes, kernel_shape
 from .parts import even_step, in_parts, wanted_items
-from .staging import Grid, Staging, add_back, block_at, stage, unstage
+from .staging import Grid, Staging, add_back, block_at, corner_of, fetch, stage, unstage
 
 _DEPTH = 160  # of one pass, so that the runs under a panel stay in the first-level cache
 _BLOCK_BYTES = 320 << 10  # of the operand that stays in the second
@@ -26,51 +28,66 @@ def _cost(weight: Slot, windows: Slot) -> float:
 @Shared
 def _multiply(
     rows: int, columns: int, depth: int, a: Any, a_row: int, b: Any, offsets: Any,
-    bias: Any, flags: int, c: Any, c_row: int,
+    bias: Any, flags: int, c: Any, c_row: int, array: Any, lines: Any, ahead: Shape,
 ) -> None:  # fmt: skip
-    """``table_tile`` for any size."""
+    """``table_tile`` for any size, while a block is fetched."""
     lanes, width = vector_sizes()
-    j = 0
+    j, turn, turns = 0, 0, (rows + ROWS - 1) // ROWS * ((columns + width - 1) // width)
     while j < columns:
         rest = columns - j
         breadth = width - lanes if width < rest <= 2 * (width - lanes) else min(width, rest)  # a thin tile is slow
         for i in range(0, rows, ROWS):
-            height, extra = min(ROWS, rows - i), bias[i if flags & ADDS_BIAS else 0 :]
+            fetch(array, lines, ahead, turn, turns)
+            height, extra, turn = min(ROWS, rows - i), bias[i if flags & ADDS_BIAS else 0 :], turn + 1
             table_tile(
                 height, breadth, depth, a[i * a_row :], a_row, b[j:], offsets, extra, flags, c[i * c_row + j :], c_row
             )
         j += breadth
 
 
+def _next_channels(c: int, first: int, last: int, step: int, index: int, end: int, grid: Shape, layout: Shape) -> Shape:
+    """What is staged after the channels before ``c`` of a block, for ``fetch``."""
+    if c >= last:
+        c, index = first, index + 1
+    return (
+        corner_of(block_at(index, grid), layout) + c * layout[0],
+        layout[0],
+        min(step, last - c) if index < end else 0,
+    )
+
+
 def _gather_blocks(
     start: int, stop: int, data: Any, weight: Any, bias: Any, out: Any,
-    staged: Any, layout: Shape, strips: Any, results: Any, out_layout: Shape, out_strips: Any,
+    staged: Any, layout: Shape, strips: Any, lines: Any, results: Any, out_layout: Shape, out_strips: Any, _: Any,
     offsets: Any, grid: Shape, sizes: Shape, steps: Shape, flags: int,
 ) -> None:  # fmt: skip
-    """An item is a block of windows for some of a group's filters."""
-    groups, filters, channels, taps = sizes
+    """An item is one part of the blocks for some of a group's filters."""
+    groups, filters, channels, taps, blocks, parts = sizes
     filter_step, channel_step, weight_filter, weight_channel = steps
-    _, _, height, width, images, rows, columns = grid
-    parts, is_contiguous = (filters + filter_step - 1) // filter_step, images == 1 and (rows == 1 or columns == width)
+    width, images, rows, columns = grid[3:]
+    down, is_contiguous = (filters + filter_step - 1) // filter_step, images == 1 and (rows == 1 or columns == width)
     for item in range(start, stop):
-        group, k, block = item // parts % groups, item % parts * filter_step, block_at(item // parts // groups, grid)
-        image, layer, row, column, _, _, _, run = block
+        part, group, k = item // down // groups, item // down % groups, item % down * filter_step
         count, planes = min(filter_step, filters - k), out[(group * filters + k) * out_layout[0] :]
-        target, target_row = results, out_layout[1]
-        if is_contiguous:
-            target, target_row = (
-                planes[image * out_layout[2] + (layer * height + row) * width + column :],
-                out_layout[0],
-            )
-        extra = bias[group * filters + k if flags & ADDS_BIAS else 0 :]
-        for c in range(0, channels, channel_step):
-            some = min(channel_step, channels - c)
-            stage(data[(group * channels + c) * layout[0] :], some, block, staged, layout, strips)
-            now = (ADDS_TO_C if c else flags & ADDS_BIAS) | (flags & RECTIFIES if c + some == channels else 0)
-            left = weight[group * filters * channels * taps + k * weight_filter + c * weight_channel :]
-            _multiply(count, run, some * taps, left, weight_filter, staged, offsets, extra, now, target, target_row)
-        if not is_contiguous:
-            unstage(planes, count, block, results, out_layout, out_strips)
+        own, extra = data[group * channels * layout[0] :], bias[group * filters + k if flags & ADDS_BIAS else 0 :]
+        end = (part + 1) * blocks // parts
+        for index in range(part * blocks // parts, end):
+            block, target, target_row = block_at(index, grid), results, out_layout[1]
+            if is_contiguous:
+                target, target_row = planes[corner_of(block, out_layout) :], out_layout[0]
+            for c in range(0, channels, channel_step):
+                some = min(channel_step, channels - c)
+                stage(own[c * layout[0] :], some, block, staged, layout, strips)
+                _multiply(
+                    count, block[7], some * taps,
+                    weight[group * filters * channels * taps + k * weight_filter + c * weight_channel :], weight_filter,
+                    staged, offsets, extra,
+                    (ADDS_TO_C if c else flags & ADDS_BIAS) | (flags & RECTIFIES if c + some == channels else 0),
+                    target, target_row,
+                    own, lines, _next_channels(c + some, 0, channels, channel_step, index, end, grid, layout),
+                )  # fmt: skip
+            if not is_contiguous:
+                unstage(planes, count, block, results, out_layout, out_strips)
 
 
 def gather(
@@ -83,22 +100,22 @@ def gather(
     pixels = min(max(out.size // filters // wanted, 3 * panel), 8 * panel if filters > 32 else 16 * panel)
     grid = Grid.of(out.shape[0], axes, pixels, out.dtype)
     source, target = Staging.of(data, axes, grid), Staging.of_windows(out, axes, grid)
-    parts = max(min(wanted, 4) // (groups * grid.blocks), 1)
-    filter_step = even_step(
-        filters, min(-(-filters // parts), _BLOCK_BYTES // out.dtype.itemsize // target.pitch), ROWS
-    )
+    down = max(min(wanted, 4) // (groups * grid.blocks), 1)
+    filter_step = even_step(filters, min(-(-filters // down), _BLOCK_BYTES // out.dtype.itemsize // target.pitch), ROWS)
     channel_step = even_step(channels, min(_DEPTH // taps, _BLOCK_BYTES // out.dtype.itemsize // source.pitch))
     weight_filter, weight_channel = (taps, filters * taps) if flips else (channels * taps, taps)
     runs = list(enumerate(source.taps[::-1] if flips else source.taps))
     offsets = [
         x for c in range(channel_step) for t, at in runs for x in (c * weight_channel + t, c * source.pitch + at)
     ]
-    items = grid.blocks * groups * -(-filters // filter_step)
+    pieces = groups * -(-filters // filter_step)
+    parts = min(-(-wanted // pieces), grid.blocks)
+    items = parts * pieces
     return Launch(
         _gather_blocks,
         *(data.flat, weight.flat, (bias or weight).flat, Write(out.flat)),
         *(*source.arguments(channel_step), *target.arguments(filter_step), Table(offsets), grid),
-        (groups, filters, channels, taps),
+        (groups, filters, channels, taps, grid.blocks, parts),
         (filter_step, channel_step, weight_filter, weight_channel),
         ADDS_BIAS * (bias is not None) | RECTIFIES * rectify,
         over=items,
@@ -108,51 +125,75 @@ def gather(
 
 def _scatter_blocks(
     start: int, stop: int, data: Any, weight: Any, bias: Any, out: Any,
-    staged: Any, layout: Shape, strips: Any, sums: Any, out_layout: Shape, out_strips: Any,
-    offsets: Any, runs: Any, grid: Shape, sizes: Shape, steps: Shape, has_bias: int,
+    staged: Any, layout: Shape, strips: Any, lines: Any, sums: Any, out_layout: Shape, out_strips: Any, out_lines: Any,
+    offsets: Any, products: Any, grid: Shape, sizes: Shape, steps: Shape, has_bias: int,
 ) -> None:  # fmt: skip
     """An item is some channels of some whole images, since the blocks of one image overlap."""
-    groups, filters, channels, blocks = sizes
-    part_size, channel_step = steps
-    parts, taps, (plane, pitch, image_step) = (channels + part_size - 1) // part_size, len(runs), out_layout[:3]
+    groups, filters, channels, taps, blocks = sizes
+    part_size, channel_step, rows, weight_row, sum_row = steps
+    parts, (plane, pitch, image_step) = (channels + part_size - 1) // part_size, out_layout[:3]
     for item in range(start, stop):
-        which, group, first = item // parts // groups, item // parts % groups, item % parts * part_size
-        last = min(first + part_size, channels)
-        for image in range(which * grid[4], min((which + 1) * grid[4], grid[0])):
-            for c in range(group * channels + first, group * channels + last):
-                value, pixels = bias[c] if has_bias else 0.0, out[image * image_step + c * plane :]
-                for i in range(plane):
-                    pixels[i] = value
-        for index in range(which * blocks, (which + 1) * blocks):
+        which, group = item // parts // groups, item // parts % groups
+        first, end = group * channels + item % parts * part_size, (which + 1) * blocks
+        last, own = min(first + part_size, (group + 1) * channels), data[group * filters * layout[0] :]
+        for index in range(which * blocks, end):
             block = block_at(index, grid)
-            stage(data[group * filters * layout[0] :], filters, block, staged, layout, strips)
+            stage(own, filters, block, staged, layout, strips)
             for c in range(first, last, channel_step):
                 some = min(channel_step, last - c)
                 for i in range(some * pitch):
                     sums[i] = 0.0
-                for tap in range(taps):
-                    left, target = weight[(group * filters * channels + c) * taps + tap :], sums[runs[tap] :]
-                    _multiply(some, block[7], filters, left, taps, staged, offsets, bias, ADDS_TO_C, target, pitch)
-                add_back(out[(group * channels + c) * plane :], some, block, sums, out_layout, out_strips)
+                for p in range(0, len(products), 2):
+                    array, near, ahead = (
+                        out,
+                        out_lines,
+                        (corner_of(block, out_layout) + c * plane, plane, 0 if p else some),
+                    )
+                    if p + 2 == len(products) and c + some == last and index + 1 < end:
+                        array, near, ahead = (
+                            own,
+                            lines,
+                            (corner_of(block_at(index + 1, grid), layout), layout[0], filters),
+                        )
+                    _multiply(
+                        some * rows, block[7], filters, weight[c * taps * filters + products[p] :], weight_row,
+                        staged, offsets, bias, ADDS_TO_C, sums[products[p + 1] :], sum_row, array, near, ahead,
+                    )  # fmt: skip
+                for n in range(block[4] * some if index == which * blocks else 0):
+                    value = bias[c + n % some] if has_bias else 0.0
+                    pixels = out[(block[0] + n // some) * image_step + (c + n % some) * plane :]
+                    for i in range(plane):
+                        pixels[i] = value
+                add_back(out[c * plane :], some, block, sums, out_layout, out_strips)
 
 
-def scatter(data: Slot, weight: Slot, bias: Slot | None, out: Slot, axes: Axes, groups: int) -> Launch:
+def scatter(data: Slot, weight: Slot, bias: Slot | None, out: Slot, axes: Axes, groups: int) -> Iterator[Launch]:
     """The transposed convolution as the adjoint of ``gather``'s steps, which multiplies no padding and no gaps."""
     filters, channels, taps = data.shape[1] // groups, out.shape[1] // groups, math.prod(kernel_shape(axes))
+    by_tap = weight.temporary(groups, channels * taps, filters)
+    swapped = Strided(weight.flat, (filters * channels * taps, 1, channels * taps))
+    yield copy_launch(by_tap.shape, swapped, Strided.broadcast(by_tap, by_tap.shape))
     cost, panel = _cost(weight, data) + 0.1 * out.size, gemm.panel_width(out.dtype)
-    wanted = wanted_items(cost)
-    pixels = min(data.size // filters // wanted, _BLOCK_BYTES // out.dtype.itemsize // filters, 8 * panel)
+    wanted, room = wanted_items(cost), _BLOCK_BYTES // out.dtype.itemsize
+    pixels = min(data.size // data.shape[1] // wanted, room // filters, 8 * panel)
     grid = Grid.of(out.shape[0], axes, max(pixels, 3 * panel), out.dtype)
     source, target = Staging.of_windows(data, axes, grid), Staging.of(out, axes, grid)
     batches = -(-grid.batch // grid.images)
     part_size = even_step(channels, -(-channels // max(min(wanted, 8) // (batches * groups), 1)), ROWS)
-    channel_step, items = min(2 * ROWS, part_size), batches * groups * -(-channels // part_size)
-    offsets = [x for k in range(filters) for x in (k * channels * taps, k * source.pitch)]
-    return Launch(
+    if channels < min(axes[2].taps, ROWS):  # a tile's rows are the taps of one kernel row, and else channels
+        rows = 1, axes[2].taps, filters, target.strip
+    else:
+        rows = even_step(part_size, min(room // 2 // target.pitch, 8 * ROWS), ROWS), 1, taps * filters, target.pitch
+    products = [x for tap in range(0, taps, rows[1]) for x in (tap * filters, target.taps[tap])]
+    offsets, items = (
+        [x for k in range(filters) for x in (k, k * source.pitch)],
+        batches * groups * -(-channels // part_size),
+    )
+    yield Launch(
         _scatter_blocks,
-        *(data.flat, weight.flat, (bias or weight).flat, Write(out.flat)),
-        *(*source.arguments(filters), *target.arguments(channel_step), Table(offsets), Table(target.taps), grid),
-        *((groups, filters, channels, grid.blocks // batches), (part_size, channel_step), int(bias is not None)),
+        *(data.flat, by_tap.flat, (bias or by_tap).flat, Write(out.flat)),
+        *(*source.arguments(filters), *target.arguments(rows[0]), Table(offsets), Table(products), grid),
+        *((groups, filters, channels, taps, grid.blocks // batches), (part_size, *rows), int(bias is not None)),
         over=items,
         cost=cost / items + 100,
     )
@@ -160,19 +201,23 @@ def scatter(data: Slot, weight: Slot, bias: Slot | None, out: Slot, axes: Axes, 
 
 @Shared
 def _dots(
-    rows: int, columns: int, depth: int, a: Any, a_row: int, b: Any, offsets: Any, adds: bool, c: Any, c_row: int
-) -> None:
-    """``dot_tile`` for any size."""
+    rows: int, columns: int, depth: int, a: Any, a_row: int, b: Any, offsets: Any, adds: bool, c: Any, c_row: int,
+    array: Any, lines: Any, ahead: Shape,
+) -> None:  # fmt: skip
+    """``dot_tile`` for any size, while a block is fetched."""
     lanes, width = vector_sizes()
+    most = width // lanes
+    turn, turns = 0, (rows + most - 1) // most * ((columns + DOT_COLUMNS - 1) // DOT_COLUMNS)
     for j in range(0, columns, DOT_COLUMNS):
-        for i in range(0, rows, width // lanes):
-            height, breadth = min(width // lanes, rows - i), min(DOT_COLUMNS, columns - j)
+        for i in range(0, rows, most):
+            fetch(array, lines, ahead, turn, turns)
+            height, breadth, turn = min(most, rows - i), min(DOT_COLUMNS, columns - j), turn + 1
             dot_tile(height, breadth, depth, a[i * a_row :], a_row, b, offsets[j:], adds, c[i * c_row + j :], c_row)
 
 
 def _weight_blocks(
-    start: int, stop: int, data: Any, heads: Any, sums: Any,
-    staged: Any, layout: Shape, strips: Any, staged_heads: Any, head_layout: Shape, head_strips: Any,
+    start: int, stop: int, data: Any, heads: Any, sums: Any, staged: Any, layout: Shape, strips: Any, lines: Any,
+    staged_heads: Any, head_layout: Shape, head_strips: Any, head_lines: Any,
     offsets: Any, grid: Shape, sizes: Shape, steps: Shape,
 ) -> None:  # fmt: skip
     """An item is some filters and channels of a group, summed over one part of the blocks."""
@@ -182,15 +227,30 @@ def _weight_blocks(
     for item in range(start, stop):
         part, group = item // across // down // groups, item // across // down % groups
         k, first = item // across % down * filter_step, item % across * part_size
-        count, last, begin = min(filter_step, filters - k), min(first + part_size, channels), part * blocks // parts
-        for index in range(begin, (part + 1) * blocks // parts):
+        count, last = min(filter_step, filters - k), min(first + part_size, channels)
+        own, own_heads = data[group * channels * layout[0] :], heads[(group * filters + k) * head_layout[0] :]
+        begin, end = part * blocks // parts, (part + 1) * blocks // parts
+        for index in range(begin, end):
             block = block_at(index, grid)
-            stage(heads[(group * filters + k) * head_layout[0] :], count, block, staged_heads, head_layout, head_strips)
+            stage(own_heads, count, block, staged_heads, head_layout, head_strips)
             for c in range(first, last, channel_step):
-                some, target = min(channel_step, last - c), sums[part][((group * filters + k) * channels + c) * taps :]
-                stage(data[(group * channels + c) * layout[0] :], some, block, staged, layout, strips)
-                adds, row = index > begin, channels * taps
-                _dots(count, some * taps, block[7], staged_heads, head_layout[1], staged, offsets, adds, target, row)
+                some = min(channel_step, last - c)
+                stage(own[c * layout[0] :], some, block, staged, layout, strips)
+                array, near, ahead = (
+                    own,
+                    lines,
+                    _next_channels(c + some, first, last, channel_step, index, end, grid, layout),
+                )
+                if c + some == last and index + 1 < end:
+                    array, near, ahead = (
+                        own_heads,
+                        head_lines,
+                        _next_channels(count, 0, count, count, index, end, grid, head_layout),
+                    )
+                _dots(
+                    count, some * taps, block[7], staged_heads, head_layout[1], staged, offsets, index > begin,
+                    sums[part][((group * filters + k) * channels + c) * taps :], channels * taps, array, near, ahead,
+                )  # fmt: skip
 
 
 def weights(data: Slot, heads: Slot, out: Slot, axes: Axes, groups: int) -> Iterator[Launch]:

@@ -12,13 +12,16 @@ from typing import Any, NamedTuple
 
 from gradloom.engine.gemm import lanes_of, vector_sizes
 from gradloom.engine.kernels.builtin import Shared
-from gradloom.engine.kernels.vectors import add, load_row, store_row
+from gradloom.engine.kernels.tile import prefetch
+from gradloom.engine.kernels.vectors import add_to_row, load_row, store, store_row
 from gradloom.engine.launch import DType, Scratch, Shape, Slot, Table
 
 from ..sliding import Axes, Axis, image_shape, windows_shape
 from .parts import even_step
 
 _STRIP_WORDS = 5
+_CHANNELS_AT_ONCE = 3  # they share a strip's arithmetic, and stay in cache for the next
+_MOST_LINES = 1024
 
 
 class Grid(NamedTuple):
@@ -80,7 +83,9 @@ class Staging(NamedTuple):
 
     layout: Shape  # for the functions that move them; it starts with an array's plane and the staged pitch
     strips: Table
+    lines: Table  # for prefetching
     taps: list[int]  # where each tap's run starts
+    strip: int  # from one strip to the next
     pitch: int  # from one channel to the next
     dtype: DType
 
@@ -93,16 +98,16 @@ class Staging(NamedTuple):
             joined = [ys for ys in sharing if (y - ys[0]) % stride == 0 and y - ys[-1] < grid.rows * stride]
             joined[0].append(y) if joined else sharing.append([y])
         strips, starts, size = [], {}, 0
+        strip = -(-(grid.rows + max(ys[-1] - ys[0] for ys in sharing) // stride) * line // lanes) * lanes
         for z, ys, x in itertools.product(deep, sharing, across):
-            extra = (ys[-1] - ys[0]) // stride
-            strips += [z, ys[0], x, extra, size]
+            strips += [z, ys[0], x, (ys[-1] - ys[0]) // stride, size]
             starts |= {(z, y, x): size + (y - ys[0]) // stride * line for y in ys}
-            size += -(-(grid.rows + extra) * line // lanes) * lanes
+            size += strip
         pitch = (size // lanes + 1 | 1) * lanes  # room to read whole vectors; odd, or channels would evict one another
         plane, strides = math.prod(image_shape(axes)), (axis.stride for axis in axes)
         layout = plane, pitch, plane * array.shape[1], *image_shape(axes), *strides, grid.images, grid.columns
         taps = [starts[tap] for tap in itertools.product(deep, down, across)]
-        return Staging(layout, Table(strips), taps, pitch, array.dtype)
+        return Staging(layout, Table(strips), cache_lines(array, axes, grid), taps, strip, pitch, array.dtype)
 
     @staticmethod
     def of_windows(array: Slot, axes: Axes, grid: Grid) -> "Staging":
@@ -111,54 +116,121 @@ class Staging(NamedTuple):
 
     def arguments(self, channels: int) -> tuple[Any, ...]:
         """Room for some channels, and what the functions that move them need."""
-        return Scratch((channels * self.pitch,), self.dtype), self.layout, self.strips
+        return Scratch((channels * self.pitch,), self.dtype), self.layout, self.strips, self.lines
 
 
-def _mover(move: Callable[..., None]) -> Shared:
+def _mover(move: Callable[..., None], pads: bool = False) -> Shared:
     def move_block(array: Any, channels: int, block: Shape, staged: Any, layout: Shape, strips: Any) -> None:
         plane, pitch, image_step, depth, height, width, z_stride, y_stride, stride, images, columns = layout
         first_image, layer, row, column, count, lines, length, _ = block
-        lanes, _ = vector_sizes()
-        for channel in range(channels):
+        (lanes, _), line = vector_sizes(), images * columns
+        for group in range(0, channels, _CHANNELS_AT_ONCE):
             for s in range(0, len(strips), _STRIP_WORDS):
                 z, top, left = (
                     layer * z_stride + strips[s],
                     row * y_stride + strips[s + 1],
                     column * stride + strips[s + 2],
                 )
-                end, total = max(min(width, left + (length - 1) * stride + 1), 0), lines + strips[s + 3]
-                for image in range(images):
-                    origin = (first_image + image) * image_step + channel * plane + (z * height + top) * width
-                    place, y = channel * pitch + strips[s + 4] + image * columns, top
-                    size = end if image < count and 0 <= z < depth else 0
-                    for _ in range(total):
-                        i, inside = 0, size if 0 <= y < height else 0
-                        while True:
-                            move(array, origin, inside, left + i * stride, stride, staged, place, columns, i)
+                size, total = min(width, left + (length - 1) * stride + 1), lines + strips[s + 3]
+                low, high = max(-(top // y_stride), 0), min(-((top - height) // y_stride), total)
+                if high <= low or size <= 0 or not 0 <= z < depth:
+                    low = high = total
+                origin = first_image * image_step + (z * height + top + low * y_stride) * width
+                outer, inner = (count, image_step, columns), (high - low, y_stride * width, line)
+                if count >= 4:  # neighbouring lines share cache lines, and would wait for one another's stores
+                    outer, inner = inner, outer
+                for channel in range(group, min(group + _CHANNELS_AT_ONCE, channels)):
+                    place = channel * pitch + strips[s + 4]
+                    if pads:
+                        _clear(staged, place, 0, (total if count < images else low) * line)
+                        _clear(staged, place, high * line, total * line)
+                    at, to, i = origin + channel * plane, place + low * line, 0
+                    if outer[0] * inner[0] == 1:
+                        while i < columns:
+                            move(array, at, size, left + i * stride, stride, staged, to, columns, i)
                             i += lanes
-                            if i >= columns:
-                                break
-                        origin, place, y = origin + y_stride * width, place + images * columns, y + y_stride
+                    while i < columns:  # the masks stay the same down a column
+                        j = 0
+                        while j < outer[0]:
+                            source, target = at + j * outer[1], to + j * outer[2]
+                            end = target + inner[0] * inner[2]
+                            while target < end:
+                                move(array, source, size, left + i * stride, stride, staged, target, columns, i)
+                                source, target = source + inner[1], target + inner[2]
+                            j += 1
+                        i += lanes
 
     return Shared(move_block)
 
 
-@_mover
-def stage(array: Any, origin: int, size: int, x: int, stride: int, staged: Any, place: int, count: int, i: int) -> None:
-    """``stage(array, channels, block, staged, layout, strips)`` copies a block of some channels, padded with zeros."""
-    store_row(staged, place, count, i, 1, load_row(array, origin, size, x, stride, 0.0))
+def _clear(staged: Any, strip: int, start: int, stop: int) -> None:
+    """Zero the whole vectors that cover part of a strip."""
+    lanes, _ = vector_sizes()
+    at = start & -lanes if start < stop else stop
+    while at < stop:
+        store(staged, strip + at, 0.0)
+        at += lanes
 
 
-@_mover
-def unstage(array: Any, origin: int, size: int, x: int, _: int, staged: Any, place: int, count: int, i: int) -> None:
-    """Copies a block of an array with an element for each window back."""
-    store_row(array, origin, size, x, 1, load_row(staged, place, count, i, 1, 0.0))
-
-
-@_mover
-def add_back(
+def _copy_in(
     array: Any, origin: int, size: int, x: int, stride: int, staged: Any, place: int, count: int, i: int
 ) -> None:
-    """The adjoint of ``stage``."""
-    total = add(load_row(array, origin, size, x, stride, 0.0), load_row(staged, place, count, i, 1, 0.0))
-    store_row(array, origin, size, x, stride, total)
+    store_row(staged, place, count, i, load_row(array, origin, size, x, stride))
+
+
+def _copy_out(array: Any, origin: int, size: int, x: int, _: int, staged: Any, place: int, count: int, i: int) -> None:
+    store_row(array, origin, size, x, load_row(staged, place, count, i, 1))
+
+
+def _add_out(
+    array: Any, origin: int, size: int, x: int, stride: int, staged: Any, place: int, count: int, i: int
+) -> None:
+    add_to_row(array, origin, size, x, stride, load_row(staged, place, count, i, 1))
+
+
+stage = _mover(_copy_in, pads=True)
+"""``stage(array, channels, block, staged, layout, strips)`` copies a block of some channels, padded with zeros."""
+
+unstage = _mover(_copy_out)
+"""Copies a block of an array with an element for each window back."""
+
+add_back = _mover(_add_out)
+"""The adjoint of ``stage``."""
+
+
+def cache_lines(array: Slot, axes: Axes, grid: Grid) -> Table:
+    """The cache lines under a block in one channel, from ``corner_of`` it. A very large block lists none."""
+    (deep, down, across), step = axes, 64 // array.dtype.itemsize
+    length = min((grid.columns - 1) * across.stride + across.reach, across.size)
+    ys = sorted({y * down.stride + tap * down.dilate - down.pad for y in range(grid.rows) for tap in range(down.taps)})
+    if grid.images * deep.taps * len(ys) * length > _MOST_LINES * step:
+        return Table([])
+    ys = [y for y in ys if 0 <= y < down.size or grid.rows < grid.height]
+    layers = [(tap * deep.dilate - deep.pad) * down.size for tap in range(deep.taps)]
+    rows = [
+        n * math.prod(array.shape[1:]) + (z + y) * across.size for n in range(grid.images) for z in layers for y in ys
+    ]
+    return Table(
+        list(dict.fromkeys(line * step for row in rows for line in range(row // step, (row + length - 1) // step + 1)))
+    )
+
+
+def corner_of(block: Shape, layout: Shape) -> int:
+    """In a kernel: where a block's first window is in the first channel."""
+    _, _, image_step, _, height, width, z_stride, y_stride, stride, _, _ = layout
+    return block[0] * image_step + (block[1] * z_stride * height + block[2] * y_stride) * width + block[3] * stride
+
+
+def fetch(array: Any, lines: Any, ahead: Shape, turn: int, turns: int) -> None:
+    """In a kernel: prefetch one turn's share of a block. Between tiles, waiting for memory then costs nothing.
+
+    ``ahead`` is the block's corner, the size of a plane and the number of channels.
+    """
+    corner, plane, channels = ahead
+    share = (channels * len(lines) + turns - 1) // turns
+    count = min(share, channels * len(lines) - turn * share)
+    if count > 0:
+        corner, i = corner + turn * share // len(lines) * plane, turn * share % len(lines)
+        while count:
+            prefetch(array, corner + lines[i])
+            corner, i, count = (corner + plane, 0, count - 1) if i + 1 == len(lines) else (corner, i + 1, count - 1)

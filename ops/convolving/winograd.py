@@ -9,14 +9,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from gradloom.engine import gemm
-from gradloom.engine.gemm import NO_ADDEND, vector_sizes
+from gradloom.engine.gemm import NO_ADDEND, ROWS, vector_sizes
 from gradloom.engine.kernels.builtin import Builtin, Shared
-from gradloom.engine.kernels.vectors import add, linear_map, load_row, store_row, where_beats
+from gradloom.engine.kernels.tile import prefetch, tile
+from gradloom.engine.kernels.vectors import add, linear_map, load, load_row, store, where_beats
 from gradloom.engine.launch import DType, Launch, Scratch, Shape, Slot, Write
 
-from ..sliding import Axes
+from ..sliding import Axes, Axis
 from .parts import even_step, wanted_items
-from .staging import Grid, block_at
+from .staging import Grid, block_at, cache_lines, fetch
 
 _TILE, _PATCH, _POINTS = 4, 6, 36
 _DEPTH = 64  # channels that are summed in one run, which bounds the rounding error
@@ -86,7 +87,7 @@ def _transform_back(
     pitch, half, together = length * lanes, band[rows * _TILE * span * lanes :], lines if length == width else 1
     for n in range(images):
         for c in range(0, channels, lanes):
-            extra = load_row(bias, 0, channels if has_bias else 0, c, 1, 0.0)
+            extra = load_row(bias, 0, channels if has_bias else 0, c, 1)
             for i in range(rows):
                 for p in range(_PATCH):
                     at = p * _PATCH * point_step + (n * rows + i) * columns * tile_step + c
@@ -97,8 +98,8 @@ def _transform_back(
                 for x in range(0, pitch, lanes):
                     _points_to_tile(half, x, span * lanes, band, i * _TILE * pitch + x, pitch)
             for at in range(0, lines * pitch if has_bias or floor == 0 else 0, lanes):
-                total = add(load_row(band, at, lanes, 0, 1, 0.0), extra)
-                store_row(band, at, lanes, 0, 1, where_beats(total, floor, total, floor))
+                total = add(load(band, at), extra)
+                store(band, at, where_beats(total, floor, total, floor))
             for y in range(0, lines, together):
                 target = out[(first + n) * image_step + (c * height + top + y) * width + left :]
                 gemm.transpose(
@@ -132,27 +133,68 @@ def _transform_filters(start: int, stop: int, weight: Any, out: Any, cells: Any,
                 _filter_to_points(half, p * 3 * lanes, lanes, out, p * _PATCH * point_step + item * lanes, point_step)
 
 
+def _ahead(block: Shape, image: Shape, channels: int) -> Shape:
+    """A block of some channels, for ``fetch``."""
+    image_step, height, width, _, _ = image
+    return block[0] * image_step + (block[2] * width + block[3]) * _TILE, height * width, channels
+
+
+@Shared
+def _multiply(
+    rows: int, columns: int, depth: int, a: Any, a_row: int, a_step: int, b: Any, b_step: int, adds: bool,
+    c: Any, c_row: int, coming: Any, size: int,
+) -> None:  # fmt: skip
+    """The product with one panel, while the first elements of the coming operand are fetched."""
+    lanes, _ = vector_sizes()
+    at, share = 0, size * ROWS // (rows + ROWS - 1) + 1
+    for i in range(0, rows, ROWS):
+        until = min(at + share, size)
+        while at < until:
+            prefetch(coming, at)
+            at += max(lanes, 8)
+        target = c[i * c_row :]
+        tile(
+            min(ROWS, rows - i),
+            columns,
+            depth,
+            a[i * a_row :],
+            a_row,
+            a_step,
+            b,
+            b_step,
+            target,
+            c_row if adds else NO_ADDEND,
+            target,
+            c_row,
+        )
+
+
 def _convolve_blocks(
     start: int, stop: int, data: Any, filters: Any, bias: Any, out: Any, band: Any, points: Any,
-    grid: Shape, source: Shape, target: Shape, sizes: Shape, floor: float,
+    grid: Shape, source: Shape, target: Shape, lines: Any, out_lines: Any, sizes: Shape, floor: float,
 ) -> None:  # fmt: skip
-    """Each point's product overwrites the previous point's data, which halves what must stay in cache."""
-    count, channels, tile_step, has_bias = sizes
-    (_, width), point_step = vector_sizes(), len(points) // (_POINTS + 1)
-    for index in range(start, stop):
-        block = block_at(index, grid)
-        tiles = block[4] * block[5] * block[6]
+    """An item is a run of blocks. Each point's product overwrites the previous one's data, to stay in cache."""
+    count, channels, tile_step, has_bias, blocks, parts = sizes
+    (_, width), point_step, end = vector_sizes(), len(points) // (_POINTS + 1), stop * blocks // parts
+    for index in range(start * blocks // parts, end):
+        block, coming = block_at(index, grid), _ahead(block_at(index + 1, grid), source, channels * (index + 1 < end))
+        tiles, half = block[4] * block[5] * block[6], _POINTS // 2
         _transform_data(data, channels, source, block, band, points[point_step:], point_step, tile_step)
         for p in range(_POINTS):
+            if p < half:
+                fetch(data, lines, coming, p, half)
+            else:
+                fetch(out, out_lines, _ahead(block, target, count), p - half, half)
             for k in range(0, count, width):
-                products = points[p * point_step + k :]
                 for c in range(0, channels, _DEPTH):
-                    gemm.multiply_packed(
-                        tiles, min(width, count - k), min(_DEPTH, channels - c),
-                        points[(p + 1) * point_step + c :], tile_step, 1,
-                        filters[p * (len(filters) // _POINTS) + k * channels + c * width :], width, 0,
-                        products, tile_step if c else NO_ADDEND,
-                        products, tile_step,
+                    depth, panel = (
+                        min(_DEPTH, channels - c),
+                        filters[p * (len(filters) // _POINTS) + k * channels + c * width :],
+                    )
+                    _multiply(
+                        tiles, min(width, count - k), depth, points[(p + 1) * point_step + c :], tile_step, 1,
+                        panel, width, c > 0, points[p * point_step + k :], tile_step,
+                        panel[depth * width :], _DEPTH * width,
                     )  # fmt: skip
         _transform_back(points, point_step, tile_step, bias, has_bias, floor, band, out, count, target, block)
 
@@ -183,12 +225,13 @@ def _band(grid: Grid, dtype: DType) -> Scratch:
     return Scratch(((grid.rows * _TILE + 2 + _PATCH) * (grid.columns * _TILE + 2) * gemm.lanes_of(dtype),), dtype)
 
 
-def _images(data: Slot, windows: Slot, axes: Axes) -> tuple[Shape, Shape]:
-    _, down, across = axes
-    return (
-        (math.prod(data.shape[1:]), down.size, across.size, down.pad, across.pad),
-        (math.prod(windows.shape[1:]), down.windows, across.windows, 0, 0),
-    )
+def _geometry(data: Slot, windows: Slot, axes: Axes, grid: Grid) -> tuple[Any, ...]:
+    """The grid, the layouts of the two arrays, and the cache lines of a block in each."""
+    patches = Axis(), *(axis._replace(taps=_PATCH, stride=_TILE) for axis in axes[1:])
+    tiles = Axis(), *(Axis(axis.windows, taps=_TILE, stride=_TILE) for axis in axes[1:])
+    pairs = (data, patches), (windows, tiles)
+    layouts = [(math.prod(x.shape[1:]), down.size, across.size, down.pad, across.pad) for x, (_, down, across) in pairs]
+    return grid, *layouts, *(cache_lines(x, each, grid) for x, each in pairs)
 
 
 def _tile_cost(filters: int, channels: int, dtype: DType) -> float:
@@ -210,19 +253,20 @@ def convolve(
     grid = _grid(batch, axes, min(max(tiles // min(wanted_items(tiles * cost), 4), 12), most))
     tile_step = _whole_vectors(max(filters, channels), dtype)
     points = Scratch(((_POINTS + 1) * _odd(grid.pixels * tile_step, dtype),), dtype)
+    parts = min(wanted_items(tiles * cost), grid.blocks)
     yield Launch(
         _convolve_blocks,
-        *(data.flat, transformed, (bias or weight).flat, Write(out.flat), _band(grid, dtype), points, grid),
-        *(*_images(data, out, axes), (filters, channels, tile_step, int(bias is not None))),
+        *(data.flat, transformed, (bias or weight).flat, Write(out.flat), _band(grid, dtype), points),
+        *(*_geometry(data, out, axes, grid), (filters, channels, tile_step, int(bias is not None), grid.blocks, parts)),
         0.0 if rectify else -math.inf,
-        over=grid.blocks,
-        cost=cost * tiles / grid.blocks,
+        over=parts,
+        cost=cost * tiles / parts,
     )
 
 
 def _weight_blocks(
     start: int, stop: int, data: Any, heads: Any, sums: Any, band: Any, points: Any, head_points: Any,
-    grid: Shape, source: Shape, target: Shape, sizes: Shape, steps: Shape,
+    grid: Shape, source: Shape, target: Shape, lines: Any, head_lines: Any, sizes: Shape, steps: Shape,
 ) -> None:  # fmt: skip
     """An item is some filters and channels, summed over one part of the blocks, in a matrix for each point."""
     filters, channels, blocks, parts = sizes
@@ -232,21 +276,21 @@ def _weight_blocks(
     for item in range(start, stop):
         part, k, c = item // across // down, item // across % down * filter_step, item % across * channel_step
         count, some, begin = min(filter_step, filters - k), min(channel_step, channels - c), part * blocks // parts
-        for index in range(begin, (part + 1) * blocks // parts):
-            block = block_at(index, grid)
-            _transform_data(data[c * source[1] * source[2] :], some, source, block, band, points, step, channel_step)
-            _transform_heads(
-                heads[k * target[1] * target[2] :], count, target, block, band, head_points, head_step, filter_step
-            )
+        own, own_heads = data[c * source[1] * source[2] :], heads[k * target[1] * target[2] :]
+        end = (part + 1) * blocks // parts
+        for index in range(begin, end):
+            block, coming, goes_on = block_at(index, grid), block_at(index + 1, grid), index + 1 < end
+            _transform_data(own, some, source, block, band, points, step, channel_step)
+            _transform_heads(own_heads, count, target, block, band, head_points, head_step, filter_step)
             for p in range(_POINTS):
-                total = sums[item, p]
-                gemm.multiply_packed(
-                    count, some, block[4] * block[5] * block[6],
-                    head_points[p * head_step :], 1, filter_step,
-                    points[p * step :], channel_step, width,
-                    total, channel_step if index > begin else NO_ADDEND,
-                    total, channel_step,
-                )  # fmt: skip
+                fetch(own, lines, _ahead(coming, source, some * goes_on), p, _POINTS)
+                fetch(own_heads, head_lines, _ahead(coming, target, count * goes_on), p, _POINTS)
+                for j in range(0, some, width):
+                    _multiply(
+                        count, min(width, some - j), block[4] * block[5] * block[6],
+                        head_points[p * head_step :], 1, filter_step, points[p * step + j :], channel_step,
+                        index > begin, sums[item, p][j:], channel_step, points[(p + 1) * step :], 0 if j else step,
+                    )  # fmt: skip
 
 
 def _finish_weights(start: int, stop: int, sums: Any, out: Any, cells: Any, sizes: Shape, steps: Shape) -> None:
@@ -263,9 +307,9 @@ def _finish_weights(start: int, stop: int, sums: Any, out: Any, cells: Any, size
                 for p in range(_POINTS):
                     row = sums[(part * down + k // filter_step) * across + piece, p]
                     for c in range(0, some, lanes):
-                        term = load_row(row, k % filter_step * channel_step, some, c, 1, 0.0)
+                        term = load_row(row, k % filter_step * channel_step, some, c, 1)
                         at = p * channel_step + c
-                        store_row(totals, at, lanes, 0, 1, add(load_row(totals, at, lanes, 0, 1, 0.0), term))
+                        store(totals, at, add(load(totals, at), term))
             for c in range(0, some, lanes):
                 for p in range(_PATCH):
                     _points_to_filter(totals, p * _PATCH * channel_step + c, channel_step, half, p * 3 * lanes, lanes)
@@ -285,7 +329,7 @@ def weights(data: Slot, heads: Slot, out: Slot, axes: Axes) -> Iterator[Launch]:
     sums = out.temporary(parts * pieces, _POINTS, _odd(filter_step * channel_step, dtype))
     points = [Scratch((_POINTS * _odd(grid.pixels * step, dtype),), dtype) for step in (channel_step, filter_step)]
     sizes = filters, channels, grid.blocks, parts
-    arguments = data.flat, heads.flat, Write(sums), _band(grid, dtype), *points, grid, *_images(data, heads, axes)
+    arguments = data.flat, heads.flat, Write(sums), _band(grid, dtype), *points, *_geometry(data, heads, axes, grid)
     yield Launch(_weight_blocks, *arguments, sizes, steps, over=parts * pieces, cost=tiles * cost / parts / pieces)
     cells = Scratch((27 * gemm.lanes_of(dtype) + _POINTS * channel_step,), dtype)
     yield Launch(
