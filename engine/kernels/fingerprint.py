@@ -63,6 +63,8 @@ def fingerprint(value: Any, visiting: tuple[Any, ...] = ()) -> str:
         return "builtin " + fingerprint(value.define, visiting)
     if isinstance(value, Shared | Scalar):
         return type(value).__name__ + fingerprint(value.function, visiting)
+    if hasattr(value, "cache_info"):  # the repr of a function under functools.cache holds its address
+        return fingerprint(value.__wrapped__, visiting)
     if isinstance(value, types.CodeType):
         constants = [fingerprint(constant) for constant in value.co_consts]
         return digest(value.co_code, value.co_exceptiontable, value.co_names, value.co_argcount, constants)
