@@ -21,6 +21,7 @@ from .staging import Grid, block_at, cache_lines, fetch
 
 _TILE, _PATCH, _POINTS = 4, 6, 36
 _DEPTH = 64  # channels that are summed in one run, which bounds the rounding error
+_CACHED_WEIGHTS = 80 * 80
 
 _DATA = (
     (81 / 64, 0, -45 / 16, 0, 1, 0),
@@ -171,32 +172,34 @@ def _multiply(
 
 def _convolve_blocks(
     start: int, stop: int, data: Any, filters: Any, bias: Any, out: Any, band: Any, points: Any,
-    grid: Shape, source: Shape, target: Shape, lines: Any, out_lines: Any, sizes: Shape, floor: float,
+    grid: Shape, source: Shape, target: Shape, lines: Any, out_lines: Any, sizes: Shape, steps: Shape, floor: float,
 ) -> None:  # fmt: skip
-    """An item is a run of blocks. Each point's product overwrites the previous one's data, to stay in cache."""
-    count, channels, tile_step, has_bias, blocks, parts = sizes
-    (_, width), point_step, end = vector_sizes(), len(points) // (_POINTS + 1), stop * blocks // parts
-    for index in range(start * blocks // parts, end):
-        block, coming = block_at(index, grid), _ahead(block_at(index + 1, grid), source, channels * (index + 1 < end))
-        tiles, half = block[4] * block[5] * block[6], _POINTS // 2
-        _transform_data(data, channels, source, block, band, points[point_step:], point_step, tile_step)
-        for p in range(_POINTS):
-            if p < half:
-                fetch(data, lines, coming, p, half)
-            else:
-                fetch(out, out_lines, _ahead(block, target, count), p - half, half)
-            for k in range(0, count, width):
-                for c in range(0, channels, _DEPTH):
-                    depth, panel = (
-                        min(_DEPTH, channels - c),
-                        filters[p * (len(filters) // _POINTS) + k * channels + c * width :],
-                    )
-                    _multiply(
-                        tiles, min(width, count - k), depth, points[(p + 1) * point_step + c :], tile_step, 1,
-                        panel, width, c > 0, points[p * point_step + k :], tile_step,
-                        panel[depth * width :], _DEPTH * width,
-                    )  # fmt: skip
-        _transform_back(points, point_step, tile_step, bias, has_bias, floor, band, out, count, target, block)
+    """An item is a run of blocks for some filters. A point's product overwrites the data of the point before."""
+    (total, channels, has_bias, blocks, parts), (filter_step, tile_step) = sizes, steps
+    (_, width), point_step, half = vector_sizes(), len(points) // (_POINTS + 1), _POINTS // 2
+    for item in range(start, stop):
+        part, first = item % parts, item // parts * filter_step
+        count, end = min(filter_step, total - first), (part + 1) * blocks // parts
+        own, extra = out[first * target[1] * target[2] :], bias[first * has_bias :]
+        for index in range(part * blocks // parts, end):
+            block = block_at(index, grid)
+            coming = _ahead(block_at(index + 1, grid), source, channels * (index + 1 < end))
+            _transform_data(data, channels, source, block, band, points[point_step:], point_step, tile_step)
+            for p in range(_POINTS):
+                if p < half:
+                    fetch(data, lines, coming, p, half)
+                else:
+                    fetch(own, out_lines, _ahead(block, target, count), p - half, half)
+                for k in range(0, count, width):
+                    for c in range(0, channels, _DEPTH):
+                        depth = min(_DEPTH, channels - c)
+                        panel = filters[p * (len(filters) // _POINTS) + (first + k) * channels + c * width :]
+                        _multiply(
+                            block[4] * block[5] * block[6], min(width, count - k), depth,
+                            points[(p + 1) * point_step + c :], tile_step, 1, panel, width,
+                            c > 0, points[p * point_step + k :], tile_step, panel[depth * width :], _DEPTH * width,
+                        )  # fmt: skip
+            _transform_back(points, point_step, tile_step, extra, has_bias, floor, band, own, count, target, block)
 
 
 def tile_count(batch: int, axes: Axes) -> int:
@@ -249,18 +252,21 @@ def convolve(
     arguments = weight.flat, Write(transformed), cells, (filters, channels), int(flips)
     yield Launch(_transform_filters, *arguments, over=vectors, cost=60)
     tiles, cost = tile_count(batch, axes), _tile_cost(filters, channels, dtype)
-    most = 32 if filters * channels <= 64 * 64 else 96  # a larger block reads the filters less often
-    grid = _grid(batch, axes, min(max(tiles // min(wanted_items(tiles * cost), 4), 12), most))
-    tile_step = _whole_vectors(max(filters, channels), dtype)
+    wanted, is_large = wanted_items(tiles * cost), filters * channels > _CACHED_WEIGHTS
+    # Every block reads all its filters, so where those outgrow the cache, blocks are large and the filters are split.
+    grid = _grid(batch, axes, 96 if is_large else min(max(tiles // min(wanted, 4), 12), 32))
+    filter_step = even_step(filters, max(filters * grid.blocks // min(wanted, 4), width), width)
+    tile_step, down = _whole_vectors(max(filter_step, channels), dtype), -(-filters // filter_step)
     points = Scratch(((_POINTS + 1) * _odd(grid.pixels * tile_step, dtype),), dtype)
-    parts = min(wanted_items(tiles * cost), grid.blocks)
+    parts = min(-(-wanted // down), grid.blocks)
     yield Launch(
         _convolve_blocks,
         *(data.flat, transformed, (bias or weight).flat, Write(out.flat), _band(grid, dtype), points),
-        *(*_geometry(data, out, axes, grid), (filters, channels, tile_step, int(bias is not None), grid.blocks, parts)),
+        *_geometry(data, out, axes, grid),
+        *((filters, channels, int(bias is not None), grid.blocks, parts), (filter_step, tile_step)),
         0.0 if rectify else -math.inf,
-        over=parts,
-        cost=cost * tiles / parts,
+        over=parts * down,
+        cost=cost * tiles / parts / down,
     )
 
 
