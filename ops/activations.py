@@ -168,18 +168,21 @@ def SoftmaxActivation(data: Array, mode: str = "instance") -> Array:
     )
 
 
-def _drop(start: int, stop: int, data: Any, out: Any, key: int, p: float) -> None:
-    threshold, scale = np.int64(p * 4294967296), scalar.real(1 / (1 - p) if p < 1 else 0)
+def _drop(start: int, stop: int, data: Any, out: Any, key: int, threshold: int, scale: float) -> None:
     for i in range(start, stop):
-        out[i] = data[i] * (scale if np.int64(bits_at(key, i) >> np.uint64(32)) >= threshold else 0.0)
+        out[i] = data[i] * (scalar.real(scale) if np.int64(bits_at(key, i) >> np.uint64(32)) >= threshold else 0.0)
 
 
-def _lower_dropout(data: Slot, key: Number, p: Number, out: Slot) -> Launch:
-    return Launch(_drop, data.flat, Write(out.flat), key, p, over=out.size, cost=0.25)
+def _lower_dropout(data: Slot, key: Number, threshold: Number, scale: Number, out: Slot) -> Launch:
+    return Launch(_drop, data.flat, Write(out.flat), key, threshold, scale, over=out.size, cost=0.25)
 
 
-@kernel(_lower_dropout, grad=(lambda g, key, p: _dropout(g, key, p), None, None), takes_half=True)
-def _dropout(data: Spec, key: int, p: float) -> Spec:
+@kernel(
+    _lower_dropout,
+    grad=(lambda g, key, threshold, scale: _dropout(g, key, threshold, scale), None, None, None),
+    takes_half=True,
+)
+def _dropout(data: Spec, key: int, threshold: int, scale: float) -> Spec:
     """Its own adjoint: the key gives the mask again, so none is stored."""
     return data
 
@@ -203,7 +206,8 @@ def Dropout(data: Array, p: float = 0.5, mode: str = "training", axes: Any = (),
     shared = () if axes is None else as_axes(axes, data.ndim)
     if not (one_of(mode, "mode", "training", "always") == "always" or state.training) or p == 0:
         return data
+    numbers = random_key(), int(float(p) * 2**32), 1 / (1 - float(p)) if p < 1 else 0.0
     if not shared:
-        return _dropout(data, random_key(), float(p))
+        return _dropout(data, *numbers)
     mask = data.spec.like(1 if axis in shared else size for axis, size in enumerate(data.shape))
-    return data * _dropout(filled(mask, 1), random_key(), float(p))
+    return data * _dropout(filled(mask, 1), *numbers)

@@ -8,7 +8,7 @@ from gradloom.engine.launch import Shape, compute_type
 from .core import Array, Call, Draw, Fixed, Fused, Spec, composite, dtypes, indexed, ops, state
 from .core.spec import around, as_axis, as_int, one_of
 from .movement import axis_moved, reshaped
-from .standardise import statistics
+from .standardise import row_norm, scaled_and_shifted, statistics
 
 
 def widened(data: Array) -> Array:
@@ -42,9 +42,6 @@ def _one_or_three(output_mean_var: bool) -> int:
 
 def _sample_eps(draw: Draw) -> float:
     return draw.choice(0.1, 0.5)
-
-
-_scaled_and_shifted = Fused(lambda data, scale, shift: data * scale + shift)
 
 
 @Fused
@@ -129,7 +126,7 @@ def BatchNorm(
             _move_statistics([moving_mean, moving_var], [mean, variance], momentum)
         extra = [reshaped(x, gamma.shape) for x in (mean, inverse_std) if output_mean_var]
     else:
-        out = _scaled_and_shifted(wide, *_along(axis, data, *_scale_and_shift(gamma, beta, mean, variance, eps)))
+        out = scaled_and_shifted(wide, *_along(axis, data, *_scale_and_shift(gamma, beta, mean, variance, eps)))
         extra = [mean.copy(), 1 / ops.sqrt(variance + eps)] if output_mean_var else []
     out = out.astype(data.spec.dtype, copy=False)
     return [out, *(x.astype(moving_mean.dtype, copy=False) for x in extra)] if extra else out
@@ -157,7 +154,8 @@ def LayerNorm(
     """
     wide, axis, last = widened(data), as_axis(axis, data.ndim), data.ndim - 1
     rows = axis_moved(wide, axis, last)
-    results = ops._row_norm(rows, *_parameters(wide, data.shape[axis], gamma=gamma, beta=beta), float(eps))[:1]
+    gamma, beta = _parameters(wide, data.shape[axis], gamma=gamma, beta=beta)
+    results = [row_norm(rows, gamma, beta, eps)]
     if output_mean_var:
         mean, variance, _ = statistics(rows, 0, last, eps)
         results += [mean, ops.sqrt(variance + eps)]
@@ -210,7 +208,7 @@ def GroupNorm(
     mean, variance, inverse_std = statistics(groups, 0, 2, eps)
     out = ops._standardised(groups, *((1.0, 0.0) if by_channel else _along(1, groups, *affine)), mean, inverse_std)
     out = reshaped(out, data.shape)
-    results = [_scaled_and_shifted(out, *_along(1, data, *affine)) if by_channel else out]
+    results = [scaled_and_shifted(out, *_along(1, data, *affine)) if by_channel else out]
     if output_mean_var:
         results += [reshaped(x, groups.shape[:2]) for x in (mean, ops.sqrt(variance + eps))]
     results = [x.astype(data.spec.dtype, copy=False) for x in results]

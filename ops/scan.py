@@ -376,7 +376,8 @@ def _gradients(
 ) -> Any:
     steps = unrolled(mode, data, Weights(input_weight, weight, input_bias, bias), unstacked(initial), reverse)
     old_h = stacked([step.before[0] for step in steps[:: -1 if reverse else 1]])
-    return _input_gradients(*through_time(mode, steps, weight, g0, unstacked(g1)), old_h, data, input_weight, wanted)
+    d_given, d_sums, d_state = through_time(mode, steps, weight, g0, unstacked(g1))
+    return _input_gradients(d_given, d_sums, d_state, old_h, data, input_weight, wanted)
 
 
 @kernel(_lower_forward, grad=_gradients, fused_grad=_fused_gradients)

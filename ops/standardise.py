@@ -12,12 +12,11 @@ from gradloom.engine.scalar import accumulate, real, sqrt
 
 from .core import NO_GRADIENT, Array, Fused, Spec, elementwise, kernel, ops
 from .core.dtypes import FLOAT64
-from .core.formula import Formula
+from .core.formula import Formula, Step
 from .core.layout import Strided
 from .core.spec import around
 
 _ITEMS = 32  # that a sum is cut into, if it is large enough
-_GPU_RUN = 64  # elements that one GPU thread sums
 _COLUMN_BLOCK = 512
 
 
@@ -72,16 +71,31 @@ def _column_sums(
                 crossed[i] += weight * offset
 
 
+def _reduced_sums(
+    weights: Slot | None, data: Slot, centres: Slot, step: int, sizes: Shape, out: Slot
+) -> Iterator[Launch]:
+    """``_channel_sums`` as two ordinary reductions, which suit a GPU."""
+    values = [Strided.broadcast(x.reshape(*sizes), sizes) for x in (weights or data, data)]
+    values.append(Strided(centres.flat, (0, step, 0)))
+    weight, offset = 0 if weights else 3, Step(ops.subtract.function, (1, 2))
+    steps = offset, Step(ops.multiply.function, (weight, 3))
+    for i, result in enumerate((weight, 4)):
+        total = out.part(i * sizes[1], sizes[1])
+        yield from ops._sum.reduce(Formula(FLOAT64, 3, steps, (result,)), sizes, values, (0, 2), total)
+
+
 def _channel_sums(
     weights: Slot | None, data: Slot, centres: Slot, step: int, sizes: Shape, out: Slot
 ) -> Iterator[Launch]:
     """``_run_sums`` over each channel of ``(outer, channels, inner)``, about ``centres[channel * step]``."""
+    if data.on_gpu:
+        yield from _reduced_sums(weights, data, centres, step, sizes, out)
+        return
     outer, channels, inner = sizes
-    by_columns = 0 < inner < min(outer, 64) or (data.on_gpu and inner > 0 and outer >= 8)
-    spread, block = inner if by_columns else 1, 1 if data.on_gpu or not by_columns else _COLUMN_BLOCK
-    length, blocks = outer if by_columns else outer * inner, -(-channels * spread // block)
-    shortest = 64 if by_columns else 2048
-    parts = max(length // _GPU_RUN if data.on_gpu else min(length // shortest, -(-_ITEMS // blocks)), 1)
+    by_columns = 0 < inner < min(outer, 64)
+    spread, block, most = (inner, _COLUMN_BLOCK, outer // 64) if by_columns else (1, 1, outer * inner // 2048)
+    blocks = -(-channels * spread // block)
+    parts = max(min(most, -(-_ITEMS // blocks)), 1)
     shape = (2, parts, channels, spread)
     sums = out if parts * spread == 1 else out.temporary(*shape)
     yield Launch(
@@ -241,7 +255,7 @@ def _rows_backward(
 
 def _lower_rows_backward(g: Slot, data: Slot, gamma: Slot, kept: Slot, out: Slot, *affine: Slot) -> Iterator[Launch]:
     rows = kept.shape[0], gamma.size
-    count = max(rows[0] // 4 if out.on_gpu else max(min(rows[0] // 8, _ITEMS), rows[0] // 256), 1)
+    count = max(min(rows[0] // 8, _ITEMS), rows[0] // 256, 1)
     parts = out.temporary(2, count, rows[1])
     arguments = g.reshape(*rows), data.reshape(*rows), gamma, kept, Write(out.reshape(*rows)), Write(parts)
     cost = (20 + 0.3 * rows[1]) * rows[0] / count
@@ -269,3 +283,16 @@ def _row_gradients(g0: Array, data: Array, gamma: Array, eps: float) -> Any:
 def _row_norm(data: Spec, gamma: Spec, beta: Spec, eps: float) -> list[Spec]:
     """Along the last axis. The second output is each row's mean and inverse deviation, for the fused gradient alone."""
     return [data, data.like((data.size // max(gamma.size, 1), 2))]
+
+
+def row_norm(data: Array, gamma: Array, beta: Array, eps: float) -> Array:
+    """Each line along the last axis standardised, then scaled and shifted."""
+    if not data.context.is_gpu:
+        return _row_norm(data, gamma, beta, float(eps))[0]
+    mean, _, inverse_std = statistics(data, 0, data.ndim - 1, eps)
+    return scaled_and_shifted(_standardised(data, 1.0, 0.0, mean, inverse_std), gamma, beta)
+
+
+@Fused
+def scaled_and_shifted(data: Array, scale: Array, shift: Array) -> Any:
+    return data * scale + shift
