@@ -32,6 +32,7 @@ PLACES = {
     "rnd": "gradloom.random",
     "AttrScope": "gradloom.attribute:AttrScope",
     "cpu_pinned": "gradloom.context:cpu_pinned",
+    "elementwise": "gradloom.deriving:elementwise",
     "kernel": "gradloom.user_kernel:kernel",
     "NO_GRADIENT": "gradloom.ops.core:NO_GRADIENT",
     "alias_mxnet": "gradloom.alias:alias_mxnet",

@@ -178,6 +178,10 @@ def find(name: str) -> Op | None:
     """The operator that MXNet knows by a name. gradloom's own internal operators are never found."""
     if name in INTERNAL:
         return INTERNAL[name]
+    if name == "Custom":
+        from .operator import Custom
+
+        return Custom
     if name.startswith("_") and name not in _RENAMED:
         return registry.get(name[1:]) if _is_underscored(name[1:]) else None
     return registry.get(_RENAMED.get(name, name))

@@ -18,6 +18,7 @@ from gradloom.ops.core.composite import Composite
 from gradloom.ops.core.gradient import Rules
 from gradloom.ops.core.kernel import Kernel
 from gradloom.ops.core.loops import convert_launch, fill_launch
+from gradloom.ops.core.op import with_parameters
 from gradloom.ops.core.sampling import Sampler
 from gradloom.ops.core.spec import as_int, as_shape
 from gradloom.ops.creation import moved
@@ -31,16 +32,6 @@ def _ask(rule: Function, known: dict[str, Any]) -> Any:
     """Call a function with what its parameters name."""
     names = inspect.signature(rule).parameters
     return rule(**{name: known[name] for name in names if name in known})
-
-
-def _with_parameters(target: Function, positional: Sequence[str], keywords: Sequence[str] = ()) -> Function:
-    """A function with named parameters that hands them all to ``target``. The names never appear in its source."""
-    ours, theirs = [f"p{i}" for i in range(len(positional))], [f"k{i}" for i in range(len(keywords))]
-    scope: dict[str, Any] = {"target": target}
-    listed = ", ".join([*ours, *(["*", *theirs] if theirs else [])])
-    exec(f"def function({listed}):\n    return target({', '.join(ours + theirs)})", scope)
-    code = scope["function"].__code__.replace(co_varnames=(*positional, *keywords))
-    return types.FunctionType(code, scope)
 
 
 class _Body:
@@ -68,10 +59,7 @@ class UserKernel(Composite):
         name, count, self.states = self.body.function.__name__, options["outputs"], tuple(options["states"])
         self.arguments, self.results = self.body.arrays[:-count], self.body.arrays[-count:]
         self._check(name, count)
-        public = _with_parameters(self._call, self.arguments, self.body.attributes)
-        public.__name__ = public.__qualname__ = name
-        public.__doc__, public.__module__ = self.body.function.__doc__, self.body.function.__module__
-        public.__kwdefaults__ = self.body.function.__kwdefaults__
+        public = with_parameters(self._call, self.arguments, self.body.attributes, like=self.body.function)
         public.__annotations__ = dict.fromkeys(self.arguments, "Array")
         declared = {"sample": options["sample"]} if options["sample"] else {}
         super().__init__(public, name=name, register=False, outputs=count, states=self.states, **declared)
@@ -154,7 +142,7 @@ class UserKernel(Composite):
                 self.cuda.function if slots[0].on_gpu and self.cuda else on_host, *values, over=max(items, 0), cost=cost
             )
 
-        function = _with_parameters(
+        function = with_parameters(
             lambda *values: infer(dict(zip(names, values, strict=True))), inputs, names[len(inputs) :]
         )
         return Kernel(function, lowering, name=self.name, register=False, any_dtype=inputs, **rules)
@@ -196,7 +184,7 @@ class UserKernel(Composite):
             *(f"{name}_spec" for name in self.arguments),
             *self.body.attributes,
         ]
-        return _with_parameters(rule if len(self.arguments) > 1 else lambda *values: rule(*values)[0], asked)
+        return with_parameters(rule if len(self.arguments) > 1 else lambda *values: rule(*values)[0], asked)
 
 
 def kernel(

@@ -183,6 +183,23 @@ def grad(
     return gradients[0] if isinstance(variables, Array) else gradients
 
 
+def gradients_or_zeros(
+    heads: Sequence[Array],
+    variables: Sequence[Array],
+    seeds: Sequence[Any],
+    retain: bool,
+    create_graph: bool,
+    caller: str,
+) -> list[Any]:
+    """``grad`` for the transforms: a head may be constant, and a variable unused."""
+    entries, since = [x._node for x in variables], native.tick()
+    pairs = [(y, g) for y, g in zip(heads, seeds, strict=True) if y._node]
+    found: dict[Entry, Any] = dict.fromkeys(entries)
+    if pairs:
+        found |= walk(*_seeds([y for y, _ in pairs], [g for _, g in pairs], caller), set(entries), retain, create_graph)
+    return _own(found, entries, since, create_graph)
+
+
 def _backward(
     self: NDArray,
     out_grad: Any = None,

@@ -20,21 +20,25 @@ def _freed(node: Node) -> MXNetError:
     )
 
 
-def _reachable(heads: Sequence[Entry], oldest: int) -> list[Node]:
-    """The nodes behind some entries, newest first, as far back as a clock time."""
+def _reachable(heads: Sequence[Entry], oldest: int, since: int) -> list[Node]:
+    """The nodes behind some entries, newest first, as far back as a clock time. Those before ``since`` are ends."""
     found = {node for node, _ in heads}
     pending = list(found)
     for node in pending:
-        if node.freed_at:
+        if node.freed_at and node.clock > since:
             raise _freed(node)
     while pending:
         node = pending.pop()
-        for entry in node.parents if node.clock > oldest else ():
+        for entry in node.parents if node.clock > max(oldest, since) else ():
             if entry is None or not entry[0].is_live or entry[0].clock < oldest:
                 continue
             parent = entry[0]
             # An array with a gradient of its own is still a variable once its history has gone.
-            if parent.freed_at and parent.clock > oldest and not (sink_of(entry) and parent.freed_at < node.clock):
+            if (
+                parent.freed_at
+                and parent.clock > max(oldest, since)
+                and not (sink_of(entry) and parent.freed_at < node.clock)
+            ):
                 raise _freed(parent)
             if parent not in found:
                 found.add(parent)
@@ -42,15 +46,25 @@ def _reachable(heads: Sequence[Entry], oldest: int) -> list[Node]:
     return sorted(found, key=lambda node: node.clock, reverse=True)
 
 
-def _schedule(heads: Sequence[Entry], variables: Collection[Entry] | None) -> list[tuple[Node, tuple[bool, ...]]]:
+def entries_from_before(heads: Sequence[Entry], since: int) -> list[Entry]:
+    """The entries, older than a clock time, that the heads are computed from."""
+    newer = [node for node in _reachable(heads, 0, since) if node.clock > since]
+    entries = [*heads, *(entry for node in newer for entry in node.parents)]
+    return list(dict.fromkeys(entry for entry in entries if entry and entry[0].clock < since))
+
+
+def _schedule(
+    heads: Sequence[Entry], variables: Collection[Entry] | None, since: int
+) -> list[tuple[Node, tuple[bool, ...]]]:
     """The nodes to visit, each with the parents that want a gradient. All is checked before anything changes."""
-    nodes = _reachable(heads, min(node.clock for node, _ in variables) if variables else 0)
+    nodes = _reachable(heads, min(node.clock for node, _ in variables) if variables else 0, since)
     if variables is None:
         steps = [(node, tuple([entry is not None and entry[0].is_live for entry in node.parents])) for node in nodes]
     else:
         steps, leading = [], set()
         for node in reversed(nodes):
             wanted = tuple(is_live(e) and e is not None and (e in variables or e[0] in leading) for e in node.parents)
+            wanted = wanted if node.clock > since else ()
             leading |= {node} if True in wanted else set()
             steps.append((node, wanted))
         steps.reverse()
@@ -70,12 +84,14 @@ def walk(
     variables: Collection[Entry] | None,
     retain_graph: bool,
     create_graph: bool,
+    since: int = 0,
 ) -> dict[Entry, Any]:
     """The gradients of the given variables, or else of all entries with a sink, that lie behind the heads.
 
-    One that is reached but gets no contribution maps to ``None``.
+    One that is reached but gets no contribution maps to ``None``. With variables, the walk can be kept to the nodes
+    that were made after a clock time.
     """
-    steps = _schedule(heads, variables)
+    steps = _schedule(heads, variables, since)
     steps.reverse()
     totals: dict[Entry, Any] = {}
     found: dict[Entry, Any] = {}
@@ -96,6 +112,8 @@ def walk(
             state.operator = node.name + BACKWARD
             has_gradient = any(g is not None for g in arriving)
             gradients = node.gradients(arriving, wanted, create_graph) if has_gradient else [None] * len(wanted)
+            if state.observer is not None:
+                state.observer.differentiated(node, gradients)
             for entry, is_wanted, g in zip(node.parents, wanted, gradients, strict=True):
                 if is_wanted and entry:
                     earlier = totals.get(entry)

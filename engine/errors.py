@@ -1,5 +1,8 @@
 """The errors that gradloom raises. Each is an ``MXNetError`` and the fitting built-in."""
 
+import contextlib
+from collections.abc import Iterator
+
 
 class MXNetError(RuntimeError):
     """Base class of the library's errors."""
@@ -50,8 +53,20 @@ BAD_INPUT: tuple[type[Exception], ...] = (MXNetError, *_COUNTERPARTS)
 
 def blame(operator: str, error: Exception) -> MXNetError:
     """Restate one of ``BAD_INPUT`` as an error of the operator that the user called."""
+    if getattr(error, "_is_users", False):
+        raise error  # from here, since the caller would drop its cause
     if isinstance(error, MXNetError):
         error.operator = operator
         return error
     kind = next(ours for theirs, ours in _COUNTERPARTS.items() if isinstance(error, theirs))
     return kind(str(error), operator).with_traceback(error.__traceback__)
+
+
+@contextlib.contextmanager
+def users_code() -> Iterator[None]:
+    """A scope whose exceptions reach the caller as they are, through any operators around it."""
+    try:
+        yield
+    except Exception as error:
+        vars(error)["_is_users"] = True
+        raise

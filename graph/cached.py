@@ -60,11 +60,19 @@ class CachedFunction:
 
     def __call__(self, *arrays: Any) -> list[Any]:
         parents = () if state.recorder is None else tuple([getattr(x, "_node", None) for x in arrays])
-        plan = self._plan(arrays, parents) if state.tracer is None else None
+        observer = state.observer
+        plan = (
+            self._plan(arrays, parents)
+            if state.tracer is None and not (observer and observer.sees_primitives)
+            else None
+        )
         if plan is None:
             return list(self.function(*arrays))
         buffers = [x._data for x in (*arrays, *plan.extras)]
         keys = [random_key() for _ in range(plan.trace.key_count)]
+        for array, edge in zip(arrays, plan.inputs, strict=True) if observer else ():
+            if observer and edge in plan.trace.writes:
+                observer.will_write(array)
         started = native.tick()
         results = plan.forward.run(*buffers, *keys)
         outputs = list(map(NDArray.wrap, results, plan.specs))
@@ -80,6 +88,8 @@ class CachedFunction:
             for i, output in enumerate(outputs):
                 if plan.is_recorded[i]:
                     output._node = node, i
+        if observer:
+            observer.called(arrays, outputs, self.name)
         return outputs
 
     def describe(self, *arrays: Array) -> str:

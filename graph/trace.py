@@ -10,6 +10,7 @@ from gradloom.engine.errors import MXNetError
 from gradloom.ops.core import Array, NDArray, Spec, state
 from gradloom.ops.core.kernel import View
 from gradloom.ops.core.primitive import Plan
+from gradloom.ops.core.state import Tracer
 
 from .node import Edge, Node
 
@@ -53,10 +54,11 @@ def traced(edge: Edge) -> Traced:
     return Traced.wrap(edge, spec_of(edge))
 
 
-class Trace:
+class Trace(Tracer):
     """A tracer that notes every primitive as it is called."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_for_shapes: bool = False) -> None:
+        self.is_for_shapes = is_for_shapes
         self.nodes: list[Node] = []
         self.paused: set[Node] = set()  # those that were not being recorded
         self.captured: dict[NDArray, Edge] = {}  # real arrays that the function used
@@ -112,6 +114,11 @@ class Trace:
         self.key_count += 1
         return Key(self.key_count - 1)
 
+    def give_up(self, reason: str) -> None:
+        """See ``Tracer``."""
+        if not self.is_for_shapes:
+            raise NeedsValues(reason)
+
     def needed_for(self, outputs: Iterable[Edge], known: Container[Edge] = ()) -> list[Node]:
         """The nodes that some edges depend on, short of those that are known, in the order in which they ran."""
         needed = {edge.node for edge in outputs if edge not in known}
@@ -140,6 +147,6 @@ def run_nodes(
 
 def infer(function: Callable[..., Sequence[Array]], specs: Sequence[Spec]) -> list[Spec]:
     """The specs of a function's results. Nothing is run or compiled."""
-    trace = Trace()
+    trace = Trace(is_for_shapes=True)
     with trace.active():
         return [result.spec for result in function(*map(trace.variable, specs))]

@@ -33,6 +33,10 @@ def random_key() -> int:
     """The key for one random operator's call."""
     if state.tracer is not None:
         return state.tracer.random_key()
+    return _next_key() if state.observer is None else state.observer.random_key(_next_key)
+
+
+def _next_key() -> int:
     digest = hashlib.blake2b(b"%b:%d" % next(_Keys.stream), digest_size=8).digest()
     return int.from_bytes(digest, "little", signed=True)
 

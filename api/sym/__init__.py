@@ -5,6 +5,7 @@ import functools
 from gradloom._lazy import lazy_attributes
 from gradloom.internal_names import INTERNAL, internal_operators
 from gradloom.nd._distributions import Distributions
+from gradloom.operator import Custom as _Custom
 
 from . import functions as _functions
 from .functions import *  # noqa: F403
@@ -15,6 +16,7 @@ _OF_ARRAYS_ALONE = ("concatenate", "empty", "onehot_encode")
 _operators = {name: function for name, function in functions_under("").items() if name not in _OF_ARRAYS_ALONE}
 _operators |= {name: _functions.as_function(INTERNAL[name], name) for name in ("amp_cast", "amp_multicast")}
 _operators |= {name: getattr(_functions, name) for name in _functions.__all__}
+_operators["Custom"] = _functions.as_function(_Custom, "Custom")
 globals().update(_operators)
 install_methods(_operators)
 

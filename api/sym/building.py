@@ -11,7 +11,6 @@ from gradloom.graph.node import Edge, Node, in_order
 from gradloom.internal_names import BINARY, INTERNAL
 from gradloom.name import NameManager
 from gradloom.ops.core import Op, dtypes
-from gradloom.ops.core.primitive import Primitive
 from gradloom.ports import MOST_OUTPUTS, ports_of
 
 # How the inputs that a node creates are initialised, where their names do not say.
@@ -59,7 +58,7 @@ def new_node(op: Op, args: Sequence[Any], kwargs: Mapping[str, Any], name: str |
         raise TypeError("a symbol cannot be written to out")
     for key, value in [*named.items(), *(("each input", value) for value in further)]:
         if key in (*op.inputs, "each input") and not isinstance(value, Edge):
-            is_number = isinstance(value, dtypes.REAL) and isinstance(op, Primitive) and op.takes_number(key)
+            is_number = isinstance(value, dtypes.REAL) and op.takes_number(key)
             if key == "each input" or not (value is None or is_number):
                 raise TypeError(f"{key} must be a Symbol, not {type(value).__name__}")
     attributes = ports.checked(

@@ -8,6 +8,7 @@ from typing import Any, Unpack
 from gradloom.engine.errors import BAD_INPUT, blame
 
 from .array import Array
+from .dtypes import REAL
 from .op import Declaration, Op
 from .primitive import store, symbol_among
 from .state import state
@@ -55,6 +56,8 @@ class Composite(Op):
         for name, value in (*zip(names, args, strict=False), *kwargs.items()):
             if isinstance(value, Array):
                 arrays.append(value)
+            elif isinstance(value, REAL) and self.takes_number(name):
+                continue
             elif name in self.inputs and not (value is None and name in self.optional):
                 raise TypeError(f"{name} must be an NDArray, not {type(value).__name__}")
         return arrays

@@ -22,7 +22,7 @@ from .op import Declaration
 from .primitive import Operand, Plan, Primitive, is_plain, store
 from .sampling import Call, Draw, Real
 from .spec import Spec, broadcast_shapes
-from .state import state
+from .state import Tracer, state
 
 
 class Elementwise(Primitive):
@@ -143,7 +143,7 @@ class Fused:
         return self.kernels.get(key) or self.kernels.setdefault(key, _FusedKernel(self.function, *key))
 
 
-class _FusedKernel(Elementwise):
+class _FusedKernel(Elementwise, Tracer):
     """The formula that a function traces to in one dtype. Its literal numbers become further inputs."""
 
     def __init__(self, function: Callable[..., Any], dtype: DType, arity: int) -> None:
@@ -176,12 +176,6 @@ class _FusedKernel(Elementwise):
             self.traced.append((step.function, [values[i] for i in step.operands]))
             values.append(("step", len(self.traced) - 1))
         return [Array.wrap(values[i], spec) for i in formula.results]
-
-    def assign(self, target: Array, value: Array) -> None:
-        raise TypeError("a fused function cannot write to an array")
-
-    def random_key(self) -> int:
-        raise TypeError("a fused function cannot draw random numbers")
 
     def infer(self, inputs: Sequence[Operand], attributes: dict[str, Any]) -> Any:
         return [super().infer(inputs, attributes)] * len(self.fixed.results)

@@ -21,7 +21,8 @@ _TILE = 64  # rows and columns of a transposed block
 
 def cost_of(formula: Formula, arrays: int) -> float:
     """Roughly the nanoseconds of one element: its memory traffic, and more for steps that call other functions."""
-    steps = sum(0.2 if step.function.__code__.co_names else 0.02 for step in formula.steps)
+    functions = [step.function for step in formula.steps]
+    steps = sum(getattr(f, "cost", 0.2 if f.__code__.co_names else 0.02) for f in functions)
     return (0.04 * arrays + steps) * (2 if formula.dtype.itemsize == 8 else 1)
 
 

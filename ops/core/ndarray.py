@@ -150,7 +150,7 @@ def _shortcut(name: str, general: Callable[[Any, Any], Any], reflected: bool) ->
         kind = type(other)
         theirs, value = (other.spec, other._data) if kind is NDArray else (kind, other)
         plan = registry[name].plans.get((theirs, self.spec) if reflected else (self.spec, theirs))  # type: ignore[attr-defined]
-        if plan is None or state.tracer is not None:
+        if plan is None or state.tracer is not None or state.observer is not None:
             return general(self, other)
         result = new(NDArray)
         try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
@@ -71,9 +72,30 @@ class Op:
         extra = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None) for name in ("out", "name")]
         return inspect.Signature(sorted(parameters + extra, key=lambda parameter: parameter.kind))
 
+    def takes_number(self, name: str) -> bool:
+        """Whether an input may be a Python number."""
+        return False
+
     def __call__(self, *args: Any, out: Any = None, name: str | None = None, **kwargs: Any) -> Any:
         """Run the operator. ``out`` receives the result; ``name`` matters to symbols alone."""
         raise NotImplementedError
 
     def __repr__(self) -> str:
         return f"<operator {self.name}>"
+
+
+def with_parameters(
+    target: Callable[..., Any], positional: Sequence[str], keywords: Sequence[str] = (), like: Any = None
+) -> Callable[..., Any]:
+    """A function with named parameters, which hands them all to ``target``. The names are never in its source.
+
+    It takes its name, docstring and defaults from ``like``.
+    """
+    ours, theirs = [f"p{i}" for i in range(len(positional))], [f"k{i}" for i in range(len(keywords))]
+    scope: dict[str, Any] = {"target": target, "__name__": __name__}
+    listed = ", ".join([*ours, *(["*", *theirs] if theirs else [])])
+    exec(f"def function({listed}):\n    return target({', '.join(ours + theirs)})", scope)
+    function = types.FunctionType(scope["function"].__code__.replace(co_varnames=(*positional, *keywords)), scope)
+    for member in ("name", "qualname", "doc", "module", "defaults", "kwdefaults") if like else ():
+        setattr(function, f"__{member}__", getattr(like, f"__{member}__"))
+    return function

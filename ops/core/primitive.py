@@ -125,6 +125,8 @@ class Primitive(Op):
                 outputs = list(map(NDArray.wrap, made, plan.outputs))
         if (recorder := state.recorder) is not None:
             recorder.record(plan, inputs, outputs)
+        if (observer := state.observer) is not None and tracer is None:
+            observer.called(inputs, outputs, state.operator or self.name)
         return outputs[0] if len(outputs) == 1 else list(outputs)
 
     def apply_into(self, out: Any, inputs: Sequence[Any], attributes: dict[str, Any]) -> Any:
@@ -132,6 +134,11 @@ class Primitive(Op):
         targets = out if isinstance(out, list | tuple) else (out,)
         if not self.writes_in_place or not is_plain((*inputs, *targets)):
             return store(self.apply(inputs, attributes), out)
+        self.write(targets, inputs, attributes)
+        return out
+
+    def write(self, targets: Sequence[Any], inputs: Sequence[Any], attributes: dict[str, Any]) -> None:
+        """Push a call that writes existing arrays. Nothing traces or records it."""
         plan = self.plan(inputs, attributes)
         check_targets(targets, plan.outputs)
         backend = plan.outputs[0].context.backend
@@ -143,7 +150,8 @@ class Primitive(Op):
                     if x._data is target._data:
                         alias = i
                     elif backend.overlaps(x._data, target._data):
-                        return store(self.apply(inputs, attributes), out)
+                        store(self.apply(inputs, attributes), targets)
+                        return
             aliases.append(alias)
             if alias < 0:
                 values.append(x._data if isinstance(x, Array) else x)
@@ -151,7 +159,6 @@ class Primitive(Op):
         if key not in plan.in_place:
             plan.in_place[key] = self.compile(plan, key)
         plan.in_place[key](*values, *[target._data for target in targets])
-        return out
 
     def complete(self, attributes: dict[str, Any]) -> dict[str, Any]:
         """The attributes with their defaults."""
@@ -182,7 +189,6 @@ class Primitive(Op):
             raise TypeError(f"dtype {data[0]} is not supported; it takes {dtypes.names(self.dtypes)}")
 
     def takes_number(self, name: str) -> bool:
-        """Whether an input may be a Python number."""
         return self.function.__annotations__.get(name) in (int, float, "int", "float")
 
     def number_kind(self, plan: Plan, position: int) -> type[int] | type[float]:
@@ -227,8 +233,8 @@ def symbol_among(args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
 
 
 def is_plain(values: Iterable[Any]) -> bool:
-    """Whether work on these values is neither traced nor recorded."""
-    if state.tracer is not None:
+    """Whether work on these values is not traced, observed or recorded."""
+    if state.tracer is not None or state.observer is not None:
         return False
     return state.recorder is None or not any(isinstance(x, Array) and x._node is not None for x in values)
 
@@ -267,5 +273,7 @@ def store(result: Any, out: Any) -> Any:
             fresh = value.copy()
             target._data, target._node = fresh._data, fresh._node
         else:
-            ops.identity.apply_into(target, (value,), {})
+            if state.observer is not None:
+                state.observer.will_write(target)
+            ops.identity.write([target], [value], {})
     return out

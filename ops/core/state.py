@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, Self
+
+from gradloom.engine import profile
+from gradloom.engine.errors import users_code
 
 if TYPE_CHECKING:
     from .array import Array
@@ -21,17 +25,58 @@ class Recorder(Protocol):
         """Raise if an array may not be given new contents that depend on recorded ones."""
 
 
-class Tracer(Protocol):
-    """Takes primitives in place of the engine."""
+class Tracer:
+    """Takes primitives in place of the engine. One that has only formulas to offer refuses the rest."""
 
     def trace(self, plan: Plan, inputs: Sequence[Any]) -> Sequence[Array]:
         """Stand-ins for the outputs."""
+        raise NotImplementedError
 
     def assign(self, target: Array, value: Array) -> None:
         """Note a write to an existing array."""
+        raise TypeError("an elementwise function cannot write to an array")
 
     def random_key(self) -> int:
         """A stand-in for a key that is drawn at each run."""
+        raise TypeError("an elementwise function cannot draw random numbers")
+
+    def give_up(self, reason: str) -> None:
+        """Raise unless shapes are all that is wanted, since what follows cannot be replayed."""
+        raise TypeError(f"{reason}, so it cannot be part of an elementwise function")
+
+
+class Observer:
+    """Watches real calls within a ``with`` scope. Each method passes the news on to the scope around it."""
+
+    outer: Observer | None = None
+    sees_primitives = False  # whether cached graphs must be taken apart for it
+
+    def __enter__(self) -> Self:
+        self.outer, state.observer = state.observer, self
+        self.sees_primitives |= bool(self.outer and self.outer.sees_primitives)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        state.observer = self.outer
+
+    def called(self, inputs: Sequence[Any], outputs: Sequence[Array], name: str) -> None:
+        """A primitive or a cached graph has been pushed and recorded."""
+        if self.outer:
+            self.outer.called(inputs, outputs, name)
+
+    def will_write(self, target: Array) -> None:
+        """An existing array is about to be written."""
+        if self.outer:
+            self.outer.will_write(target)
+
+    def differentiated(self, node: Any, gradients: Sequence[Any]) -> None:
+        """A node of the tape has given its inputs' gradients."""
+        if self.outer:
+            self.outer.differentiated(node, gradients)
+
+    def random_key(self, draw: Callable[[], int]) -> int:
+        """The key for a random operator."""
+        return self.outer.random_key(draw) if self.outer else draw()
 
 
 class State(threading.local):
@@ -39,8 +84,21 @@ class State(threading.local):
 
     recorder: Recorder | None = None
     tracer: Tracer | None = None
+    observer: Observer | None = None
     training = False
     operator: str | None = None  # the outermost one that is being called, which errors name
 
 
 state = State()
+
+
+@contextlib.contextmanager
+def as_user(name: str, training: bool) -> Iterator[None]:
+    """A scope for a user's method inside an operator: it is not recorded, and its exceptions pass unchanged."""
+    outer = state.recorder, state.operator, state.training
+    state.recorder, state.operator, state.training = None, None, training
+    try:
+        with users_code(), profile.span(name):
+            yield
+    finally:
+        state.recorder, state.operator, state.training = outer

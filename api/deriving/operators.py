@@ -1,0 +1,135 @@
+"""Scalar programs as operators."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from gradloom.engine.kernels.fingerprint import is_foreign, plain
+from gradloom.engine.kernels.snapshot import Snapshot
+from gradloom.ops.core import NO_GRADIENT, Fused, Real
+from gradloom.ops.core.composite import Composite
+from gradloom.ops.core.elementwise import Elementwise
+from gradloom.ops.core.gradient import Rules, parameter_names
+from gradloom.ops.core.op import with_parameters
+
+from .program import Program, as_function
+from .reader import Reader
+from .source import UnsupportedCode
+from .tangents import partial_derivative
+
+
+def _primitive(name: str, program: Program, result: int, grad: Rules | None = None, **declared: Any) -> Elementwise:
+    """One result of a program. Each derivative is such an operator too, and is derived when it is first needed."""
+    inputs = [f"v{i}" for i in range(program.arity)]
+
+    @functools.cache
+    def slope(argument: int) -> Elementwise:
+        return _primitive(name, partial_derivative(program, argument), result)
+
+    def rule(argument: int) -> Callable[..., Any]:
+        return with_parameters(lambda g, *values: g * slope(argument)(*values), ["g", *inputs])
+
+    rules = [rule(i) for i in range(program.arity)] if grad is None else grad
+    return Elementwise(as_function(program, result), grad=rules, name=name, register=False, **declared)
+
+
+class Derived(Composite):
+    """The operator that ``elementwise`` returns. It is read again if anything that it refers to is redefined."""
+
+    def __init__(self, function: Callable[..., Any], grad: Rules | None, domain: Real | Sequence[Real]) -> None:
+        self.source, self.grad, self.domain = plain(function), grad, domain
+        if not isinstance(self.source, types.FunctionType):
+            raise UnsupportedCode(f"expected a Python function, not {type(function).__name__}", "elementwise")
+        self.name, parameters = self.source.__name__, inspect.signature(self.source).parameters
+        if not parameters or {"out", "name"} & parameters.keys():
+            raise UnsupportedCode("it needs a parameter, and none can be called out or name", self.name)
+        self._read()
+        code, names = self.source.__code__, list(parameters)
+        public = with_parameters(self._call, names[: code.co_argcount], names[code.co_argcount :], like=self.source)
+        public.__annotations__ = dict.fromkeys(names, "Array")
+        sample = self.results[0].declared["sample"]
+        super().__init__(public, views=True, name=self.name, register=False, outputs=len(self.results), sample=sample)
+
+    def takes_number(self, name: str) -> bool:
+        return True
+
+    def _read(self) -> None:
+        """Make the primitives, and those of the functions that it calls."""
+        sources, attributes, active = [], [], []
+
+        @functools.cache
+        def resolve(called: Any) -> tuple[list[Elementwise], bool] | None:
+            called = plain(inspect.unwrap(called))
+            if isinstance(called, Elementwise):
+                return [called], False
+            function, grad = (called.source, called.grad) if isinstance(called, Derived) else (called, None)
+            if not isinstance(function, types.FunctionType) or is_foreign(function):
+                return None
+            if function in active:
+                raise UnsupportedCode("a function cannot call itself; write a loop", function.__name__)
+            active.append(function)
+            reader = Reader(function, lambda callee: resolve(callee) if callable(callee) else None)
+            sources.append(active.pop())
+            attributes.extend(reader.attributes)
+            if grad not in (None, NO_GRADIENT) and reader.width:
+                raise UnsupportedCode("grad= needs a function with one result", function.__name__)
+            rules = grad and _positional_rules(function, grad)
+            count = reader.width or 1
+            return [_primitive(self.name, reader.program, i, rules, domain=self.domain) for i in range(count)], bool(
+                reader.width
+            )
+
+        resolved = resolve(self)
+        assert resolved
+        results, self.returns_tuple = resolved
+        self.results, self.together = results, Fused(lambda *values: [op(*values) for op in results])
+        self.snapshot = Snapshot(*sources)
+        self.snapshot.attributes += attributes
+
+    def _call(self, *values: Any) -> Any:
+        if not self.snapshot.is_current():
+            self._read()
+        if not self.returns_tuple:
+            return self.results[0](*values)
+        is_fusable = len(self.results) > 1 and any(hasattr(x, "spec") for x in values)
+        self.results[0].check_inputs([getattr(x, "spec", type(x)) for x in values])
+        return self.together(*values) if is_fusable else [op(*values) for op in self.results]
+
+
+def _positional_rules(function: types.FunctionType, grad: Rules) -> Rules:
+    """A user's rules, one for each argument, with the arguments under the names that the primitive has for them."""
+    names = {name: f"v{i}" for i, name in enumerate(inspect.signature(function).parameters)}
+
+    def renamed(rule: Callable[..., Any], call: Callable[..., Any]) -> Callable[..., Any]:
+        first, *rest = parameter_names(rule)
+        return with_parameters(
+            call, [first if first == "g" else names.get(first, first), *(names.get(n, n) for n in rest)]
+        )
+
+    if isinstance(grad, Sequence):
+        return [rule and renamed(rule, rule) for rule in grad]
+    if not callable(grad):
+        return grad
+    joint = grad
+    picks = [lambda *values, i=i: joint(*values)[i] for i in range(len(names))] if len(names) > 1 else [joint]
+    return [renamed(joint, pick) for pick in picks]
+
+
+def elementwise(
+    function: Callable[..., Any] | None = None,
+    *,
+    grad: Rules | None = None,
+    domain: Real | Sequence[Real] = Real(),  # noqa: B008
+) -> Any:
+    """Make an operator of a function of numbers. It takes arrays, symbols and numbers, and has gradients of any order.
+
+    ``grad`` replaces the derived gradient: a rule such as ``lambda g, x, out: ...`` for each argument, or one that
+    returns them all. ``domain`` is where ``testing.check_op`` draws each argument from.
+    """
+    if function is None:
+        return lambda function: Derived(function, grad, domain)
+    return Derived(function, grad, domain)

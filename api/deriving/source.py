@@ -1,0 +1,48 @@
+"""Finds a function's syntax tree, and points at its lines in errors."""
+
+import ast
+import functools
+import inspect
+import linecache
+import types
+
+from gradloom.engine.errors import BadType
+
+
+class UnsupportedCode(BadType):
+    """A function holds something that cannot be compiled or differentiated."""
+
+
+@functools.lru_cache(maxsize=8)
+def _definitions(text: str) -> list[ast.FunctionDef | ast.Lambda]:
+    tree = compile(text, "<source>", "exec", ast.PyCF_ONLY_AST | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+    return [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef | ast.Lambda)]
+
+
+def definition_of(function: types.FunctionType) -> ast.FunctionDef | ast.Lambda:
+    """The ``def`` or ``lambda`` that made a function."""
+    code = function.__code__
+    try:
+        text = "".join(inspect.findsource(code)[0])
+    except OSError:
+        text = ""
+    spans = [place for place in code.co_positions() if None not in place and place[2:] != (0, 0)]
+    for node in _definitions(text):
+        first = min(part.lineno for part in [node, *getattr(node, "decorator_list", ())])
+        if (first, getattr(node, "name", "<lambda>")) != (code.co_firstlineno, code.co_name):
+            continue
+        # Several lambdas may share a line.
+        if isinstance(node, ast.FunctionDef) or any(_is_within(node.body, *span) for span in spans):
+            return node
+    raise UnsupportedCode("its source cannot be found; define it in a file or a notebook", function.__name__)
+
+
+def _is_within(node: ast.expr, line: int | None, _: int | None, column: int | None, __: int | None) -> bool:
+    return (node.lineno, node.col_offset) <= (line, column) <= (node.end_lineno, node.end_col_offset)  # type: ignore[operator]
+
+
+def refusal(function: types.FunctionType, node: ast.stmt | ast.expr, reason: str) -> UnsupportedCode:
+    """The error for a piece of a function."""
+    file = function.__code__.co_filename
+    line = linecache.getline(file, node.lineno).strip()
+    return UnsupportedCode(f'{reason}\n  File "{file}", line {node.lineno}\n    {line}', function.__name__)

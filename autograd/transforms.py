@@ -1,0 +1,161 @@
+"""Functions that differentiate functions. They take NDArrays or NumPy arrays, touch no ``grad``, and nest."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradloom.engine.errors import BadType, BadValue
+from gradloom.ops.core import Array, dtypes, ops, state
+from gradloom.ops.creation import filled
+from gradloom.ops.movement import reshaped
+
+from .gradients import gradients_or_zeros
+from .modes import is_recording, record
+from .tape import Node, is_live
+
+Function = Callable[..., Any]
+
+
+def _as_array(value: Any, like: Array | None = None) -> Array:
+    if isinstance(value, Array):
+        return value
+    if like is not None:
+        return ops._array(value, like.context, like.dtype)
+    return ops._array(value, dtype=value.dtype if isinstance(value, np.ndarray) and value.dtype.kind == "f" else None)
+
+
+def _variable(value: Any, caller: str) -> Array:
+    """A view with a node of its own, which keeps the array's history if an outer scope is recording."""
+    x = _as_array(value)
+    if x.spec.dtype not in dtypes.FLOATS:
+        raise BadType(f"only floats can be differentiated, not {x.spec.dtype}", caller)
+    view = ops._view(x, shape=x.shape)
+    if not is_live(view._node):
+        view._node = Node("a variable", (), (x.spec,)), 0
+    return view
+
+
+def _many(values: Any) -> list[Any]:
+    return list(values) if isinstance(values, list | tuple) else [values]
+
+
+def _like(pattern: Any, items: Sequence[Any]) -> Any:
+    return tuple(items) if isinstance(pattern, list | tuple) else items[0]
+
+
+class _Linearised:
+    """A function's recorded call."""
+
+    def __init__(self, f: Function, args: Sequence[Any], positions: Any, caller: str, **kwargs: Any) -> None:
+        self.is_nested, self.caller, given = is_recording(), caller, list(args)
+        for i in set(_many(positions)):
+            if not 0 <= i < len(given):
+                raise BadValue(f"argument {i} is to be differentiated, but there are {len(given)}", caller)
+            given[i] = _variable(given[i], caller)
+        self.variables = [given[i] for i in _many(positions)]
+        with record(state.training):
+            self.result = f(*given, **kwargs)
+
+    def outputs(self, result: Any) -> list[Array]:
+        if not all(isinstance(y, Array) for y in _many(result)):
+            raise BadType(f"the function must return NDArrays, not {type(result).__name__}", self.caller)
+        return _many(result)
+
+    def pull(
+        self, outputs: Sequence[Array], seeds: Sequence[Any], retain: bool = True, nests: bool = False
+    ) -> list[Any]:
+        create_graph = nests or self.is_nested
+        return gradients_or_zeros(outputs, self.variables, seeds, retain or create_graph, create_graph, self.caller)
+
+    def handed_out(self, value: Any) -> Any:
+        """A result without the history that only this transform needed."""
+        if isinstance(value, list | tuple):
+            return tuple(map(self.handed_out, value))
+        return value.detach() if isinstance(value, Array) and not self.is_nested else value
+
+
+def value_and_grad(f: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Function:
+    """A function that gives the one number that ``f`` returns, and its gradient for the chosen argument or arguments.
+
+    With ``has_aux``, ``f`` returns that number and anything else, and the result is ``((value, aux), gradient)``.
+    """
+
+    def function(*args: Any, **kwargs: Any) -> Any:
+        call = _Linearised(f, args, argnums, "value_and_grad", **kwargs)
+        values = call.outputs(call.result[0] if has_aux else call.result)
+        if [y.size for y in values] != [1]:
+            raise BadValue(f"the function must return one number, not {[y.shape for y in values]}", call.caller)
+        gradients = call.pull(values, [None], retain=False)
+        return call.handed_out(call.result), _like(argnums, gradients)
+
+    return function
+
+
+def jacobian(f: Function, argnums: int | Sequence[int] = 0) -> Function:
+    """A function that gives the derivatives of the array that ``f`` returns, with its axes and then the argument's."""
+
+    def function(*args: Any, **kwargs: Any) -> Any:
+        call = _Linearised(f, args, argnums, "jacobian", **kwargs)
+        return _like(call.result, [_like(argnums, _blocks(call, y)) for y in call.outputs(call.result)])
+
+    return function
+
+
+def _blocks(call: _Linearised, y: Array) -> list[Array]:
+    places = ops.arange(y.size, ctx=y.context, dtype="int64")
+    rows = [call.pull([y], [reshaped(ops.cast(places == i, y.dtype), y.shape)]) for i in range(y.size)]
+    return [
+        reshaped(ops.stack(*[row[i] for row in rows]), y.shape + x.shape)
+        if rows
+        else filled(x.spec.like(y.shape + x.shape))
+        for i, x in enumerate(call.variables)
+    ]
+
+
+def _gradient(f: Function, argnums: Any) -> Function:
+    return lambda *args, **kwargs: value_and_grad(f, argnums)(*args, **kwargs)[1]
+
+
+def hessian(f: Function, argnums: int | Sequence[int] = 0) -> Function:
+    """A function for the second derivatives of the one number that ``f`` returns, with the argument's axes twice."""
+    return jacobian(_gradient(f, argnums), argnums)
+
+
+def vjp(f: Function, *primals: Any) -> tuple[Any, Function]:
+    """``f(*primals)``, and a function from gradients of that to a tuple with the gradient of each primal."""
+    call = _Linearised(f, primals, list(range(len(primals))), "vjp")
+    outputs = call.outputs(call.result)
+
+    def pull_back(cotangents: Any) -> tuple[Any, ...]:
+        seeds = _matching(_many(cotangents) if isinstance(call.result, list | tuple) else [cotangents], outputs, "vjp")
+        return tuple(call.pull(outputs, seeds, nests=is_recording()))
+
+    return call.handed_out(call.result), pull_back
+
+
+def _matching(values: Sequence[Any], arrays: Sequence[Array], caller: str) -> list[Array]:
+    found = [_as_array(value, x) for value, x in zip(values, arrays, strict=False)]
+    if len(values) != len(arrays) or any(v.shape != x.shape for v, x in zip(found, arrays, strict=True)):
+        raise BadValue(
+            f"the vectors must have shapes {[x.shape for x in arrays]}, not {[v.shape for v in found]}", caller
+        )
+    return found
+
+
+def jvp(f: Function, primals: Any, tangents: Any) -> tuple[Any, Any]:
+    """``f(*primals)``, and its derivative along the tangents. Each of the two is an array or a tuple of them."""
+    call = _Linearised(f, _many(primals), list(range(len(_many(primals)))), "jvp")
+    outputs, directions = call.outputs(call.result), _matching(_many(tangents), call.variables, "jvp")
+    # The backward pass is linear in its seeds, so its own backward pass is the forward derivative.
+    seeds = [_variable(filled(y.spec), "jvp") for y in outputs]
+    pulled = call.pull(outputs, seeds, nests=True)
+    pushed = gradients_or_zeros(pulled, seeds, directions, True, call.is_nested, "jvp")
+    return call.handed_out(call.result), _like(call.result, pushed)
+
+
+def hvp(f: Function, primals: Any, tangents: Any) -> Any:
+    """The Hessian of the one number that ``f`` returns, times the tangents, without forming the Hessian."""
+    count = list(range(len(_many(primals))))
+    call = _Linearised(_gradient(f, count), _many(primals), count, "hvp")
+    return _like(primals, call.pull(call.result, _matching(_many(tangents), call.variables, "hvp"), retain=False))

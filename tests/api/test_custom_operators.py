@@ -1,0 +1,213 @@
+"""``CustomOp`` and ``autograd.Function``."""
+
+import gc
+import traceback
+
+import numpy as np
+import pytest
+
+import gradloom as mx
+from gradloom import MXNetError, autograd, gluon, nd, sym
+from gradloom.testing import check_gradients
+from tests.helpers import assert_close, leaf
+
+
+class Mix(mx.operator.CustomOp):
+    """``(k a b, a + b)``. It counts and sums its inputs in two states, and keeps ``a`` on itself for backward."""
+
+    def __init__(self, k):
+        self.k = k
+
+    def forward(self, is_train, req, in_data, out_data, aux):
+        self.a, b = (x.asnumpy() for x in in_data)
+        aux[0] += 1
+        aux[1][:] = aux[1] + in_data[0] * is_train
+        self.assign(out_data[0], req[0], self.k * self.a * b)
+        self.assign(out_data[1], req[1], in_data[0] + in_data[1])
+
+    def backward(self, req, out_grad, in_data, out_data, in_grad, aux):
+        for i, other in enumerate((in_data[1], nd.array(self.a, dtype=self.a.dtype))):
+            self.assign(in_grad[i], req[i], self.k * other * out_grad[0] + out_grad[1])
+
+
+@mx.operator.register("mix")
+class MixProp(mx.operator.CustomOpProp):
+    def __init__(self, k="1"):
+        super().__init__()
+        assert isinstance(k, str)
+        self.k = float(k)
+
+    def list_arguments(self):
+        return ["a", "b"]
+
+    def list_outputs(self):
+        return ["product", "total"]
+
+    def list_auxiliary_states(self):
+        return ["calls", "seen"]
+
+    def infer_shape(self, in_shape):
+        return [in_shape[0]] * 2, [in_shape[0]] * 2, [[1], in_shape[0]]
+
+    def create_operator(self, ctx, shapes, dtypes):
+        return Mix(self.k)
+
+
+def register(name, forward, dtype=None):
+    class Prop(mx.operator.CustomOpProp):
+        def infer_type(self, in_type):
+            return in_type, [dtype or in_type[0]], []
+
+        def create_operator(self, ctx, shapes, dtypes):
+            operator = mx.operator.CustomOp()
+            operator.forward = lambda is_train, req, in_data, out_data, aux: operator.assign(
+                out_data[0], req[0], forward(in_data[0])
+            )
+            return operator
+
+    mx.operator.register(name)(Prop)
+
+
+def mixed(F, a, b, calls, seen):
+    product, total = F.Custom(a * 2, b, calls, seen, op_type="mix", k=3)
+    return F.tanh(product * 0) + product + total
+
+
+def eager(a, b, calls, seen):
+    return mixed(nd, a, b, calls, seen)
+
+
+def hybridized():
+    block = gluon.nn.HybridLambda(mixed)
+    block.hybridize(static_alloc=True)
+    return block
+
+
+@pytest.mark.parametrize("make", [lambda: eager, hybridized], ids=["eager", "hybridized"])
+@pytest.mark.parametrize("b_req", ["write", "add", "null"])
+def test_several_inputs_outputs_and_states_with_interleaved_calls(make, b_req):
+    run, firsts, b, calls, seen = make(), [leaf([1, 2]), leaf([5, 6])], leaf([3, 4], b_req), nd.zeros(1), nd.zeros(2)
+    b.grad[:] = 100
+    with autograd.record():
+        outputs = [run(a, b, calls, seen) for a in firsts]
+    run(firsts[0], b, calls, seen)
+    gc.collect()
+    autograd.backward(outputs)
+    assert_close(nd.stack(outputs[0], firsts[1].grad, seen), [[23, 56], [20, 26], [12, 16]])
+    assert_close(b.grad, {"write": [38, 50], "add": [138, 150], "null": [100, 100]}[b_req])
+    assert calls.asscalar() == 3
+
+
+def test_a_bound_symbol_infers_its_states_and_survives_json():
+    symbol = sym.load_json(sym.Custom(a=sym.var("x") + 1, op_type="mix", k=2, name="m").tojson())
+    assert (symbol.list_arguments(), symbol.list_auxiliary_states()) == (["x", "m_b"], ["m_calls", "m_seen"])
+    assert symbol.list_outputs() == ["m_product", "m_total"]
+    executor = symbol.simple_bind(mx.cpu(), x=(2,))
+    for _ in range(2):
+        assert_close(executor.forward(is_train=True, x=nd.array([1, 2]), m_b=nd.array([3, 4]))[0], [12, 24])
+        executor.backward([nd.ones(2), nd.ones(2)])
+    assert_close(executor.grad_dict["x"], [7, 9])
+    assert_close(executor.aux_dict["m_seen"], [4, 6])
+
+
+def test_its_first_derivative_is_checked_and_its_second_refused():
+    def function(a, b):
+        return nd.Custom(a, b=b, seen=nd.zeros(2, dtype="float64"), calls=nd.zeros(1), op_type="mix")
+
+    check_gradients(function, [1, 2], [3, 4], order=1)
+    with pytest.raises(NotImplementedError, match="mix"):
+        check_gradients(function, [1, 2], [3, 4], order=2)
+
+
+def test_nesting_and_other_dtypes():
+    register("rounded", lambda x: np.rint(x.asnumpy()), np.int64)
+    register("nested", lambda x: nd.Custom(x * 2, op_type="rounded").astype("float16"))
+    y = nd.Custom(nd.array([0.3, 1.2], dtype="float16"), op_type="nested")
+    assert y.dtype is np.float16 and y.asnumpy().tolist() == [1, 2]
+
+
+class KettleError(ValueError):
+    pass
+
+
+def boil(x):
+    raise KettleError("the kettle is empty") from KeyError("tap")
+
+
+@pytest.mark.parametrize(
+    "run", [lambda x: nd.Custom(x, op_type="boil"), lambda x: sym.Custom(sym.var("x") * 2, op_type="boil").eval(x=x)]
+)
+def test_a_users_exception_arrives_as_it_was_raised(run):
+    register("boil", boil)
+    with pytest.raises(KettleError) as caught:
+        run(nd.ones(1))
+    assert traceback.extract_tb(caught.value.__traceback__)[-1].name == "boil"
+    assert isinstance(caught.value.__cause__, KeyError)
+
+
+def test_a_failure_inside_is_never_read_as_zeros_and_bad_calls_are_named():
+    register("lookup", lambda x: nd.take(x, x, mode="raise"))
+    with pytest.raises(IndexError, match="take"):
+        (nd.Custom(nd.array([9]), op_type="lookup") + 1).asnumpy()
+    x = nd.ones(2)
+    for arrays, name, words in (
+        ([x], "nothing", "not been registered"),
+        ([x], "mix", "a, b, calls"),
+        ([x] * 4, "mix", "calls"),
+    ):
+        with pytest.raises(MXNetError, match=f"Custom.*{words}"):
+            nd.Custom(*arrays, op_type=name)
+
+
+class Swish(autograd.Function):
+    def forward(self, x, beta):
+        self.save_for_backward(x)
+        self.beta = beta
+        return x * nd.sigmoid(beta * x)
+
+    def backward(self, g):
+        (x,) = self.saved_tensors
+        s = nd.sigmoid(self.beta * x)
+        g *= s + self.beta * x * s * (1 - s)
+        return g, None
+
+
+class Reverse(autograd.Function):
+    def forward(self, x):
+        return x
+
+    def backward(self, g):
+        assert autograd.is_training() and not autograd.is_recording()
+        return nd.array(-g.asnumpy())
+
+
+def test_a_function_can_be_reused_and_refuses_a_second_derivative():
+    swish = Swish()
+    check_gradients(lambda x: swish(swish(x, 2), 3), [0.5, -1], order=1)
+    with pytest.raises(NotImplementedError, match="Swish"):
+        check_gradients(lambda x: swish(x, 2), [0.5, -1])
+
+
+@pytest.mark.parametrize("hybridize", [False, True])
+def test_a_function_that_returns_its_input(hybridize):
+    block, x = gluon.nn.HybridLambda(lambda F, x: Reverse()(x) * 3 + x), leaf([1, 2])
+    block.hybridize(hybridize)
+    with autograd.record():
+        y = block(x)
+    y.backward()
+    assert_close(x.grad, [-2, -2])
+
+
+def test_a_function_notices_overwritten_arrays_and_misshapen_gradients():
+    class Wrong(Reverse):
+        def backward(self, g):
+            return g.sum()
+
+    x = leaf([1, 2])
+    with autograd.record():
+        y, z = Swish()(x, 1), Wrong()(x)
+    x[:] = 0
+    with pytest.raises(MXNetError, match="Swish saved"):
+        y.backward()
+    with pytest.raises(ValueError, match=r"Wrong.backward.*\[1\].*\[2\]"):
+        z.backward()
