@@ -35,6 +35,7 @@ HALF_PI_BITS = "0d3BF921FB54442D19"  # CUDA's own sine reduces huge arguments wi
 # The functions that mean to do float64 arithmetic in a float32 kernel.
 USES_DOUBLES = {
     "creation._count",  # a long sequence's steps
+    "ctc._align",  # the log-likelihood of a long sequence
     "distributions._uniform_element",  # the width of the range
 }
 
