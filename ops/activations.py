@@ -160,12 +160,8 @@ def softmax_of_samples(data: Array) -> Array:
 
 @composite(sample=lambda draw: Call(draw.array(draw.shape(2, 4)), draw.choice("instance", "channel")))
 def SoftmaxActivation(data: Array, mode: str = "instance") -> Array:
-    """Softmax over all of each sample, or with ``mode="channel"`` along axis 1."""
-    return (
-        ops.softmax(data, axis=1)
-        if one_of(mode, "mode", "instance", "channel") == "channel"
-        else softmax_of_samples(data)
-    )
+    """Softmax along the last axis, or with ``mode="channel"`` along axis 1."""
+    return ops.softmax(data, axis=1 if one_of(mode, "mode", "instance", "channel") == "channel" else -1)
 
 
 def _drop(start: int, stop: int, data: Any, out: Any, key: int, threshold: int, scale: float) -> None:

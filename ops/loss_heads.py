@@ -254,9 +254,10 @@ def _loss_head(prediction: Spec, data: Spec, *, scale: float, threshold: float |
 def MakeLoss(data: Array, grad_scale: float = 1, valid_thresh: float = 0, normalization: str = "null") -> Array:
     """The data, with ``grad_scale`` as each element's gradient.
 
-    ``normalization`` divides that by the number of samples ("batch"), or of elements above ``valid_thresh`` ("valid").
+    ``normalization`` divides that by the number of lines along the last axis ("batch"), or of elements above
+    ``valid_thresh`` ("valid").
     """
-    samples = math.prod(data.shape[:1]) if one_of(normalization, "normalization", *_NORMALIZATIONS) == "batch" else 1
+    samples = math.prod(data.shape[:-1]) if one_of(normalization, "normalization", *_NORMALIZATIONS) == "batch" else 1
     threshold = float(valid_thresh) if normalization == "valid" else None
     return _loss_head(data, data, scale=grad_scale / max(samples, 1), threshold=threshold)
 

@@ -47,7 +47,7 @@ def smooth_l1(data, scalar):
 
 
 def SoftmaxActivation(data, mode):
-    return np.exp(data) / np.exp(data).sum(1 if mode == "channel" else tuple(range(1, data.ndim)), keepdims=True)
+    return np.exp(data) / np.exp(data).sum(1 if mode == "channel" else -1, keepdims=True)
 
 
 @judge

@@ -51,7 +51,7 @@ def SVMOutput(data, *more):
 
 
 def loss_gradient(head, data, scale=1, threshold=0, normalization="null"):
-    counts = {"null": 1, "batch": len(data), "valid": max(np.sum(data > threshold), 1)}
+    counts = {"null": 1, "batch": np.prod(data.shape[:-1]), "valid": max(np.sum(data > threshold), 1)}
     return np.full(data.shape, scale / counts[normalization])
 
 
