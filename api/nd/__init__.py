@@ -1,5 +1,7 @@
 """Arrays, and every operator as a function on them."""
 
+from typing import Any
+
 from gradloom._lazy import lazy_attributes
 from gradloom.engine import wait_all as waitall
 from gradloom.ops import NDArray, registry
@@ -21,6 +23,12 @@ __all__ = [
     "waitall",
 ]
 __all__ += export(globals(), {"array": registry["_array"], **operators_under("")})
+
+
+def power(base: Any, exp: Any, **options: Any) -> Any:
+    """``base ** exp``. It is ``broadcast_power``, with the names that MXNet gives these parameters."""
+    return registry["broadcast_power"](base, exp, **options)
+
 
 _PLACES = {
     **{name: f"gradloom.files.arrays:{name}" for name in ("save", "load", "load_frombuffer")},
