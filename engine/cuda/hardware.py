@@ -55,6 +55,7 @@ class Hardware:
         self.functions: dict[Kernel, Any] = {}
         with self.device:
             self.stream, self.pool = cupy.cuda.Stream(non_blocking=True), cupy.cuda.MemoryPool()
+        loader.keep_forever(self)  # a forked child could not destroy the stream
 
     @contextlib.contextmanager
     def selected(self) -> Iterator[None]:

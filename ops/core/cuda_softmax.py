@@ -1,62 +1,69 @@
-"""Softmax on a GPU. A team takes a row, and reads it only once if it fits in shared memory."""
+"""Softmax on a GPU. A team takes a row and reads it once, if it fits in shared memory."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 from gradloom.engine.cuda.teams import FOLD_CELLS, SHARED_BYTES, Team, folding, lanes_for, quotient
 from gradloom.engine.launch import Launch, Slot, Write
 from gradloom.engine.scalar import accumulate, exp, log, maximum, real
 
+from .elementwise import formula_launch
+from .formula import Formula, Step
+from .layout import Strided
+from .op import ops
+
 _largest, _sum = folding(maximum), folding(accumulate)
 
 
-def _rows(start: int, stop: int, data: Any, out: Any, lanes: int, cells: Any, is_kept: bool, logarithm: bool) -> None:
+def _rows(start: int, stop: int, data: Any, out: Any, lanes: int, cells: Any, logarithm: bool) -> None:
     """Each lane keeps its own elements, so it waits for the others only in the folds."""
     row, lane = quotient(start, lanes), start & lanes - 1
     x, y, kept, length = data[row], out[row], cells[FOLD_CELLS:], data.shape[1]
     peak, i = real(-math.inf), lane
     while i + 3 * lanes < length:
         a, b, c, d = x[i], x[i + lanes], x[i + 2 * lanes], x[i + 3 * lanes]
-        peak = maximum(peak, maximum(maximum(a, b), maximum(c, d)))
-        if is_kept:
-            kept[i], kept[i + lanes], kept[i + 2 * lanes], kept[i + 3 * lanes] = a, b, c, d
-        i += 4 * lanes
+        kept[i], kept[i + lanes], kept[i + 2 * lanes], kept[i + 3 * lanes] = a, b, c, d
+        peak, i = maximum(peak, maximum(maximum(a, b), maximum(c, d))), i + 4 * lanes
     while i < length:
-        peak = maximum(peak, x[i])
-        if is_kept:
-            kept[i] = x[i]
-        i += lanes
-    peak, total, lost, i = _largest(peak, lane, lanes, cells), 0.0, 0.0, lane
+        kept[i] = a = x[i]
+        peak, i = maximum(peak, a), i + lanes
+    peak, total, i = _largest(peak, lane, lanes, cells), 0.0, lane
     while i < length:
-        term = exp((kept[i] if is_kept else x[i]) - peak)
-        if is_kept and not logarithm:
+        term = exp(kept[i] - peak)
+        if not logarithm:
             kept[i] = term
-        total, lost = (total + term, lost) if is_kept else _compensated(total, lost, term)
-        i += lanes
+        total, i = total + term, i + lanes
     total, i = _sum(total, lane, lanes, cells), lane
     factor = log(total) if logarithm else 1.0 / total
     while i < length:
-        value = kept[i] if is_kept else x[i]
-        y[i] = value - peak - factor if logarithm else (value if is_kept else exp(value - peak)) * factor
+        y[i] = kept[i] - peak - factor if logarithm else kept[i] * factor
         i += lanes
 
 
-def _compensated(total: float, lost: float, term: float) -> tuple[float, float]:
-    """Kahan's sum, which keeps a very long row accurate."""
-    grown = total + (term - lost)
-    return grown, grown - total - (term - lost)
+_TERM = Step(lambda x, peak: exp(x - peak), (0, 1))
+_SHARE = Step(lambda x, peak, total: exp(x - peak) / total, (0, 1, 2))
+_LOG_SHARE = Step(lambda x, peak, total: x - peak - log(total), (0, 1, 2))
 
 
-def lower_softmax(data: Slot, out: Slot, *, logarithm: bool) -> Launch:
+def _long_rows(x: Slot, y: Slot, logarithm: bool) -> Iterator[Launch]:
+    """Two reductions and a loop, which share even one row among all the blocks."""
+    peaks, totals = x.temporary(x.shape[0], 1), x.temporary(x.shape[0], 1)
+    values = [Strided.broadcast(each, x.shape) for each in (x, peaks)]
+    yield from ops._max.reduce(Formula.identity(x.dtype), x.shape, values[:1], (1,), peaks)
+    yield from ops._sum.reduce(Formula(x.dtype, 2, (_TERM,), (2,)), x.shape, values, (1,), totals)
+    yield formula_launch(Formula(x.dtype, 3, (_LOG_SHARE if logarithm else _SHARE,), (3,)), [x, peaks, totals], [y])
+
+
+def lower_softmax(data: Slot, out: Slot, *, logarithm: bool) -> Launch | Iterator[Launch]:
     """Along the last axis."""
     rows, length = out.size // out.shape[-1], out.shape[-1]
-    lanes = lanes_for(length)
+    x, y, lanes = data.reshape(rows, length), out.reshape(rows, length), lanes_for(length)
     # An odd count for each lane spreads the teams of a warp over the banks.
     team = Team(lanes, (-(-(FOLD_CELLS + length) // lanes) | 1) * lanes, out.dtype)
-    is_kept = team.shared_bytes <= SHARED_BYTES
-    arrays = data.reshape(rows, length), Write(out.reshape(rows, length))
-    team = team if is_kept else Team(lanes, FOLD_CELLS, out.dtype)
-    return Launch(_rows, *arrays, lanes, team, is_kept, logarithm, over=rows * lanes, cost=1)
+    if team.shared_bytes > SHARED_BYTES:
+        return _long_rows(x, y, logarithm)
+    return Launch(_rows, x, Write(y), lanes, team, logarithm, over=rows * lanes, cost=1)
 
 
 def _gradient_rows(start: int, stop: int, g: Any, y: Any, out: Any, lanes: int, cells: Any, logarithm: bool) -> None:

@@ -34,9 +34,9 @@ HALF_PI_BITS = "0d3BF921FB54442D19"  # CUDA's own sine reduces huge arguments wi
 
 # The functions that mean to do float64 arithmetic in a float32 kernel.
 USES_DOUBLES = {
-    "creation._count",  # a long sequence's steps
-    "ctc._align",  # the log-likelihood of a long sequence
-    "distributions._uniform_element",  # the width of the range
+    *("activations._drop", "distributions._fill", "distributions._fill_rows"),  # on their parameters
+    *("creation._count", "ctc._align", "statistics._run_along"),  # for long sequences and sums
+    *("special.erfinv", "special.gamma", "special.gammaln", "special._polygamma"),  # which would lose digits
 }
 
 
@@ -124,8 +124,9 @@ def test_softmax_of_short_and_long_rows(dtype, launched):
     for length in (3, 13_000):
         nd.softmax(nd.ones((1, length), dtype=dtype))
         nd.log_softmax(nd.ones((1, length), dtype=dtype))
-    rows = [check(kernel).ptx for kernel in set(launched) if kernel.body.__name__ == "_rows"]
-    assert len(rows) == 4 and all("shfl.sync.bfly" in ptx and ".local" not in ptx for ptx in rows)
+    codes = {kernel: check(kernel) for kernel in set(launched)}
+    rows = [code.ptx for kernel, code in codes.items() if kernel.body.__name__ == "_rows"]
+    assert len(rows) == 2 and all("shfl.sync.bfly" in ptx and ".local" not in ptx for ptx in rows)
 
 
 def test_float64_arithmetic_is_noticed():
