@@ -12,7 +12,7 @@ from gradloom import autograd, gluon, nd
 from gradloom.gluon import nn
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--epochs", type=int, default=15)
+parser.add_argument("--epochs", type=int, default=12)
 parser.add_argument("--seed", type=int, default=0)
 parser.add_argument("--plot", default="learning_curve.png", help="where to save the plot")
 options = parser.parse_args()
@@ -26,15 +26,15 @@ train_x, test_x, train_y, test_y = map(nd.array, parts)
 batches = gluon.data.DataLoader(gluon.data.ArrayDataset(train_x, train_y), 32, shuffle=True, last_batch="discard")
 
 net = nn.HybridSequential()
-for channels in (32, 64):
+for channels in (32, 32, 64):
     net.add(nn.Conv2D(channels, 3, padding=1, use_bias=False), nn.BatchNorm(), nn.Activation("relu"))
-net.add(nn.MaxPool2D(), nn.Dense(128, activation="relu"), nn.Dense(10))
+net.add(nn.GlobalAvgPool2D(), nn.Dense(10))
 net.initialize(mx.init.Xavier())
 net.hybridize()
 
 cross_entropy = gluon.loss.SoftmaxCrossEntropyLoss()
 cross_entropy.hybridize()
-schedule = mx.lr_scheduler.CosineScheduler(options.epochs * len(batches), base_lr=0.05)
+schedule = mx.lr_scheduler.CosineScheduler(options.epochs * len(batches), base_lr=0.1)
 trainer = gluon.Trainer(net.collect_params(), "sgd", {"lr_scheduler": schedule, "momentum": 0.9, "wd": 1e-3})
 
 losses, accuracies = [], []

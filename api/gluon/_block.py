@@ -111,11 +111,16 @@ class Block:
         """The parameters of this block and all below it, or those whose names start with a regular expression."""
         self._warn_of_strays()
         found = ParameterDict(self._params.prefix)
-        own = {**self.params._params, **{param.name: param for param in self._reg_params.values()}}
-        found.update({name: param for name, param in own.items() if not select or re.match(select, name)})
+        found.update(
+            {name: param for name, param in self._own_params().items() if not select or re.match(select, name)}
+        )
         for child in self._children.values():
             found.update(child.collect_params(select))
         return found
+
+    def _own_params(self) -> dict[str, Parameter]:
+        """Those in ``params``, and any that were made elsewhere and assigned."""
+        return self.params._params | {param.name: param for param in self._reg_params.values()}
 
     def _warn_of_strays(self) -> None:
         for name, value in vars(self).items():
@@ -154,7 +159,7 @@ class Block:
         """Change the dtype of all parameters."""
         for child in self._children.values():
             child.cast(dtype)
-        for param in self.params.values():
+        for param in self._own_params().values():
             param.cast(dtype)
 
     def save_parameters(self, filename: Any, deduplicate: bool = False) -> None:

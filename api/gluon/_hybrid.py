@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from gradloom import MXNetError, autograd, current_context, nd, sym
+from gradloom import Context, MXNetError, autograd, current_context, nd, sym
 from gradloom.engine.errors import Unsupported
 from gradloom.files.atomic import replacing
 from gradloom.ops.core import Array, NDArray, state
@@ -76,7 +76,7 @@ class HybridBlock(Block):
         self.hybridize(True, backend, clear, **kwargs)
         arrays: list[Any] = []
         graph = self._compiled(flatten((x, *args), arrays), arrays)
-        self._finish_deferred_init(graph.params.values(), (x, *args))
+        self._make_ready(graph.params.values(), (x, *args), arrays[0].context)
 
     def cast(self, dtype: Any) -> None:
         self._clear_cached_op()
@@ -130,13 +130,15 @@ class HybridBlock(Block):
                 self._graphs[key] = graph
             return self._graphs[key]
 
-    def _finish_deferred_init(self, params: Iterable[Parameter], args: Sequence[Any]) -> None:
+    def _make_ready(self, params: Collection[Parameter], args: Sequence[Any], context: Context) -> None:
+        """Give deferred parameters their values, and raise if any parameter then has none on the device."""
         with first_call:
             deferred = [param for param in params if param._deferred_init]
             if not all(shape_is_known(param.shape) for param in deferred):
                 self.infer_shape(*args)
-            for param in deferred:
+            for param in params:
                 param._finish_deferred_init()
+                param.data(context)
 
     def forward(self, x: Any, *args: Any) -> Any:
         """Run ``hybrid_forward`` on arrays or on symbols, or the graph that it has built."""
@@ -152,25 +154,27 @@ class HybridBlock(Block):
         if context is not current_context():  # so that arrays which the block makes are on its input's device
             with context:
                 return HybridBlock.forward(self, x, *args)
-        if self._active:
-            graph = self._graphs.get((nesting, state.training)) or self._compiled(nesting, leaves)
-            if len(leaves) > 1:
-                self._check_together(leaves)
-            try:
-                inputs = [leaves[at] if type(at) is int else at._by_context[context] for at in graph.sources]
-            except KeyError:
-                self._finish_deferred_init(graph.params.values(), (x, *args))
-                inputs = [leaves[at] if type(at) is int else at.data(context) for at in graph.sources]
-            outputs = graph.run(*inputs)
-            if graph.result is True:
-                return outputs
-            return regroup(graph.result, iter(outputs if type(outputs) is list else [outputs]))
+        if not self._active:
+            params = {name: param._by_context.get(context) for name, param in self._reg_params.items()}
+            for value in params.values():
+                if value is None:
+                    self._make_ready(self._reg_params.values(), (x, *args), context)
+                    return HybridBlock.forward(self, x, *args)
+            return self.hybrid_forward(nd, x, *args, **params)
+        graph = self._graphs.get((nesting, state.training)) or self._compiled(nesting, leaves)
+        if len(leaves) > 1:
+            self._check_together(leaves)
         try:
-            params = {name: param._by_context[context] for name, param in self._reg_params.items()}
+            inputs = [leaves[at] if type(at) is int else at._by_context[context] for at in graph.sources]
         except KeyError:
-            self._finish_deferred_init(self._reg_params.values(), (x, *args))
-            params = {name: param.data(context) for name, param in self._reg_params.items()}
-        return self.hybrid_forward(nd, x, *args, **params)
+            inputs = None
+        if inputs is None:
+            self._make_ready(graph.params.values(), (x, *args), context)
+            return HybridBlock.forward(self, x, *args)
+        outputs = graph.run(*inputs)
+        if graph.result is True:
+            return outputs
+        return regroup(graph.result, iter(outputs if type(outputs) is list else [outputs]))
 
     def _first_array(self, leaves: Sequence[Any]) -> Array | None:
         """The first input that is an array, or ``None`` if the inputs are symbols."""

@@ -1,4 +1,4 @@
-"""Losses. Each gives one value for each sample: the mean over all axes but ``batch_axis``.
+"""Losses. Unless it says otherwise, one gives each sample's mean over all axes but ``batch_axis``.
 
 Before the mean, the elements are multiplied by ``weight`` and by the call's ``sample_weight``, which broadcasts.
 """
