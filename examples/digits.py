@@ -34,7 +34,7 @@ net.hybridize()
 
 cross_entropy = gluon.loss.SoftmaxCrossEntropyLoss()
 cross_entropy.hybridize()
-schedule = mx.lr_scheduler.CosineScheduler(options.epochs * len(batches), base_lr=0.1)
+schedule = mx.lr_scheduler.CosineScheduler(options.epochs * len(batches), base_lr=0.04)
 trainer = gluon.Trainer(net.collect_params(), "sgd", {"lr_scheduler": schedule, "momentum": 0.9, "wd": 1e-3})
 
 losses, accuracies = [], []

@@ -29,7 +29,7 @@ def run(tmp_path):
 
 
 def test_the_demo_reads_98_percent_of_unseen_digits(run, tmp_path):
-    output = run("digits.py", "--epochs", "6")
+    output = run("digits.py")
     assert float(re.search(r"accuracy: ([\d.]+)%", output)[1]) >= 98
     assert (tmp_path / "learning_curve.png").read_bytes().startswith(b"\x89PNG")
 

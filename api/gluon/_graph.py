@@ -33,8 +33,8 @@ class Graph:
     def __init__(
         self, function: Callable[..., Any], nesting: Nesting, inputs: Sequence[Any], params: Mapping[str, Parameter]
     ) -> None:
-        outer, self.rules = _tracing.rules, []
-        _tracing.rules = self.rules
+        self.rules: list[tuple[Parameter, Any]] = []
+        outer, _tracing.rules = _tracing.rules, self.rules
         try:
             result = function(*regroup(nesting, iter(inputs)))
         finally:

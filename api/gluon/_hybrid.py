@@ -48,7 +48,7 @@ class HybridBlock(Block):
         super().register_child(block, name)
         self._clear_cached_op()
 
-    def hybridize(
+    def hybridize(  # type: ignore[override]
         self,
         active: bool = True,
         backend: str | None = None,
@@ -176,7 +176,7 @@ class HybridBlock(Block):
             return outputs
         return regroup(graph.result, iter(outputs if type(outputs) is list else [outputs]))
 
-    def _first_array(self, leaves: Sequence[Any]) -> Array | None:
+    def _first_array(self, leaves: Sequence[Any]) -> Any:
         """The first input that is an array, or ``None`` if the inputs are symbols."""
         first, has_symbols = None, False
         for leaf in leaves:

@@ -301,7 +301,8 @@ class Parameter:
             if not others or first.spec.dtype.kind != "f":
                 return first
             # In 64 bits, so that equal copies give exactly their value.
-            return (sum(x.astype("float64") for x in (first, *others)) / (1 + len(others))).astype(first.dtype)
+            total = nd.add_n(*[x.astype("float64") for x in (first, *others)])
+            return (total / (1 + len(others))).astype(first.dtype)
 
     def reset_ctx(self, ctx: Contexts) -> None:
         """Move to other devices."""
