@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gradloom.engine import scalar
+from gradloom.engine.kernels.builtin import Builtin, Target
 from gradloom.engine.launch import Launch, Number, Shape, Slot, Write
 
 from .core import Array, Call, Draw, Real, Spec, composite, dtypes, elementwise, kernel, ops, state
@@ -44,12 +45,26 @@ def _elu(data: float, slope: float, scale: float) -> float:
     return scale * data if data > 0 else slope * scalar.expm1(data)
 
 
-def _normal_density(data: Array) -> Array:
-    return _NORMAL_PEAK * ops.exp(-0.5 * data * data)
+def _bell(x: float) -> float:
+    return scalar.exp(-0.5 * x * x)
 
 
-def _probability_below(data: float) -> float:
-    return 0.5 + 0.5 * scalar.erf(_SQRT_HALF * data)
+def _float32_probability_below(x: float) -> float:
+    """The tail is the bell curve, which the gradient needs anyway, times a least-squares fit good to 2e-7."""
+    t = 1.0 / (1.0 + 0.3 * abs(x))
+    high = -0.0551388399 + t * (0.208213647 + t * (-0.158439514 + t * 0.0360076182))
+    tail = _bell(x) * t * (0.119628563 + t * (0.120771394 + t * (0.0997639494 + t * (0.129193172 + t * high))))
+    return tail if x < 0.0 else 1.0 - tail
+
+
+@Builtin
+def _probability_below(target: Target) -> Any:
+    return _float32_probability_below if target.real == np.float32 else lambda x: 0.5 + 0.5 * scalar.erf(_SQRT_HALF * x)
+
+
+@elementwise(grad=lambda g, data, out: -g * data * out)
+def _normal_density(data: float) -> float:
+    return _NORMAL_PEAK * _bell(data)
 
 
 @elementwise(grad=lambda g, data: g * _normal_density(data))
@@ -151,11 +166,6 @@ def hard_sigmoid(data: Array, alpha: float = 0.2, beta: float = 0.5) -> Array:
 def smooth_l1(data: Array, scalar: float = 1.0) -> Array:
     """``(scalar * data) ** 2 / 2`` within ``1 / scalar ** 2`` of zero, and lines of slope -1 and 1 beyond."""
     return _smooth_l1(data, float(scalar) ** 2)
-
-
-def softmax_of_samples(data: Array) -> Array:
-    """Softmax over all axes but the first."""
-    return reshaped(ops.softmax(reshaped(data, (*data.shape[:1], math.prod(data.shape[1:])))), data.shape)
 
 
 @composite(sample=lambda draw: Call(draw.array(draw.shape(2, 4)), draw.choice("instance", "channel")))

@@ -10,7 +10,6 @@ from typing import Any
 from gradloom.engine.errors import BadValue
 from gradloom.engine.launch import Launch, Shape, Slot
 
-from .activations import softmax_of_samples
 from .core import Array, Call, Draw, Fixed, Fused, Spec, composite, kernel, ops, state
 from .core.loops import convert_launch
 from .core.spec import around, one_of
@@ -151,7 +150,8 @@ def SoftmaxOutput(
         axis = 1 if multi_output else data.ndim - 1
         prediction, sizes = ops.softmax(data, axis=axis), around(data.shape, axis)
     else:
-        prediction, sizes = softmax_of_samples(data), (data.shape[0], math.prod(data.shape[1:]), 1)
+        sizes = data.shape[0], math.prod(data.shape[1:]), 1
+        prediction = reshaped(ops.softmax(reshaped(data, sizes[:2])), data.shape)
     return _softmax_head(
         *(prediction, data, label),
         sizes=sizes,

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import special
 
 from gradloom import MXNetError, autograd, nd, random
 from tests.helpers import assert_close, leaf
@@ -32,6 +33,11 @@ def test_slopes_at_kinks_and_far_away(function, points, slopes):
 
 def test_softrelu_is_accurate_in_its_tail():
     np.testing.assert_allclose(nd.Activation(nd.array([-20, -80]), "softrelu"), np.exp([-20, -80]), 1e-6)
+
+
+def test_gelu_is_accurate_in_its_tail():
+    x = np.linspace(-10, 10, 4001, dtype="float32")
+    np.testing.assert_allclose(nd.LeakyReLU(nd.array(x), act_type="gelu"), x * special.ndtr(x.astype("float64")), 1e-5)
 
 
 def test_rrelu_backward_uses_the_slopes_that_forward_drew():
