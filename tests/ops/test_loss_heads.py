@@ -33,7 +33,7 @@ def test_softmax_output_normalisations(options, divisor):
 @pytest.mark.parametrize("label", [[0, 3], [-1, 0], [np.nan, 0], [0, 1, 2]])
 def test_bad_labels_matter_only_to_the_gradient(head, label):
     assert np.isfinite(head(nd.zeros((2, 3)), nd.array(label)).asnumpy()).all()
-    with pytest.raises(MXNetError, match=f"{head.__name__}: .*(out of range|needs 2 labels)"):
+    with pytest.raises(MXNetError, match=f"{head.__name__} backward: .*(out of range|needs 2 labels)"):
         gradient(head, (2, 3), label)
 
 
