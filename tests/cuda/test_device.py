@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gradloom as mx
-from gradloom import MXNetError, autograd, nd
+from gradloom import MXNetError, autograd, gluon, nd
 from gradloom.engine.cuda import steps
 from gradloom.engine.cuda.discovery import is_simulated
 from gradloom.engine.launch import Launch, Program, Scratch, Slot, Write
@@ -194,3 +194,22 @@ def test_memory_can_be_measured_and_given_back():
     GPU.empty_cache()
     free, total = mx.context.gpu_memory_info()
     assert 0 < free <= total and kept.sum().asscalar() == 10
+
+
+def test_a_hybridized_network_trains_as_on_the_cpu():
+    weights = []
+    for context in (CPU, GPU):
+        mx.random.seed(0)
+        net = gluon.nn.HybridSequential()
+        net.add(gluon.nn.Dense(6, "tanh"), gluon.nn.Dense(3))
+        net.initialize(ctx=context)
+        net.hybridize()
+        trainer, loss = gluon.Trainer(net.collect_params(), "sgd", {"momentum": 0.9}), gluon.loss.SoftmaxCELoss()
+        x, labels = nd.random.uniform(shape=(4, 5), ctx=context), nd.array([0, 2, 1, 2], context)
+        for _ in range(3):
+            with autograd.record():
+                error = loss(net(x), labels)
+            error.backward()
+            trainer.step(4)
+        weights.append(net[0].weight.data().asnumpy())
+    assert_close(*weights)
