@@ -13,7 +13,7 @@ from gradloom.ops.core.primitive import symbol_among
 from gradloom.ops.core.state import as_user
 
 from .modes import pause
-from .tape import Node, is_live
+from .tape import Node
 
 
 class Function:
@@ -57,7 +57,7 @@ class Function:
             outputs = [y.copy() if any(y is x for x in inputs) or y._node else y for y in outputs]
         node = _FunctionNode(name, parents, [y.spec for y in outputs])
         # A copy, so that the instance can be called again before the backward pass.
-        node.function, node.training, node.is_live = copy.copy(self), state.training, any(map(is_live, parents))
+        node.function, node.training = copy.copy(self), state.training
         node.inputs = [getattr(x, "spec", None) for x in inputs]
         recorded = [type(y).wrap(y._data, y.spec, (node, i)) for i, y in enumerate(outputs)]
         return recorded[0] if isinstance(result, Array) else type(result)(recorded)

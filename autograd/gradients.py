@@ -11,7 +11,8 @@ from gradloom.ops.core import Array, NDArray, Spec, state
 from gradloom.ops.core.loops import convert_launch
 from gradloom.ops.creation import filled, moved
 
-from .tape import TAPE, Entry, Node, Sink, is_live, sink_of
+from .modes import pause, record
+from .tape import Entry, Node, Sink, is_live, sink_of
 from .walk import walk
 
 Arrays = Array | Sequence[Array]
@@ -60,7 +61,25 @@ def attach_grad(self: NDArray, grad_req: str = "write", stype: str | None = None
     mark_variables(self, filled(self.spec), grad_req)
 
 
+_kept_ones: dict[Spec, tuple[NDArray, int]] = {}
+
+
+def _ones(spec: Spec) -> Array:
+    """The default head gradient. A loss's is small and is wanted at every step, so it is kept."""
+    if spec.size > 4096 or state.tracer is not None:
+        return filled(spec, 1)
+    ones, version = _kept_ones.get(spec, (None, 0))
+    if ones is None or spec.context.backend.version(ones._data) != version:
+        if len(_kept_ones) >= 64:
+            _kept_ones.clear()
+        ones = filled(spec, 1)
+        _kept_ones[spec] = ones, spec.context.backend.version(ones._data)
+    return ones
+
+
 def _seeds(heads: Arrays, head_grads: Any, caller: str) -> tuple[list[Entry], list[Array]]:
+    if head_grads is None and type(heads) is NDArray and heads._node:
+        return [heads._node], [_ones(heads.spec)]
     outputs = _listed(heads, "heads", caller)
     given = [None] * len(outputs) if head_grads is None else _listed(head_grads, "head gradients", caller, True)
     if len(given) != len(outputs) or not outputs:
@@ -74,7 +93,7 @@ def _seeds(heads: Arrays, head_grads: Any, caller: str) -> tuple[list[Entry], li
             )
         if seed is not None:
             _check_like(seed, output, "a head gradient", caller)
-    seeds = [filled(y.spec, 1) if g is None else moved(g, y.context) for y, g in zip(outputs, given, strict=True)]
+    seeds = [_ones(y.spec) if g is None else moved(g, y.context) for y, g in zip(outputs, given, strict=True)]
     return [output._node for output in outputs], seeds
 
 
@@ -87,24 +106,26 @@ class _Tie(Node):
         return [heads[0], *[None] * (len(wanted) - 1)]
 
 
+def _is_new(g: Any, since: int, taken: set[Any]) -> bool:
+    """Whether a gradient's storage was made by this pass, and is for nothing else. If so, it is taken."""
+    if type(g) is not NDArray or g._data in taken:
+        return False
+    taken.add(g._data)
+    backend = g.spec.context.backend
+    return bool(backend.version(g._data) > since and backend.is_sole(g._data, g.spec.nbytes))
+
+
 def _own(found: dict[Entry, Any], order: Sequence[Entry], since: int, create_graph: bool) -> list[Any]:
     """Each gradient as an array that shares its storage with nothing. Most are new already, and are not copied."""
-    owned, taken = [], set()
-    outer, state.recorder = state.recorder, TAPE if create_graph else None
-    try:
-        for node, index in order:
-            g = found[node, index]
-            if g is None:
-                g = filled(node.outputs[index])
-            elif isinstance(g, NDArray):
-                backend = g.context.backend
-                is_new = backend.version(g._data) > since and backend.is_sole(g._data, g.spec.nbytes)
-                g = g if is_new and id(g._data) not in taken and not create_graph else g.copy()
-                taken.add(id(g._data))
-            entry = (_Tie("a gradient", (g._node, *order), (g.spec,)), 0) if create_graph else None
-            owned.append(type(g).wrap(g._data, g.spec, entry))
-    finally:
-        state.recorder = outer
+    owned: list[Any] = []
+    taken: set[Any] = set()
+    for entry in order:
+        g = found[entry]
+        if create_graph or not _is_new(g, since, taken):
+            with record(state.training) if create_graph else pause(state.training):
+                g = filled(entry[0].outputs[entry[1]]) if g is None else g.copy()
+            g._node = (_Tie("a gradient", (g._node, *order), (g.spec,)), 0) if create_graph else None
+        owned.append(g)
     return owned
 
 
@@ -117,18 +138,16 @@ def _copier(spec: Spec) -> Callable[[Any, Any], None]:
 
 def deliver(sink: Sink, gradient: NDArray) -> None:
     """Write or add a gradient that nothing else holds. If it has failed, the sink's array fails too."""
-    grad, outer = sink.grad, state.recorder
-    state.recorder = TAPE if gradient._node else None
-    try:
-        total = grad + gradient if sink.req == "add" else gradient
-        if grad.context.backend.is_sole(grad._data, grad.spec.nbytes):
-            grad._data = total._data
-        else:  # its views must see the new values
-            _copier(grad.spec)(total._data, grad._data)
-        if not sink_of(grad._node):
-            grad._node = total._node
-    finally:
-        state.recorder = outer
+    grad, spec = sink.grad, gradient.spec
+    if sink.req == "add":
+        with record(state.training) if gradient._node else pause(state.training):
+            gradient = grad + gradient
+    if spec.context.backend.is_sole(grad._data, spec.nbytes):
+        grad._data = gradient._data
+    else:  # its views must see the new values
+        _copier(spec)(gradient._data, grad._data)
+    if grad._node is not gradient._node and not sink_of(grad._node):
+        grad._node = gradient._node
     sink.is_fresh = True
 
 
@@ -144,16 +163,16 @@ def backward(
     A head without a head gradient counts with ones. The graph is freed unless ``retain_graph`` or ``create_graph`` is
     set. Each operator's gradient follows the mode in which it ran, whatever ``train_mode`` says.
     """
+    entries, seeds = _seeds(heads, head_grads, "backward")
     since = native.tick()
-    found = walk(
-        *_seeds(heads, head_grads, "backward"),
-        None,
-        create_graph if retain_graph is None else retain_graph,
-        create_graph,
-    )
-    sinks = {entry: sink for entry in found if (sink := sink_of(entry)) and sink.req != "null"}
-    for sink, gradient in zip(sinks.values(), _own(found, list(sinks), since, create_graph), strict=True):
-        deliver(sink, gradient)
+    found = walk(entries, seeds, None, create_graph if retain_graph is None else retain_graph, create_graph)
+    sinks, order = [], []
+    for entry in found:
+        if (sink := entry[0].sinks[entry[1]]).req != "null":  # type: ignore[index]
+            sinks.append(sink)
+            order.append(entry)
+    for i, gradient in enumerate(_own(found, order, since, create_graph)):
+        deliver(sinks[i], gradient)
 
 
 def grad(
@@ -173,9 +192,8 @@ def grad(
         raise MXNetError(
             "each variable needs attach_grad() before it is used, with a grad_req other than 'null'", "grad"
         )
-    since = native.tick()
-    retains = create_graph if retain_graph is None else retain_graph
-    found = walk(*_seeds(heads, head_grads, "grad"), set(entries), retains, create_graph)
+    start, since = _seeds(heads, head_grads, "grad"), native.tick()
+    found = walk(*start, set(entries), create_graph if retain_graph is None else retain_graph, create_graph)
     for position, entry in enumerate(entries):
         if entry not in found:
             raise MXNetError(f"the heads were not computed from variable {position}", "grad")
@@ -192,11 +210,10 @@ def gradients_or_zeros(
     caller: str,
 ) -> list[Any]:
     """``grad`` for the transforms: a head may be constant, and a variable unused."""
-    entries, since = [x._node for x in variables], native.tick()
-    pairs = [(y, g) for y, g in zip(heads, seeds, strict=True) if y._node]
-    found: dict[Entry, Any] = dict.fromkeys(entries)
-    if pairs:
-        found |= walk(*_seeds([y for y, _ in pairs], [g for _, g in pairs], caller), set(entries), retain, create_graph)
+    entries, pairs = [x._node for x in variables], [(y, g) for y, g in zip(heads, seeds, strict=True) if y._node]
+    start = _seeds([y for y, _ in pairs], [g for _, g in pairs], caller) if pairs else ([], [])
+    since = native.tick()
+    found = dict.fromkeys(entries) | walk(*start, set(entries), retain, create_graph)
     return _own(found, entries, since, create_graph)
 
 

@@ -1,5 +1,7 @@
 """Recording and training modes. Each thread has its own."""
 
+from typing import Any
+
 from gradloom.ops.core import state
 
 from .tape import TAPE
@@ -30,16 +32,16 @@ def set_training(train_mode: bool) -> bool:
 class _Scope:
     def __init__(self, recording: bool | None, training: bool) -> None:
         self.recording, self.training = recording, training
-        self.earlier: list[tuple[bool, bool]] = []
+        self.earlier: list[tuple[Any, bool]] = []
 
     def __enter__(self) -> None:
-        recorded = is_recording() if self.recording is None else set_recording(self.recording)
-        self.earlier.append((recorded, set_training(self.training)))
+        self.earlier.append((state.recorder, state.training))
+        if self.recording is not None:
+            state.recorder = TAPE if self.recording else None
+        state.training = bool(self.training)
 
     def __exit__(self, *exception: object) -> None:
-        recording, training = self.earlier.pop()
-        set_recording(recording)
-        set_training(training)
+        state.recorder, state.training = self.earlier.pop()
 
 
 def record(train_mode: bool = True) -> _Scope:

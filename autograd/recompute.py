@@ -12,7 +12,7 @@ from gradloom.ops.core import Array, NDArray, Spec, state
 from gradloom.ops.core.state import Observer
 
 from .modes import pause, record
-from .tape import Entry, Node, is_live
+from .tape import Entry, Node
 from .walk import entries_from_before, walk
 
 
@@ -113,7 +113,6 @@ def checkpoint(f: Callable[..., Any], *args: Any) -> Any:
         node = _Checkpoint("checkpoint", parents, [y.spec for y in outputs])
         node.call, node.keys, node.training = functools.partial(f, *args, **kwargs), watch.keys, state.training
         node.read, node.written = [each for each in watch.read.values() if watch.is_older(*each)], watch.written
-        node.is_live = any(map(is_live, parents))
         fresh = iter([type(y).wrap(y._data, y.spec, y._node and (node, i)) for i, y in enumerate(outputs)])
         if isinstance(result, Array):
             return next(fresh)

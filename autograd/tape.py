@@ -10,7 +10,8 @@ from gradloom.engine.runtime import native
 from gradloom.ops.core import Array, NDArray, Spec, state
 from gradloom.ops.core.primitive import Plan
 from gradloom.ops.creation import filled
-from gradloom.ops.movement import sum_to
+
+from .recipe import Recipe
 
 
 class Sink:
@@ -26,13 +27,20 @@ class Sink:
 class Node:
     """A step of a recorded computation. This class itself, with no parents, is a variable."""
 
-    __slots__ = ("clock", "freed_at", "is_live", "name", "outputs", "parents", "sinks")
+    __slots__ = ("clock", "freed_at", "is_live", "name", "outputs", "parents", "sinks", "wanted")
 
-    def __init__(self, name: str, parents: tuple[Entry | None, ...], outputs: Sequence[Spec]) -> None:
+    def __init__(
+        self,
+        name: str,
+        parents: tuple[Entry | None, ...],
+        outputs: Sequence[Spec],
+        wanted: tuple[bool, ...] | None = None,
+    ) -> None:
         self.name, self.parents, self.outputs = name, parents, outputs
         self.clock: int = native.tick()  # orders nodes, and dates them against writes to what they saved
+        self.wanted = tuple(map(is_live, parents)) if wanted is None else wanted
         self.freed_at = 0
-        self.is_live = True  # False if all the variables behind it have grad_req 'null'
+        self.is_live = True in self.wanted or not parents  # False if all the variables behind it have grad_req 'null'
         self.sinks: dict[int, Sink] | None = None
 
     def gradients(self, heads: list[Any], wanted: tuple[bool, ...], create_graph: bool) -> Sequence[Any]:
@@ -43,9 +51,16 @@ class Node:
         """The buffers that must not have been written since the call, with their specs."""
         return ()
 
+    def check_saved(self) -> None:
+        """Raise if any of them has been."""
+        for buffer, spec in self.saved_arrays():
+            if spec.context.backend.version(buffer) > self.clock:
+                problem = f"an array of shape {spec.shape} that {self.name} saved for its gradient has been overwritten"
+                raise MXNetError(problem, "backward")
+
     def free(self, clock: int) -> None:
         """Let go of what was saved."""
-        self.parents, self.freed_at = (), clock
+        self.parents, self.wanted, self.freed_at = (), (), clock
 
     def with_zeros(self, heads: list[Any]) -> list[Any]:
         """The outputs' gradients, with zeros for the missing ones."""
@@ -68,50 +83,67 @@ def is_live(entry: Entry | None) -> bool:
 class PrimitiveNode(Node):
     """A primitive's call. It saves buffers and not arrays, so that it is in no reference cycle."""
 
-    __slots__ = ("plan", "saved")
+    __slots__ = ("classes", "recipe", "saved")
 
-    plan: Plan
-    saved: dict[int, Any]  # by number, inputs first: a number, or an array's class, data and spec
+    recipe: Recipe
+    saved: list[Any]  # the data of an array, or a number
+    classes: list[Any] | None  # of the arrays, in a trace
 
     def gradients(self, heads: list[Any], wanted: tuple[bool, ...], create_graph: bool) -> Sequence[Any]:
-        plan, count, values = self.plan, len(wanted), {}
-        exact, fast, _ = plan.backward(wanted)
-        rules = exact if create_graph else fast
-        for i in rules.saved:
-            value = self.saved[i]
-            if type(value) is tuple:
-                entry = None if not create_graph else self.parents[i] if i < count else (self, i - count)
-                value = value[0].wrap(value[1], value[2], entry)
-            values[i] = value
-        if len(heads) > 1:
-            heads = [filled(self.outputs[i]) if g is None and i in rules.heads else g for i, g in enumerate(heads)]
-        gradients = rules(heads[0] if len(heads) == 1 else heads, values)
-        for i, g in enumerate(gradients):
-            if g is not None and g.spec is not plan.inputs[i]:
-                gradients[i] = sum_to(g, plan.inputs[i].shape) if wanted[i] else None  # type: ignore[union-attr]
-        return gradients
+        recipe = self.recipe
+        is_usual = not create_graph and wanted == recipe.wanted and state.tracer is None and state.observer is None
+        if is_usual and recipe.shortcut and (len(heads) == 1 or recipe.present == [g is not None for g in heads]):
+            return recipe.shortcut(heads, self.saved)
+        if is_usual:
+            recipe.note_call(heads)
+        values, count = {}, len(wanted)
+        for i, (place, spec, data) in enumerate(zip(recipe.places, recipe.specs, self.saved, strict=True)):
+            entry = None if not create_graph else self.parents[place] if place < count else (self, place - count)
+            values[place] = (self.classes[i] if self.classes else NDArray).wrap(data, spec, entry) if spec else data
+        recipe = recipe_for(recipe.plan, wanted)
+        return recipe.apply(recipe.exact if create_graph else recipe.fast, heads, [values[i] for i in recipe.places])
 
     def saved_arrays(self) -> Sequence[tuple[Any, Spec]]:
-        return [value[1:] for value in self.saved.values() if type(value) is tuple and value[0] is NDArray]
+        return [(data, spec) for data, spec in zip(self.saved, self.recipe.specs, strict=True) if spec]
+
+    def check_saved(self) -> None:
+        for i, version in () if self.classes else self.recipe.versions:
+            if version(self.saved[i]) > self.clock:
+                super().check_saved()
 
     def free(self, clock: int) -> None:
-        self.parents, self.freed_at, self.saved = (), clock, {}
+        self.parents, self.wanted, self.freed_at, self.saved = (), (), clock, []
+
+
+def recipe_for(plan: Plan, wanted: tuple[bool, ...]) -> Recipe:
+    """The recipe, which is kept with its plan."""
+    return plan.recipes.get(wanted) or plan.recipes.setdefault(wanted, Recipe(plan, wanted))
 
 
 class Tape:
     """The recorder that ``record`` installs."""
 
     def record(self, plan: Plan, inputs: Sequence[Any], outputs: Sequence[Array]) -> None:
-        """See ``Recorder``."""
-        parents = tuple([x._node if isinstance(x, Array) else None for x in inputs])
+        """See ``Recorder``. Every recorded call comes through here, so it spares itself comprehensions."""
+        parents, flags = [], []
+        for x in inputs:
+            entry = getattr(x, "_node", None)
+            parents.append(entry)
+            flags.append(entry is not None and entry[0].is_live)
         if not any(parents):
             return
-        node = PrimitiveNode(state.operator or plan.op.name.lstrip("_"), parents, plan.outputs)
-        wanted = tuple([entry is not None and entry[0].is_live for entry in parents])
-        node.plan, node.is_live, node.saved = plan, True in wanted, {}
-        for i in plan.backward(wanted)[2]:
-            x = inputs[i] if i < len(inputs) else outputs[i - len(inputs)]
-            node.saved[i] = (type(x), x._data, x.spec) if isinstance(x, Array) else x
+        node = object.__new__(PrimitiveNode)
+        node.name, node.parents, node.outputs = state.operator or plan.op.label, tuple(parents), plan.outputs
+        node.clock, node.freed_at, node.sinks, node.is_live = native.tick(), 0, None, True in flags
+        node.wanted = wanted = tuple(flags)
+        node.recipe = recipe = plan.recipes.get(wanted) or recipe_for(plan, wanted)
+        node.saved, node.classes = [], None
+        if recipe.places:
+            values = (*inputs, *outputs)
+            for place in recipe.places:
+                node.saved.append(getattr(values[place], "_data", values[place]))
+            if type(outputs[0]) is not NDArray:
+                node.classes = [type(values[place]) for place in recipe.places]
         for i, output in enumerate(outputs):
             output._node = node, i
 

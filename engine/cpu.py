@@ -40,24 +40,11 @@ def download(buffer: Buffer, shape: Shape, dtype: DType) -> NDArray[Any]:
     return values
 
 
-def view(buffer: Buffer, offset: int) -> Buffer:
-    """See ``Backend``."""
-    return native.view(buffer, offset)
-
-
-def version(buffer: Buffer) -> int:
-    """See ``Backend``."""
-    return native.version(buffer)
-
-
-def is_sole(buffer: Buffer, nbytes: int) -> bool:
-    """See ``Backend``."""
-    return bool(native.is_sole(buffer, nbytes))
-
-
-def overlaps(buffer: Buffer, other: Buffer) -> bool:
-    """See ``Backend``."""
-    return bool(native.overlaps(buffer, other))
+def __getattr__(name: str) -> Any:
+    """These four of ``Backend``'s are the scheduler's own commands, which exist only once it has started."""
+    if name not in ("view", "version", "is_sole", "overlaps"):
+        raise AttributeError(name)
+    return globals().setdefault(name, getattr(native, name))
 
 
 def wait(buffer: Buffer, for_readers: bool = False) -> None:
@@ -76,7 +63,7 @@ class _Exposed:
 
 def as_numpy(buffer: Buffer, shape: Shape, dtype: DType) -> NDArray[Any]:
     """A buffer's own memory, for a task that holds its variable."""
-    return np.asarray(_Exposed(view(buffer, 0), native.address(buffer, False), shape, dtype))
+    return np.asarray(_Exposed(native.view(buffer, 0), native.address(buffer, False), shape, dtype))
 
 
 def share(buffer: Buffer, shape: Shape, dtype: DType) -> NDArray[Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import functools
 import os
 import sys
 import threading
@@ -60,7 +61,7 @@ class Context:
     def device_typeid(self) -> int:
         return self.devstr2type[self.device_type]
 
-    @property
+    @functools.cached_property
     def backend(self) -> Backend:
         """What stores this device's arrays and runs its kernels."""
         return _gpu_backend(self.device_id) if self.is_gpu else cpu_backend
@@ -115,7 +116,7 @@ def gpu_memory_info(device_id: int = 0) -> tuple[int, int]:
 def wait_all() -> None:
     """Wait for all that has been pushed on any device, and raise the first error that nothing has seen."""
     tasks.wait_all()
-    for failure in [backend.wait_all() for backend in list(_gpus.values())]:
+    for failure in [backend.wait_all() for backend in list(_gpus.values())] if _gpus else ():
         if failure:
             raise failure()
 

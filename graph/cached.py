@@ -34,15 +34,15 @@ class CachedFunction:
     def __deepcopy__(self, memo: dict[int, Any]) -> CachedFunction:
         return CachedFunction(self.function, self.name)
 
-    def _plan(self, arrays: Sequence[Any], parents: tuple[Any, ...]) -> GraphPlan | None:
+    def _plan(self, arrays: Sequence[Any]) -> GraphPlan | None:
+        parts: list[Any] = [state.training]
+        is_recording = state.recorder is not None
         try:
-            key = (
-                tuple([x.spec for x in arrays]),
-                tuple([entry and entry[0].is_live for entry in parents]),
-                state.training,
-            )
+            for x in arrays:
+                parts += x.spec, (x._node and x._node[0].is_live) if is_recording else None
         except AttributeError:
             raise BadType("every input must be an NDArray", self.name) from None
+        key = tuple(parts)
         try:
             return self._plans[key]
         except KeyError:
@@ -50,7 +50,7 @@ class CachedFunction:
         with self._lock:
             if key not in self._plans:
                 try:
-                    plan = GraphPlan(self.function, key[0], key[1] or [None] * len(arrays))
+                    plan = GraphPlan(self.function, key[1::2], key[2::2])
                 except NeedsValues:
                     plan = None
                 if len(self._plans) >= MOST_PLANS:
@@ -59,32 +59,25 @@ class CachedFunction:
             return self._plans[key]
 
     def __call__(self, *arrays: Any) -> list[Any]:
-        parents = () if state.recorder is None else tuple([getattr(x, "_node", None) for x in arrays])
         observer = state.observer
-        plan = (
-            self._plan(arrays, parents)
-            if state.tracer is None and not (observer and observer.sees_primitives)
-            else None
-        )
+        plan = None if state.tracer is not None or (observer and observer.sees_primitives) else self._plan(arrays)
         if plan is None:
             return list(self.function(*arrays))
-        buffers = [x._data for x in (*arrays, *plan.extras)]
-        keys = [random_key() for _ in range(plan.trace.key_count)]
-        for array, edge in zip(arrays, plan.inputs, strict=True) if observer else ():
-            if observer and edge in plan.trace.writes:
+        if observer:
+            for array in (x for x, edge in zip(arrays, plan.inputs, strict=True) if edge in plan.trace.writes):
                 observer.will_write(array)
+        buffers = [x._data for x in (*arrays, *plan.extras)]
+        keys = [random_key() for _ in range(plan.trace.key_count)] if plan.trace.key_count else ()
         started = native.tick()
         results = plan.forward.run(*buffers, *keys)
         outputs = list(map(NDArray.wrap, results, plan.specs))
         if True in plan.is_recorded:
-            reached = [
-                entry if entry and (used or not entry[0].is_live) else None
-                for entry, used in zip(parents, plan.reached, strict=True)
-            ]
-            node = _GraphNode(self.name, tuple(reached), plan.specs)
-            everything = (*buffers, *results)
-            node.is_live, node.plan, node.keys, node.started = True in plan.reached, plan, keys, started
-            node.buffers, node.saved = buffers, [everything[i] for i in plan.saved_places]
+            parents = [x._node for x in arrays]
+            for i in plan.idle:
+                parents[i] = None
+            node = _GraphNode(self.name, tuple(parents), plan.specs, plan.wanted)
+            node.plan, node.keys, node.started, node.buffers = plan, keys, started, buffers
+            node.saved = list(map([*buffers, *results].__getitem__, plan.saved_places))
             for i, output in enumerate(outputs):
                 if plan.is_recorded[i]:
                     output._node = node, i
@@ -94,7 +87,7 @@ class CachedFunction:
 
     def describe(self, *arrays: Array) -> str:
         """The plan that a call in the present mode would run, with a line for each kernel."""
-        plan = self._plan(arrays, () if state.recorder is None else tuple(x._node for x in arrays))
+        plan = self._plan(arrays)
         return "no plan: the function needs its inputs' values" if plan is None else plan.describe()
 
 
@@ -106,27 +99,36 @@ class _GraphNode(Node):
     plan: GraphPlan
     buffers: list[Any]
     saved: list[Any]
-    keys: list[int]
+    keys: Sequence[int]
     started: int
 
     def saved_arrays(self) -> Sequence[tuple[Any, Spec]]:
         return list(zip(self.saved, self.plan.saved_specs, strict=False))
 
+    def check_saved(self) -> None:
+        for i, version in self.plan.versions:
+            if version(self.saved[i]) > self.clock:
+                super().check_saved()
+
     def free(self, clock: int) -> None:
-        super().free(clock)
-        self.buffers = self.saved = []
+        self.parents, self.wanted, self.freed_at, self.buffers, self.saved = (), (), clock, [], []
 
     def gradients(self, heads: list[Any], wanted: tuple[bool, ...], create_graph: bool) -> Sequence[Any]:
         if create_graph:
             return self._recorded_gradients(heads, wanted)
         state.operator = None  # its kernels have names of their own
-        backward = self.plan.backward(tuple([g is not None for g in heads]))
+        if len(heads) == 1:
+            backward, seeds = self.plan.full_backward, [heads[0]._data]
+        else:
+            backward, seeds = (
+                self.plan.backward(tuple([g is not None for g in heads])),
+                [g._data for g in heads if g is not None],
+            )
         gradients: list[Any] = [None] * len(wanted)
         if backward.positions:
-            seeds = [g._data for g in heads if g is not None]
             results = backward.replay.run(*self.saved, *backward.constants, *seeds, *self.keys)
-            for position, buffer, spec in zip(backward.positions, results, backward.specs, strict=True):
-                gradients[position] = NDArray.wrap(buffer, spec)
+            for i, position in enumerate(backward.positions):
+                gradients[position] = NDArray.wrap(results[i], backward.specs[i])
         return gradients
 
     def _recorded_gradients(self, heads: list[Any], wanted: tuple[bool, ...]) -> Sequence[Any]:

@@ -16,7 +16,7 @@ from .trace import array_inputs, edges_of, spec_of
 
 # Beyond these, compilation is slow and the loops stop vectorising.
 MOST_STEPS = 64
-MOST_ARRAYS = 12
+MOST_ARRAYS = 16
 
 
 def is_enabled() -> bool:

@@ -33,8 +33,7 @@ class Lowering:
             )
             return
         results = [edge for node in group.nodes for edge in edges_of(node) if edge in group.results]
-        self.slots.update((edge, spec_of(edge).slot()) for edge in results)
-        outputs = [self.slots[edge] for edge in results]
+        outputs = [self.slots.setdefault(edge, spec_of(edge).slot()) for edge in results]
         if not any(out.size for out in outputs):
             return
         launches = self._primitive(node, outputs) if group.loop is None else self._loop(group, results, outputs)

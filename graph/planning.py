@@ -9,7 +9,9 @@ from typing import Any
 from gradloom.autograd import tape
 from gradloom.autograd.walk import walk
 from gradloom.ops.core import Array, NDArray, Spec
+from gradloom.ops.core.kernel import View
 
+from .bundle import bundle_of
 from .fusion import Group, fuse
 from .node import Edge, Node
 from .replay import Replay
@@ -61,14 +63,22 @@ class GraphPlan:
         saved = self._choose_saved([*outputs, *writes.values()], [g for g in gradients if g])
         # The old value of a written input comes from forward, as a copy.
         passed = [edge for edge in saved if edge not in outputs and (edge not in self._given or edge in writes)]
+        nodes = self._simple.needed_for([*outputs, *passed, *writes.values()])
+        self._known, self._bundle = set(saved), bundle_of(passed, self._simple.nodes)
+        if self._bundle:
+            loose = ([edge for edge in edges if edge not in self._bundle.offsets] for edges in (passed, saved))
+            passed, saved = ([*edges, self._bundle.edge] for edges in loose)
         results_out = [*outputs, *passed]
-        nodes = self._simple.needed_for([*results_out, *writes.values()])
-        self.forward = Replay(nodes, self._given, self.trace.key_count, results_out, writes, len(outputs))
+        self.forward = Replay(nodes, self._given, self.trace.key_count, results_out, writes, len(outputs), self._bundle)
         # Where each saved value is among forward's arguments followed by its results.
         places = {edge: i for i, edge in enumerate([*self._given, *results_out])}
         self.saved, self.saved_places = saved, [places[edge] for edge in saved]
         self.saved_specs = [spec_of(edge) for edge in saved]
-        self._backwards[tuple(self.is_recorded)] = self._replay_backward(heads, gradients)
+        exposed = (i for i, place in enumerate(self.saved_places) if place < len(self._given) + len(outputs))
+        self.versions = [(i, self.saved_specs[i].context.backend.version) for i in exposed]  # nobody else has the rest
+        self.wanted = tuple(self.reached)
+        self.idle = [i for i, wanted in enumerate(tracked) if wanted and not self.reached[i]]  # inputs that it ignores
+        self.full_backward = self._backwards[tuple(self.is_recorded)] = self._replay_backward(heads, gradients)
 
     def _simplified(self, edges: Any) -> list[Edge]:
         with self._simple.active():
@@ -109,7 +119,7 @@ class GraphPlan:
             return edge in given or edge.node in self._forward_nodes
 
         needed = set(self._frontier(gradients, is_forward))
-        recomputed: set[Node] = set()
+        recomputed = {node for node in self._forward_nodes if isinstance(node.op, View)}
         for group in fuse(self._simple.needed_for(outputs), outputs) if needed else ():
             recomputed.update(_worth_recomputing(group, needed, given))
         return self._frontier(gradients, lambda edge: is_forward(edge) and edge.node not in recomputed)
@@ -117,8 +127,8 @@ class GraphPlan:
     def _replay_backward(self, heads: list[Edge], gradients: list[Edge | None]) -> Backward:
         outputs = [edge for edge in gradients if edge]
         constants = {edge: array for edge, array in self._simple.constants.items() if edge not in self._given}
-        nodes = self._simple.needed_for(outputs, set(self.saved))
-        replay = Replay(nodes, [*self.saved, *constants, *heads], self.trace.key_count, outputs, {}, 0)
+        nodes = self._simple.needed_for(outputs, self._known)
+        replay = Replay(nodes, [*self.saved, *constants, *heads], self.trace.key_count, outputs, {}, 0, self._bundle)
         return Backward(replay, list(constants.values()), [i for i, edge in enumerate(gradients) if edge])
 
     def backward(self, present: tuple[bool, ...]) -> Backward:
@@ -132,7 +142,7 @@ class GraphPlan:
         """The kernels of each pass."""
         passes = {"forward": self.forward}
         if any(self.reached):
-            passes["backward"] = self.backward(tuple(self.is_recorded)).replay
+            passes["backward"] = self.full_backward.replay
         return "\n".join(f"{name}:\n  " + "\n  ".join(replay.describe()) for name, replay in passes.items())
 
 

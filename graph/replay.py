@@ -10,6 +10,7 @@ from gradloom.engine.launch import Number, Program, Slot, named
 from gradloom.ops.core.kernel import OnHost
 from gradloom.ops.core.loops import convert_launch
 
+from .bundle import Bundle
 from .fusion import Group, fuse
 from .lowering import Lowering, name_of
 from .node import Edge, Node
@@ -32,9 +33,11 @@ class Replay:
         outputs: Sequence[Edge],
         writes: Mapping[Edge, Edge],
         owned: int,
+        bundle: Bundle | None,
     ) -> None:
         self.inputs, self.key_count, self.outputs, self.writes, self.owned = inputs, key_count, outputs, writes, owned
-        self.groups = fuse(nodes, [*outputs, *writes.values()])
+        self.bundle = bundle
+        self.groups = fuse(nodes, [*outputs, *writes.values(), *(bundle.offsets if bundle else ())])
         self.run: Run = self._first_run
 
     def _first_run(self, *values: Any) -> tuple[Any, ...]:
@@ -57,6 +60,9 @@ class Replay:
     ) -> Run:
         given, keys = [spec_of(edge).slot() for edge in inputs], [Number(int) for _ in range(self.key_count)]
         lowering = Lowering(dict(zip(inputs, given, strict=True)), keys)
+        if self.bundle:
+            whole = lowering.slots.setdefault(self.bundle.edge, spec_of(self.bundle.edge).slot())
+            lowering.slots |= self.bundle.slots_in(whole)
         for group in groups:
             lowering.add(group)
         slots, launches = lowering.slots, lowering.launches
@@ -120,6 +126,8 @@ class Replay:
     def describe(self) -> list[str]:
         """A line for each group that does work."""
         names = {edge: f"x{i}" for i, edge in enumerate(self.inputs)}
+        if self.bundle:
+            names |= dict.fromkeys([*self.bundle.offsets, self.bundle.edge], names.get(self.bundle.edge, "saved"))
         numbers, lines = itertools.count(), []
         for group in self.groups:
             results = [edge for node in group.nodes for edge in edges_of(node) if edge in group.results]

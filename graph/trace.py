@@ -93,7 +93,7 @@ class Trace(Tracer):
     def trace(self, plan: Plan, inputs: Sequence[Any]) -> Sequence[Array]:
         """See ``Tracer``."""
         operands = tuple(self.edge(x) if isinstance(x, Array) else x for x in inputs)
-        node = Node(plan.op, operands, plan.attributes, state.operator or plan.op.name.lstrip("_"), plan)
+        node = Node(plan.op, operands, plan.attributes, state.operator or plan.op.label, plan)
         self.nodes.append(node)
         if state.recorder is None:
             self.paused.add(node)

@@ -6,6 +6,7 @@ from typing import Any
 from gradloom.engine.devices import cpu
 from gradloom.ops.core import NO_GRADIENT, Array, NDArray, Spec, dtypes, elementwise, ops, state
 from gradloom.ops.core.elementwise import Elementwise
+from gradloom.ops.core.gradient import Backward
 from gradloom.ops.core.primitive import Plan
 from gradloom.ops.core.state import Tracer
 
@@ -75,7 +76,7 @@ class _Deriver(Tracer):
         try:
             for i in (i for i, atom in enumerate(operands) if self.moves(atom)):
                 tangent = Array.wrap(self.tangent(operands[i]), _SCALAR)
-                share = plan.backward(tuple(j == i for j in range(len(operands))))[0](tangent, values)[i]
+                share = Backward(plan, op.grad, tuple(j == i for j in range(len(operands))))(tangent, values)[i]
                 if share is not None:
                     share = share if op in _FINITE_SLOPES else _unless_idle(share, tangent)
                     total = share if total is None else total + share

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from gradloom.engine.errors import BadType, BadValue
-from gradloom.engine.launch import Number, Program
+from gradloom.engine.launch import Number, Program, named
 from gradloom.ops.core import Fused, NDArray, Spec, dtypes
 from gradloom.ops.core.elementwise import formula_launch
 from gradloom.ops.creation import filled
@@ -124,4 +124,4 @@ def _compile(layout: tuple[tuple[Fused, Spec, int, bool], ...], names: tuple[tup
         grads.append(grad)
         targets += outputs
     inputs: list[Any] = [*(number for each in numbers.values() for number in each), *grads]
-    return layout[0][1].context.backend.compile(Program(launches, inputs, targets, []))
+    return layout[0][1].context.backend.compile(Program(named("optimizer update", launches), inputs, targets, []))

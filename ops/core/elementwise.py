@@ -128,7 +128,7 @@ class Fused:
 
     def __call__(self, *inputs: Any, out: Any = None) -> Any:
         targets = () if out is None else out if isinstance(out, list | tuple) else (out,)
-        if not is_plain((*inputs, *targets)):
+        if not is_plain((*inputs, *targets), out is None):
             result = self.function(*inputs)
             return result if out is None else store(result, out)
         key = next(x for x in inputs if isinstance(x, Array)).spec.dtype, len(inputs)

@@ -51,6 +51,7 @@ class Op:
             raise TypeError(f"an operator cannot be declared with {', '.join(sorted(unknown))}")
         self.function, self.inputs, self.declared = function, tuple(inputs), declared
         self.name = self.__name__ = declared.get("name") or function.__name__.removesuffix("_")
+        self.label = self.name.lstrip("_")  # for errors and profiles
         self.__doc__, self.__module__ = function.__doc__, function.__module__
         self.dtypes = declared.get("dtypes", dtypes.FLOATS)
         code = function.__code__

@@ -11,7 +11,7 @@ from gradloom.engine.launch import Launch, Number, Program, Slot, named
 
 from . import dtypes
 from .array import Array
-from .gradient import Backward, Rules, check_rules
+from .gradient import Rules, check_rules
 from .ndarray import NDArray
 from .op import Declaration, Op, ops
 from .spec import Spec
@@ -25,14 +25,14 @@ Operand = Spec | type  # a number is known by its class
 class Plan:
     """A primitive with its inputs' specs and its attributes: checked once, and compiled when it is first run."""
 
-    __slots__ = ("attributes", "backwards", "in_place", "inputs", "op", "outputs", "run")
+    __slots__ = ("attributes", "in_place", "inputs", "op", "outputs", "recipes", "run")
 
     def __init__(self, op: Primitive, inputs: Sequence[Operand], attributes: dict[str, Any]) -> None:
         self.op, self.inputs, self.attributes = op, tuple(inputs), op.complete(attributes)
         inferred = op.infer(self.inputs, self.attributes)
         self.outputs: tuple[Spec, ...] = (inferred,) if isinstance(inferred, Spec) else tuple(inferred)
         self.run: Callable[..., Any] = self._first_run
-        self.backwards: dict[tuple[bool, ...], tuple[Backward, Backward, tuple[int, ...]]] = {}
+        self.recipes: dict[tuple[bool, ...], Any] = {}  # for the recorder, by the inputs whose gradients are wanted
         self.in_place: dict[tuple[int, ...], Callable[..., Any]] = {}
 
     def _first_run(self, *values: Any) -> Any:
@@ -48,14 +48,7 @@ class Plan:
         """What computes the outputs from the inputs."""
         if not any(spec.size for spec in self.outputs):
             return []
-        return named(self.op.name.lstrip("_"), self.op.lower(self, inputs, outputs))
-
-    def backward(self, wanted: tuple[bool, ...]) -> tuple[Backward, Backward, tuple[int, ...]]:
-        """The differentiable rules, the fast ones, and the numbers of the values that either needs."""
-        if wanted not in self.backwards:
-            exact, fast = (Backward(self, rules, wanted) for rules in (self.op.grad, self.op.fused_grad))
-            self.backwards[wanted] = exact, fast, tuple(sorted(exact.saved | fast.saved))
-        return self.backwards[wanted]
+        return named(self.op.label, self.op.lower(self, inputs, outputs))
 
 
 class Primitive(Op):
@@ -232,9 +225,9 @@ def symbol_among(args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     return next((x for x in (*args, *kwargs.values()) if hasattr(type(x), "__apply_operator__")), None)
 
 
-def is_plain(values: Iterable[Any]) -> bool:
+def is_plain(values: Iterable[Any], is_read_only: bool = False) -> bool:
     """Whether work on these values is not traced, observed or recorded."""
-    if state.tracer is not None or state.observer is not None:
+    if state.observer is not None or not (state.tracer is None or (is_read_only and state.tracer.keeps_fused)):
         return False
     return state.recorder is None or not any(isinstance(x, Array) and x._node is not None for x in values)
 

@@ -18,13 +18,14 @@ from gradloom.engine.launch import DType, Shape, Slot
 class Spec:
     """A shape, a dtype and a device. Equal specs are nearly always one object, which makes them quick keys."""
 
-    __slots__ = ("__weakref__", "context", "dtype", "ndim", "shape", "size")
+    __slots__ = ("__weakref__", "context", "dtype", "nbytes", "ndim", "shape", "size")
     _known: ClassVar[weakref.WeakValueDictionary[Any, Spec]] = weakref.WeakValueDictionary()
 
     shape: Shape
     dtype: DType
     context: Context
     size: int
+    nbytes: int
     ndim: int
 
     def __new__(cls, shape: Shape, dtype: DType, context: Context) -> Spec:
@@ -33,16 +34,13 @@ class Spec:
             spec = super().__new__(cls)
             spec.shape, spec.dtype, spec.context = tuple(map(int, shape)), np.dtype(dtype), context
             spec.size, spec.ndim = math.prod(spec.shape), len(shape)
+            spec.nbytes = spec.size * spec.dtype.itemsize
             cls._known[spec.shape, spec.dtype, context] = spec
         return spec
 
     def like(self, shape: Iterable[int] | None = None, dtype: DType | None = None) -> Spec:
         """This spec with another shape or dtype."""
         return Spec(self.shape if shape is None else tuple(shape), self.dtype if dtype is None else dtype, self.context)
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
 
     def slot(self) -> Slot:
         """A slot for such an array, in a region of its own."""

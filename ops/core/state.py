@@ -26,7 +26,9 @@ class Recorder(Protocol):
 
 
 class Tracer:
-    """Takes primitives in place of the engine. One that has only formulas to offer refuses the rest."""
+    """Takes primitives in place of the engine. By default it refuses all that is not a plain call."""
+
+    keeps_fused = False  # whether a fused function reaches it as one primitive
 
     def trace(self, plan: Plan, inputs: Sequence[Any]) -> Sequence[Array]:
         """Stand-ins for the outputs."""
@@ -34,15 +36,15 @@ class Tracer:
 
     def assign(self, target: Array, value: Array) -> None:
         """Note a write to an existing array."""
-        raise TypeError("an elementwise function cannot write to an array")
+        raise TypeError("an array cannot be written here")
 
     def random_key(self) -> int:
         """A stand-in for a key that is drawn at each run."""
-        raise TypeError("an elementwise function cannot draw random numbers")
+        raise TypeError("random numbers cannot be drawn here")
 
     def give_up(self, reason: str) -> None:
         """Raise unless shapes are all that is wanted, since what follows cannot be replayed."""
-        raise TypeError(f"{reason}, so it cannot be part of an elementwise function")
+        raise TypeError(f"{reason}, so it cannot be used here")
 
 
 class Observer:
