@@ -9,7 +9,7 @@ from typing import Any
 from gradloom.engine.launch import Shape
 
 from .convolving import choice, portable
-from .core import Array, Call, Draw, Spec, composite, kernel
+from .core import Array, Call, Draw, Spec, composite, kernel, ops
 from .core.spec import as_int, as_ints
 from .movement import reshaped, sum_to
 from .sliding import (
@@ -18,6 +18,7 @@ from .sliding import (
     image_shape,
     in_layout,
     is_channels_last,
+    is_one_window,
     kernel_shape,
     layouts,
     options_of,
@@ -149,7 +150,13 @@ def Convolution(
     rest = _checked_bias(shapes, data, weight, bias, no_bias)
 
     def convolve(x: Array, w: Array) -> Any:
-        return _convolve(x, w, *rest, axes=slide(x.shape[2:], w.shape[2:], stride, dilate, pad), groups=int(num_group))
+        axes = slide(x.shape[2:], w.shape[2:], stride, dilate, pad)
+        if num_group == 1 and is_one_window(axes):
+            return reshaped(
+                ops.FullyConnected(x, ops.flatten(w), bias, no_bias=no_bias),
+                (x.shape[0], w.shape[0], *windows_shape(axes)),
+            )
+        return _convolve(x, w, *rest, axes=axes, groups=int(num_group))
 
     return in_layout(convolve, layout, data, weight)
 

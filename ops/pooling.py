@@ -14,7 +14,18 @@ from .core.spec import as_int, one_of
 from .creation import filled
 from .movement import reshaped
 from .selection import gathered
-from .sliding import Axes, image_shape, in_layout, kernel_shape, layouts, options_of, sample_axes, slide, windows_shape
+from .sliding import (
+    Axes,
+    image_shape,
+    in_layout,
+    is_one_window,
+    kernel_shape,
+    layouts,
+    options_of,
+    sample_axes,
+    slide,
+    windows_shape,
+)
 
 
 def _pooled(data: Spec, axes: Axes) -> Spec:
@@ -151,7 +162,7 @@ def Pooling(
             axes = _pooling_axes(x, kernel, stride, pad, pooling_convention)
         if pool_type == "lp":
             return _power_pool(x, axes, as_int(p_value, "p_value"))
-        if all(a.windows == 1 and a.taps == a.size and not a.pad for a in axes):
+        if is_one_window(axes):
             return _pool_whole(x, pool_type)
         if pool_type == "avg":
             return _average_pool(x, axes, count_include_pad is None or bool(count_include_pad))

@@ -56,18 +56,18 @@ def _boxes_on(data: Array, rois: Array, scale: float) -> Any:
 
 
 def _rounded(x: float) -> int:
-    return np.int64(floor(x + 0.5) if x > 0 else ceil(x - 0.5))
+    return int(floor(x + 0.5) if x > 0 else ceil(x - 0.5))
 
 
 def _bin(i: int, bins: int, low: float, high: float, size: int) -> tuple[int, int]:
     first = _rounded(low)
     length = real(max(_rounded(high) - first + 1, 1)) / real(bins)
-    return max(first + np.int64(floor(real(i) * length)), 0), min(first + np.int64(ceil(real(i + 1) * length)), size)
+    return max(first + int(floor(real(i) * length)), 0), min(first + int(ceil(real(i + 1) * length)), size)
 
 
 def _largest_in_bin(channel: int, region: int, i: int, j: int, data: Any, boxes: Any, bins: Shape) -> int:
     _, _, height, width = data.shape
-    image, winner, best = np.int64(boxes[region, 0]), np.int64(-1), 0.0
+    image, winner, best = int(boxes[region, 0]), -1, 0.0
     if image >= 0:
         top, bottom = _bin(i, bins[0], boxes[region, 2], boxes[region, 4], height)
         left, right = _bin(j, bins[1], boxes[region, 1], boxes[region, 3], width)
@@ -129,17 +129,17 @@ def _samples(i: int, bins: int, low: float, high: float, size: int, options: Sha
     """A bin's first sample, their spacing and number, and a range that holds all those near the image."""
     _, _, samples, is_aligned, _ = options
     length = (high - low if is_aligned else max(high - low, 1.0)) / real(bins)
-    count = samples if samples > 0 else max(np.int64(ceil(length)), 1)
+    count = samples if samples > 0 else max(int(ceil(length)), 1)
     spacing = length / real(count)
     first = low - (0.5 if is_aligned else 0.0) + real(i) * length + 0.5 * spacing
     if samples > 0 or count == 1:
-        return first, spacing, count, np.int64(0), count
+        return first, spacing, count, 0, count
     return (
         first,
         spacing,
         count,
-        max(np.int64((-2.0 - first) / spacing), 0),
-        min(np.int64((real(size + 2) - first) / spacing), count),
+        max(int((-2.0 - first) / spacing), 0),
+        min(int((real(size + 2) - first) / spacing), count),
     )
 
 
@@ -148,7 +148,7 @@ def _neighbour(place: float, side: int, size: int) -> tuple[int, Any]:
     inside = min(max(place, 0.0), real(size - 1))
     before = floor(inside)
     weight = (inside - before if side else 1.0 - (inside - before)) if -1 <= place <= size else 0.0
-    return min(np.int64(before) + side, size - 1), weight
+    return min(int(before) + side, size - 1), weight
 
 
 def _visit_bin(
@@ -156,7 +156,7 @@ def _visit_bin(
 ) -> None:
     """Add some channels of a bin's weighted pixels to its result, or its result to them. Channels come last."""
     (_, height, width, _), (rows, columns, _, _, is_sensitive) = images.shape, options
-    image, result = np.int64(boxes[region, 0]), pooled[region, cell]
+    image, result = int(boxes[region, 0]), pooled[region, cell]
     if image < 0:
         return
     top, down, high, i0, i1 = _samples(cell // columns, rows, boxes[region, 2], boxes[region, 4], height, options)

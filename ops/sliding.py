@@ -42,6 +42,11 @@ def kernel_shape(axes: Axes) -> Shape:
     return tuple(axis.taps for axis in axes)
 
 
+def is_one_window(axes: Axes) -> bool:
+    """Whether the only window is the whole image."""
+    return all(axis.windows == 1 and axis.taps == axis.size and not axis.pad for axis in axes)
+
+
 def in_three(axes: Axes) -> Axes:
     """Kernels are written for three axes: deep, down and across."""
     return (Axis(),) * (3 - len(axes)) + axes

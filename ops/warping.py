@@ -1,23 +1,112 @@
 """Reading images at coordinates that are themselves differentiable."""
 
+from collections.abc import Iterator
 from typing import Any
 
-from gradloom.engine.launch import compute_type
+from gradloom.engine.launch import Launch, Shape, Slot, Update, compute_type
+from gradloom.engine.scalar import floor, real
 
-from .core import Array, Call, Draw, composite, ops
+from .core import Array, Call, Draw, Spec, composite, kernel, ops
+from .core.loops import fill_launch
 from .core.spec import one_of
 from .creation import positions
-from .movement import Window, broadcast, divided, embedded, permuted, reshaped
+from .movement import broadcast, divided, permuted, reshaped
 from .products import product
-from .selection import checked_indices, gathered
 from .sliding import check_images, per_axis
 
 
-def _between_pixels(coordinate: Array, size: int) -> tuple[Any, Any]:
-    """The pixel at or before each coordinate in an image with a border, and the distance from it."""
-    place = ops.clip((coordinate + 1) * ((size - 1) / 2), -1, size)
-    before = ops.floor(place)
-    return checked_indices(ops._keep(before + 1, place == place), size + 2, "clip"), place - before
+def _between(coordinate: float, size: int, is_slope: int) -> tuple[int, float, float]:
+    """The pixel at or before a coordinate, and the weights of it and the next, or their derivatives."""
+    scale = 0.5 * real(size - 1)
+    place = (coordinate + 1.0) * scale
+    if not -1 <= place < size:
+        weight = 0.0 if place == place else place
+        return -1, weight, weight
+    before = floor(place)
+    return (int(before), -scale, scale) if is_slope else (int(before), 1.0 - (place - before), place - before)
+
+
+def _visit_point(
+    images: Any, grid: Any, values: Any, n: int, point: int, first: int, last: int, slopes: Shape, spreads: bool
+) -> None:
+    """Add some channels of the pixels round a point to its value, or its value to them. Channels come last."""
+    (_, height, width, _), value = images.shape, values[n, point]
+    left, near, far = _between(grid[n, 0, point], width, slopes[0])
+    top, upper, lower = _between(grid[n, 1, point], height, slopes[1])
+    for y in range(max(top, 0), min(top + 2, height)):
+        for x in range(max(left, 0), min(left + 2, width)):
+            weight, pixel = (upper if y == top else lower) * (near if x == left else far), images[n, y, x]
+            for c in range(first, last if weight != 0 else first):
+                if spreads:
+                    pixel[c] += weight * value[c]
+                else:
+                    value[c] += weight * pixel[c]
+
+
+def _read_points(start: int, stop: int, images: Any, grid: Any, out: Any, block: int, slopes: Shape) -> None:
+    _, points, channels = out.shape
+    blocks = channels // block
+    for item in range(start, stop):
+        first, point = item % blocks * block, item // blocks
+        _visit_point(images, grid, out, point // points, point % points, first, first + block, slopes, False)
+
+
+def _spread_points(start: int, stop: int, heads: Any, grid: Any, out: Any, block: int, slopes: Shape) -> None:
+    """An item is a block of an image's channels, so no two add to the same element and the order is fixed."""
+    _, points, channels = heads.shape
+    for item in range(start, stop):
+        n, first = item * block // channels, item * block % channels
+        for point in range(points):
+            _visit_point(out, grid, heads, n, point, first, first + block, slopes, True)
+
+
+def _lower_interpolate(images: Slot, grid: Slot, out: Slot, *, slopes: Shape) -> Iterator[Launch]:
+    block = 1 if out.on_gpu else out.shape[2]
+    yield fill_launch(out)
+    yield Launch(_read_points, images, grid, Update(out), block, slopes, over=out.size // block, cost=20 + block / 2)
+
+
+def _lower_splat(heads: Slot, grid: Slot, out: Slot, *, slopes: Shape, shape: Shape) -> Iterator[Launch]:
+    batch, points, channels = heads.shape
+    block = 1 if out.on_gpu else channels
+    yield fill_launch(out)
+    arguments = heads, grid, Update(out), block, slopes
+    yield Launch(_spread_points, *arguments, over=batch * channels // block, cost=points * (20 + block / 2))
+
+
+def _grid_gradient(values: Array, images: Array, grid: Array, slopes: Shape) -> Any:
+    """Of the sum of the values times the interpolated images, which is linear along each axis."""
+
+    def along(axis: int) -> Any:
+        if slopes[axis]:
+            return ops._full(0, spec=values.spec.like(values.shape[:2]))
+        steeper = tuple(1 if i == axis else slope for i, slope in enumerate(slopes))
+        return ops.sum(values * _interpolate(images, grid, slopes=steeper), 2)
+
+    return ops.stack(along(0), along(1), axis=1)
+
+
+@kernel(
+    _lower_interpolate,
+    grad=(
+        lambda g, grid, images_spec, slopes: _splat(g, grid, slopes=slopes, shape=images_spec.shape),
+        lambda g, images, grid, slopes: _grid_gradient(g, images, grid, slopes),
+    ),
+)
+def _interpolate(images: Spec, grid: Spec, *, slopes: Shape) -> Spec:
+    """Images with their channels last at some points. ``slopes`` asks for the derivative along x, and along y."""
+    return images.like((images.shape[0], grid.shape[2], images.shape[3]))
+
+
+@kernel(
+    _lower_splat,
+    grad=(
+        lambda g, grid, slopes: _interpolate(g, grid, slopes=slopes),
+        lambda g, heads, grid, slopes: _grid_gradient(heads, g, grid, slopes),
+    ),
+)
+def _splat(heads: Spec, grid: Spec, *, slopes: Shape, shape: Shape) -> Spec:
+    return heads.like(shape)
 
 
 def _sample_sampler(draw: Draw) -> Call:
@@ -33,24 +122,12 @@ def BilinearSampler(data: Array, grid: Array, cudnn_off: bool | None = None) -> 
     -1 and 1 are the centres of the first and last pixels. All that is outside an image is zero.
     """
     check_images(data)
-    (batch, channels, height, width), dtype = data.shape, data.spec.dtype
+    batch, channels = data.shape[:2]
     if grid.ndim != 4 or grid.shape[:2] != (batch, 2):
         raise ValueError(f"grid must have shape ({batch}, 2, height, width), not {grid.shape}")
-    if grid.spec.dtype != dtype or dtype.kind != "f":
-        raise TypeError(f"data and grid must have one float dtype, not {dtype} and {grid.spec.dtype}")
-    data, grid = (ops.cast(x, compute_type(dtype)) for x in (data, grid))
-    bordered, points = (batch, height + 3, width + 3, channels), grid.shape[2] * grid.shape[3]
-    inside = Window.whole(bordered).sliced(1, slice(1, -2)).sliced(2, slice(1, -2)).permuted((0, 3, 1, 2))
-    pixels = reshaped(embedded(data, inside, bordered), (batch, bordered[1] * bordered[2], channels))
-    xs, ys = (reshaped(x, (batch, points, 1)) for x in divided(grid, 1, (1, 1)))
-    (column, right), (row, down) = _between_pixels(xs, width), _between_pixels(ys, height)
-    corner = row * bordered[2] + column
-    upper, lower = (
-        gathered(pixels, corner + line) * (1 - right) + gathered(pixels, corner + (line + 1)) * right
-        for line in (0, bordered[2])
-    )
-    result = permuted(upper * (1 - down) + lower * down, (0, 2, 1))
-    return ops.cast(reshaped(result, (batch, channels, *grid.shape[2:])), dtype)
+    points = reshaped(grid, (batch, 2, grid.shape[2] * grid.shape[3]))
+    values = _interpolate(permuted(data, (0, 2, 3, 1)), points, slopes=(0, 0))
+    return reshaped(permuted(values, (0, 2, 1)), (batch, channels, *grid.shape[2:]))
 
 
 def _normalised(place: Any, size: int) -> Any:

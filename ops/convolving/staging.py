@@ -81,8 +81,8 @@ def block_at(index: int, grid: Shape) -> Shape:
 class Staging(NamedTuple):
     """Where the blocks of an array go."""
 
-    layout: Shape  # for the functions that move them; it starts with an array's plane and the staged pitch
-    strips: Table
+    layout: Shape  # the plane, the pitch, the step between images, the image's shape, the strides, a line's shape
+    strips: Table  # for each: its first tap's z, y and x, its lines beyond the block's, and where it starts
     lines: Table  # for prefetching
     taps: list[int]  # where each tap's run starts
     strip: int  # from one strip to the next
@@ -96,8 +96,11 @@ class Staging(NamedTuple):
         sharing: list[list[int]] = []
         for y in down:
             joined = [ys for ys in sharing if (y - ys[0]) % stride == 0 and y - ys[-1] < grid.rows * stride]
-            joined[0].append(y) if joined else sharing.append([y])
-        strips, starts, size = [], {}, 0
+            if joined:
+                joined[0].append(y)
+            else:
+                sharing.append([y])
+        strips, starts, size = list[int](), dict[Shape, int](), 0
         strip = -(-(grid.rows + max(ys[-1] - ys[0] for ys in sharing) // stride) * line // lanes) * lanes
         for z, ys, x in itertools.product(deep, sharing, across):
             strips += [z, ys[0], x, (ys[-1] - ys[0]) // stride, size]

@@ -25,6 +25,7 @@ DIRECT = {
     "grouped": ((3, 12, 17, 18), 20, 3, 2, 2, 1, 4),
     "depthwise": ((3, 7, 21, 37), 7, 3, 1, 1, 1, 7),
     "depthwise and strided": ((3, 5, 20, 71), 5, 5, 2, 1, 2, 5),
+    "depthwise, in several boxes": ((2, 19, 9, 601), 19, 3, 1, 2, 2, 19),
     "sound": ((2, 5, 5003), 9, 9, 3, 2, 4, 1),
     "volume": ((3, 10, 6, 9, 19), 8, 3, 1, 1, 1, 1),
 }
@@ -69,8 +70,8 @@ def check_three_forms(layer):
 
 @each_layer
 def test_three_forms_at_ragged_sizes(layer, monkeypatch):
-    tile_count, asked = winograd._grid, []
-    monkeypatch.setattr(winograd, "_grid", lambda *args: asked.append(args) or tile_count(*args))
+    grid, asked = winograd._grid, []
+    monkeypatch.setattr(winograd, "_grid", lambda *args: asked.append(args) or grid(*args))
     check_three_forms(layer)
     assert bool(asked) == (layer in WINOGRAD.values())
 
@@ -103,6 +104,15 @@ def test_a_pixel_that_no_window_covers_has_no_effect():
     assert_close(y, [[[3, 7], [-1, -1]]])
     assert_close(x.grad, [[[2, 0, 2, 0, 0]]])
     assert_close(w.grad, [[[4, 6]], [[4, 6]]])
+
+
+def test_a_kernel_as_large_as_the_image():
+    (window, rest), arrays = (
+        options_of(((3, 5, 4, 4), 7, 4, 2, 1, 0, 1)),
+        [random(3, 5, 4, 4), random(7, 5, 4, 4), random(7)],
+    )
+    expected = reference.Convolution(*arrays, **window, **rest)
+    assert_close(nd.Convolution(*map(nd.array, arrays), **window, **rest), expected)
 
 
 def test_an_enormous_stride_and_padding():
