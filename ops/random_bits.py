@@ -3,6 +3,7 @@
 So a seed gives the same numbers on any thread count and any device. The hash is SplitMix64's.
 """
 
+import contextlib
 import hashlib
 import itertools
 import math
@@ -27,6 +28,17 @@ class _Keys:
 def seed(value: int) -> None:
     """Restart the stream of keys."""
     _Keys.stream = zip(itertools.repeat(b"%d" % value), itertools.count())
+
+
+@contextlib.contextmanager
+def seeded(value: int) -> Iterator[None]:
+    """A scope with a stream of its own, after which the earlier one goes on where it was."""
+    earlier = _Keys.stream
+    seed(value)
+    try:
+        yield
+    finally:
+        _Keys.stream = earlier
 
 
 def random_key() -> int:
