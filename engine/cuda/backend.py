@@ -103,7 +103,7 @@ class CudaBackend:
         room = [None] * (len(places) - len(arguments))
 
         def run(*given: Any) -> Any:
-            values = [*given, *room]
+            values: list[Any] = [*given, *room]
             with self.lock, self.device.selected():
                 for task in tasks:
                     self._carry_out(task, values)

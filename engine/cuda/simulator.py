@@ -137,7 +137,8 @@ class _Run:
 
     def __init__(self, body: Callable[..., Any], kinds: Sequence[Kind], grid: Grid, words: Sequence[int]) -> None:
         self.body, self.kinds, self.words, self.threads = body, kinds, words, grid.blocks * grid.threads
-        self.lanes, self.cells = 1, None
+        self.lanes = 1
+        self.cells: _Span | None = None
         self.first_arguments = self._arguments(0)
         if self.lanes == 1:
             self._run_lane(0)

@@ -141,4 +141,4 @@ class _KernelStep:
         words[at] = memory.ptr
         self.launch(self.grid, words)
         self.device.read(memory.ptr, report)
-        return functools.partial(fault.error, *report[1:].tolist(), self.operator) if report[0] else None
+        return functools.partial(fault.error, report.item(1), report.item(2), self.operator) if report[0] else None

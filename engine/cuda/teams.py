@@ -67,7 +67,7 @@ def quotient(target: Target) -> Any:
     return (lambda a, b: np.int64(np.uint64(a) // np.uint64(b))) if target.device == "cuda" else operator.floordiv
 
 
-def folding(combine: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+def folding(combine: Any) -> Callable[..., Any]:
     """A function for kernels that gives each lane its team's values combined. It uses the first ``FOLD_CELLS``."""
 
     def fold(value: Any, lane: int, lanes: int, cells: Any) -> Any:

@@ -5,8 +5,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from gradloom.engine.cuda.teams import BLOCK, UNROLL, WARP, Team, barrier, quotient
 from gradloom.engine.launch import Launch, Shape
 
@@ -87,8 +85,8 @@ def _transpose(
     cells: Any,
 ) -> None:
     tile, lane, first = quotient(start, BLOCK), start & TILE - 1, quotient(start & BLOCK - 1, TILE)
-    width, height = columns - origin(layout, np.int64(0), tile), rows - origin(layout, np.int64(1), tile)
-    theirs, ours = origin(layout, np.int64(2), tile) + lane, origin(layout, np.int64(3), tile) + lane
+    width, height = columns - origin(layout, 0, tile), rows - origin(layout, 1, tile)
+    theirs, ours = origin(layout, 2, tile) + lane, origin(layout, 3, tile) + lane
     barrier()  # the last tile may still be being read
     for step in range(TILE * TILE // BLOCK):
         i = first + step * (BLOCK // TILE)
