@@ -28,7 +28,7 @@ description. `python docs/make_operators.py` writes this page from the registry.
 
 | Column | Meaning |
 |---|---|
-| Dtypes | Those of its data. Floats are float16, float32 and float64; numbers add int8, uint8, int32 and int64; all adds bool |
+| Dtypes | Of its data. Floats are float16, float32 and float64; numbers add int8, uint8, int32, int64; all adds bool |
 | Gradient | The inputs that get one, of any order. With a dash, the result counts as a constant |
 | Devices | "host" means that it takes arrays on either device, but some calls wait for them and work on the CPU |
 

@@ -87,7 +87,7 @@ def _drawn_for_each(law: str, first: Array, second: Array, shape: Any, dtype: An
     return result if out is None else store(result, out)
 
 
-_RANGES = {
+_RANGES: dict[str, list[tuple[float, float]]] = {
     "uniform": [(-3, 0), (1, 3)],
     "normal": [(-3, 3), (1, 3)],
     "exponential": [(0.2, 3)],

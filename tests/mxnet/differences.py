@@ -24,7 +24,7 @@ def _has_repeats(indices):
     return len(np.unique(indices.reshape(len(indices), -1), axis=1).T) < indices[0].size
 
 
-# Operators, the parts of the outcome that differ, a test of the arguments or the result, and what MXNet does.
+# Operators, the parts of the outcome that differ, a test of the arguments, mode or result, and what MXNet does.
 RESULTS = [
     # MXNet is wrong.
     ("argsort|sort|topk", ALL, _has_nan, "misplaces NaN, which is the largest in PyTorch"),
@@ -42,6 +42,7 @@ RESULTS = [
     ("LeakyReLU", ALL, lambda act_type: act_type == "rrelu", "draws slopes outside training and returns stray memory"),
     ("LeakyReLU", "gradient", lambda act_type: act_type == "selu", "has the wrong slope below 0"),
     ("Pooling", ALL, _may_leave_the_input, "gives NaN or the lowest float for an empty window"),
+    ("Pooling", "gradient", lambda pool_type, training: pool_type == "max" and not training, "gives 0"),
     ("RNN", ALL, lambda use_sequence_length: use_sequence_length, "ignores the lengths on the CPU"),
     (
         "RNN",
@@ -73,7 +74,7 @@ REFUSALS = [
     (".*", "must have NDArray type", "a number as an operand"),
     (".*", r"index = -\d+ must be in range", "negative axes everywhere"),
     ("broadcast_like", "cannot be broadcasted", "new leading axes"),
-    ("clip", "expect float but value='None'", "one bound alone"),
+    ("clip", "Required parameter", "one bound alone"),
     ("col2im|im2col", "must be in range|do not match total", "one or three spatial axes"),
     ("contrib_BilinearResize2D", "died", "mode 'like'"),
     ("contrib_boolean_mask|SequenceReverse", "axis == 0", "other axes than the first"),

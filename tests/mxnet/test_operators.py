@@ -38,7 +38,7 @@ def compare(mxnet, op, arguments, smooth, training):
         ours, is_random = our_outcome(*call)
     except MXNetError as error:
         return [("error", arguments, str(error), None)]
-    known = arguments | {"result": ours["output 0"]}
+    known = arguments | {"result": ours["output 0"], "training": training}
     parts = [part for part in disagreements(ours, theirs, is_random) if not is_explained(op, known, part)]
     return [(part, arguments | {"training": training}, ours.get(part), theirs.get(part)) for part in parts]
 
