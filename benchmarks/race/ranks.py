@@ -1,6 +1,6 @@
 """Samples a second of a residual block's training, on one single-threaded rank and on several.
 
-    python benchmarks/ranks.py [--ranks 2]
+    python benchmarks/race/ranks.py [--ranks 2]
 
 Each rank has a batch of the same size.
 """
@@ -13,20 +13,10 @@ import sys
 import sysconfig
 import time
 
+from with_mx import Residual
+
 import gradloom as mx
 from gradloom import autograd, gluon, nd
-from gradloom.gluon import nn
-
-
-class Residual(gluon.HybridBlock):
-    def __init__(self, channels):
-        super().__init__()
-        self.body = nn.HybridSequential()
-        self.body.add(nn.Conv2D(channels, 3, padding=1, use_bias=False), nn.BatchNorm(), nn.Activation("relu"))
-        self.body.add(nn.Conv2D(channels, 3, padding=1, use_bias=False), nn.BatchNorm())
-
-    def hybrid_forward(self, F, x):
-        return F.relu(x + self.body(x))
 
 
 def train(options):
