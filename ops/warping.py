@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from gradloom.engine.launch import Launch, Shape, Slot, Update, compute_type
+from gradloom.engine.launch import Launch, Shape, Slot, Update, Write, compute_type
 from gradloom.engine.scalar import floor, real
 
 from .core import Array, Call, Draw, Spec, composite, kernel, ops
@@ -15,40 +15,40 @@ from .products import product
 from .sliding import check_images, per_axis
 
 
-def _between(coordinate: float, size: int, is_slope: int) -> tuple[int, float, float]:
-    """The pixel at or before a coordinate, and the weights of it and the next, or their derivatives."""
+def _between(coordinate: float, size: int, is_slope: int) -> tuple[int, int, float, float]:
+    """The pixels on either side of a coordinate, and their weights or those weights' derivatives."""
     scale = 0.5 * real(size - 1)
     place = (coordinate + 1.0) * scale
     if not -1 <= place < size:
         weight = 0.0 if place == place else place
-        return -1, weight, weight
+        return 0, 0, weight, weight
     before = floor(place)
-    return (int(before), -scale, scale) if is_slope else (int(before), 1.0 - (place - before), place - before)
+    near, far = (-scale, scale) if is_slope else (1.0 - (place - before), place - before)
+    i = int(before)
+    return max(i, 0), min(i + 1, size - 1), near if i >= 0 else 0.0, far if i + 1 < size else 0.0
 
 
-def _visit_point(
-    images: Any, grid: Any, values: Any, n: int, point: int, first: int, last: int, slopes: Shape, spreads: bool
-) -> None:
-    """Add some channels of the pixels round a point to its value, or its value to them. Channels come last."""
-    (_, height, width, _), value = images.shape, values[n, point]
-    left, near, far = _between(grid[n, 0, point], width, slopes[0])
-    top, upper, lower = _between(grid[n, 1, point], height, slopes[1])
-    for y in range(max(top, 0), min(top + 2, height)):
-        for x in range(max(left, 0), min(left + 2, width)):
-            weight, pixel = (upper if y == top else lower) * (near if x == left else far), images[n, y, x]
-            for c in range(first, last if weight != 0 else first):
-                if spreads:
-                    pixel[c] += weight * value[c]
-                else:
-                    value[c] += weight * pixel[c]
+def _corners(image: Any, x: float, y: float, slopes: Shape) -> tuple[Any, Any]:
+    """The channels of the four pixels round a point, and their weights."""
+    left, right, near, far = _between(x, image.shape[1], slopes[0])
+    top, bottom, upper, lower = _between(y, image.shape[0], slopes[1])
+    pixels = image[top, left], image[top, right], image[bottom, left], image[bottom, right]
+    return pixels, (upper * near, upper * far, lower * near, lower * far)
+
+
+def _weighted(weight: float, value: float) -> float:
+    """An infinity with no weight has no effect."""
+    return weight * (value if weight != 0 else 0.0)
 
 
 def _read_points(start: int, stop: int, images: Any, grid: Any, out: Any, block: int, slopes: Shape) -> None:
     _, points, channels = out.shape
     blocks = channels // block
     for item in range(start, stop):
-        first, point = item % blocks * block, item // blocks
-        _visit_point(images, grid, out, point // points, point % points, first, first + block, slopes, False)
+        first, n, point = item % blocks * block, item // blocks // points, item // blocks % points
+        (a, b, c, d), (p, q, r, s) = _corners(images[n], grid[n, 0, point], grid[n, 1, point], slopes)
+        for i in range(first, first + block):
+            out[n, point, i] = _weighted(p, a[i]) + _weighted(q, b[i]) + _weighted(r, c[i]) + _weighted(s, d[i])
 
 
 def _spread_points(start: int, stop: int, heads: Any, grid: Any, out: Any, block: int, slopes: Shape) -> None:
@@ -57,13 +57,16 @@ def _spread_points(start: int, stop: int, heads: Any, grid: Any, out: Any, block
     for item in range(start, stop):
         n, first = item * block // channels, item * block % channels
         for point in range(points):
-            _visit_point(out, grid, heads, n, point, first, first + block, slopes, True)
+            pixels, weights = _corners(out[n], grid[n, 0, point], grid[n, 1, point], slopes)
+            for corner in range(4):
+                pixel, weight = pixels[corner], weights[corner]
+                for i in range(first, first + block if weight != 0 else first):
+                    pixel[i] += weight * heads[n, point, i]
 
 
-def _lower_interpolate(images: Slot, grid: Slot, out: Slot, *, slopes: Shape) -> Iterator[Launch]:
+def _lower_interpolate(images: Slot, grid: Slot, out: Slot, *, slopes: Shape) -> Launch:
     block = 1 if out.on_gpu else out.shape[2]
-    yield fill_launch(out)
-    yield Launch(_read_points, images, grid, Update(out), block, slopes, over=out.size // block, cost=20 + block / 2)
+    return Launch(_read_points, images, grid, Write(out), block, slopes, over=out.size // block, cost=15 + block / 4)
 
 
 def _lower_splat(heads: Slot, grid: Slot, out: Slot, *, slopes: Shape, shape: Shape) -> Iterator[Launch]:
@@ -123,6 +126,8 @@ def BilinearSampler(data: Array, grid: Array, cudnn_off: bool | None = None) -> 
     """
     check_images(data)
     batch, channels = data.shape[:2]
+    if 0 in data.shape[2:]:
+        raise ValueError(f"the images must have pixels, but their shape is {data.shape}")
     if grid.ndim != 4 or grid.shape[:2] != (batch, 2):
         raise ValueError(f"grid must have shape ({batch}, 2, height, width), not {grid.shape}")
     points = reshaped(grid, (batch, 2, grid.shape[2] * grid.shape[3]))
