@@ -10,11 +10,12 @@ from typing import Any
 
 from gradloom.engine.kernels.fingerprint import is_foreign, plain
 from gradloom.engine.kernels.snapshot import Snapshot
-from gradloom.ops.core import NO_GRADIENT, Fused, Real
+from gradloom.ops.core import NO_GRADIENT, Call, Fused, Real
 from gradloom.ops.core.composite import Composite
 from gradloom.ops.core.elementwise import Elementwise
 from gradloom.ops.core.gradient import Rules, parameter_names
 from gradloom.ops.core.op import with_parameters
+from gradloom.ops.core.sampling import Sampler
 
 from .program import Program, as_function
 from .reader import Reader
@@ -22,7 +23,7 @@ from .source import UnsupportedCode
 from .tangents import partial_derivative
 
 
-def _primitive(name: str, program: Program, result: int, grad: Rules | None = None, **declared: Any) -> Elementwise:
+def _primitive(name: str, program: Program, result: int, grad: Rules | None = None) -> Elementwise:
     """One result of a program. Each derivative is such an operator too, and is derived when it is first needed."""
     inputs = [f"v{i}" for i in range(program.arity)]
 
@@ -34,14 +35,14 @@ def _primitive(name: str, program: Program, result: int, grad: Rules | None = No
         return with_parameters(lambda g, *values: g * slope(argument)(*values), ["g", *inputs])
 
     rules = [rule(i) for i in range(program.arity)] if grad is None else grad
-    return Elementwise(as_function(program, result), grad=rules, name=name, register=False, **declared)
+    return Elementwise(as_function(program, result), grad=rules, name=name, register=False)
 
 
 class Derived(Composite):
     """The operator that ``elementwise`` returns. It is read again if anything that it refers to is redefined."""
 
-    def __init__(self, function: Callable[..., Any], grad: Rules | None, domain: Real | Sequence[Real]) -> None:
-        self.source, self.grad, self.domain = plain(function), grad, domain
+    def __init__(self, function: Callable[..., Any], grad: Rules | None, domain: Real | Sequence[Real] | None) -> None:
+        self.source, self.grad = plain(function), grad
         if not isinstance(self.source, types.FunctionType):
             raise UnsupportedCode(f"expected a Python function, not {type(function).__name__}", "elementwise")
         self.name, parameters = self.source.__name__, inspect.signature(self.source).parameters
@@ -51,8 +52,19 @@ class Derived(Composite):
         code, names = self.source.__code__, list(parameters)
         public = with_parameters(self._call, names[: code.co_argcount], names[code.co_argcount :], like=self.source)
         public.__annotations__ = dict.fromkeys(names, "Array")
-        sample = self.results[0].declared["sample"]
-        super().__init__(public, views=True, name=self.name, register=False, outputs=len(self.results), sample=sample)
+        super().__init__(public, views=True, name=self.name, register=False, outputs=len(self.results))
+        if domain is not None:
+            self.declared["sample"] = self.sampler(domain)
+
+    def sampler(self, domain: Real | Sequence[Real]) -> Sampler:
+        """Generates calls in a domain. NaN and the infinities must be asked for, since a loop may not end on them."""
+        given = [domain] * len(self.inputs) if isinstance(domain, Real) else domain
+        if len(given) != len(self.inputs) or not all(isinstance(each, Real) for each in given):
+            raise UnsupportedCode("domain= takes a testing.Real, or a list with one for each argument", self.name)
+        domains = [each._replace(special=()) if each.special is Real().special else each for each in given]
+        function = self.results[0].function
+        operands = Elementwise(function, grad=NO_GRADIENT, domain=domains, register=False).declared["sample"]
+        return lambda draw: Call(**dict(zip(self.inputs, operands(draw).args, strict=True)))
 
     def takes_number(self, name: str) -> bool:
         return True
@@ -79,9 +91,7 @@ class Derived(Composite):
                 raise UnsupportedCode("grad= needs a function with one result", function.__name__)
             rules = grad and _positional_rules(function, grad)
             count = reader.width or 1
-            return [_primitive(self.name, reader.program, i, rules, domain=self.domain) for i in range(count)], bool(
-                reader.width
-            )
+            return [_primitive(self.name, reader.program, i, rules) for i in range(count)], bool(reader.width)
 
         resolved = resolve(self)
         assert resolved
@@ -123,7 +133,7 @@ def elementwise(
     function: Callable[..., Any] | None = None,
     *,
     grad: Rules | None = None,
-    domain: Real | Sequence[Real] = Real(),  # noqa: B008
+    domain: Real | Sequence[Real] | None = None,
 ) -> Any:
     """Make an operator of a function of numbers. It takes arrays, symbols and numbers, and has gradients of any order.
 

@@ -1,22 +1,15 @@
-"""Generating an operator's calls with Hypothesis, and making them."""
+"""Making an operator's sample calls, forward and backward."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from hypothesis import strategies
 
 from gradloom import autograd
 from gradloom.ops import NDArray, ops, random_bits
-from gradloom.ops.core import Call, Draw, Fixed, Op
+from gradloom.ops.core import Call, Fixed, Op
 
-from .gradients import Values, listed
-
-
-@strategies.composite
-def calls(draw: Any, op: Op, dtype: Any = "float32", purpose: str = "values") -> Call:
-    """Valid calls of an operator, from its declaration. See ``Draw`` for the purposes."""
-    return op.declared["sample"](Draw(lambda low, high: draw(strategies.integers(low, high)), np.dtype(dtype), purpose))
+from .gradients import Values, listed, pull_back, variable
 
 
 def substituted(call: Call, change: Callable[[Values, bool], Any]) -> Call:
@@ -46,8 +39,7 @@ def invoke(op: Op, call: Call, arrays: Sequence[Any] | None = None, training: bo
     """Make a call with the same random numbers each time, on its own arrays or on the given ones."""
     given = iter(map(to_array, arrays_of(call)) if arrays is None else arrays)
     actual = substituted(call, lambda values, smooth: next(given))
-    random_bits.seed(0)
-    with autograd.train_mode() if training else autograd.predict_mode():
+    with random_bits.seeded(0), autograd.train_mode() if training else autograd.predict_mode():
         return listed(op(*actual.args, **actual.kwargs, **more))
 
 
@@ -61,3 +53,13 @@ def as_function(op: Op, call: Call) -> Callable[..., list[Any]]:
         return invoke(op, call, arrays, autograd.is_training())
 
     return function
+
+
+def gradients_of(op: Op, call: Call, points: Sequence[Values], training: bool) -> tuple[list[Values], list[Values]]:
+    """Head gradients, and the gradients that they give."""
+    rng, function = np.random.default_rng(0), as_function(op, call)
+    with autograd.pause(training):
+        outputs = [y for y in function(*map(to_array, points)) if y.spec.dtype.kind == "f"]
+    heads = [np.asarray(rng.integers(-8, 9, y.shape) / 4, y.dtype) for y in outputs]
+    found = pull_back(function, [variable(x) for x in points], [to_array(head) for head in heads], training)
+    return heads, [g.asnumpy() for g in found]
