@@ -17,6 +17,12 @@ test: .venv/.has-dev .venv/.linked
 test-bounds: .venv/.has-dev .venv/.linked
 	NUMBA_BOUNDSCHECK=1 $(BIN)/python $(PYTEST) tests/ops
 
+# The two proofs that need no GPU: machine code for an H100, and the simulator.
+test-cuda: .venv/.has-dev .venv/.has-cuda-compiler .venv/.linked
+	$(BIN)/python $(PYTEST) tests/cuda/test_compile.py
+	NUMBA_ENABLE_CUDASIM=1 $(BIN)/python $(PYTEST) --device=gpu tests/cuda --ignore tests/cuda/test_compile.py \
+		tests/engine/test_failures.py tests/ops/test_registry.py
+
 test-mxnet: .venv/.has-dev .venv/.linked .venv-mxnet/.ready
 	MXNET_PYTHON=$(abspath .venv-mxnet/bin/python) $(BIN)/python $(PYTEST) tests/mxnet
 
@@ -36,7 +42,9 @@ bench: .venv-peers/.ready .venv-mxnet/.ready
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE sh -ec '\
 		.venv-peers/bin/python benchmarks/core.py; \
 		.venv-peers/bin/python benchmarks/operators.py; \
-		.venv-peers/bin/python benchmarks/race/race.py --mxnet .venv-mxnet/bin/python'
+		.venv-peers/bin/python benchmarks/graphs.py; \
+		.venv-peers/bin/python benchmarks/race/race.py --mxnet .venv-mxnet/bin/python; \
+		.venv-peers/bin/python benchmarks/race/scaling.py'
 
 wheel: .venv/bin/python
 	$(BIN)/pip wheel -q --no-deps -w dist .

@@ -136,7 +136,7 @@ class Fault(NamedTuple):
 class Launch:
     """One run of ``body(start, stop, *args)`` over the items ``0 <= start < stop <= over``.
 
-    Slots arrive as arrays; ints, floats and tuples of ints as values. Booleans, strings, ``None`` and functions are
+    Slots arrive as arrays; ints, floats and tuples of ints as values. Booleans, ``None`` and functions are
     compiled in. ``cost`` is a rough time for one item in nanoseconds. ``real`` is the type of the body's float
     literals and math functions, by default that of its first float array.
     """

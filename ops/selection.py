@@ -28,19 +28,23 @@ def whole_index(value: Any) -> Any:
     return _HUGE if value >= _HUGE else np.int64(value) if value > -_HUGE else -_HUGE
 
 
-def _check(start: int, stop: int, given: Any, out: Any, size: int, mode: str, fault: Any) -> None:
+_MODES = ("raise", "clip", "wrap", "negative", "last", "length")
+_CLIP, _WRAP, _NEGATIVE, _LAST, _LENGTH = range(1, len(_MODES))
+
+
+def _check(start: int, stop: int, given: Any, out: Any, size: int, mode: int, fault: Any) -> None:
     for i in range(start, stop):
         value = given[i]
         index = whole_index(value)
-        if mode == "clip":
+        if mode == _CLIP:
             index = max(min(index, size - 1), 0)
-        elif mode == "wrap":
+        elif mode == _WRAP:
             index %= max(size, 1)
-        elif mode == "negative" and index < 0:
+        elif mode == _NEGATIVE and index < 0:
             index += size
-        elif mode == "last":
+        elif mode == _LAST:
             index -= 1
-        if value != value or not 0 <= index < (size + 1 if mode == "length" else size):
+        if value != value or not 0 <= index < (size + 1 if mode == _LENGTH else size):
             fault[0], fault[1], fault[2] = 1, value, size
             index = 0
         out[i] = index
@@ -48,7 +52,7 @@ def _check(start: int, stop: int, given: Any, out: Any, size: int, mode: str, fa
 
 def _lower_check(given: Slot, out: Slot, *, size: int, mode: str, operator: str) -> Launch:
     fault = Fault(BadIndex, _COMPLAINTS.get(mode, "index {} is out of range for an axis of size {}"), operator)
-    return Launch(_check, given.flat, Write(out.flat), size, mode, fault, over=out.size, cost=1)
+    return Launch(_check, given.flat, Write(out.flat), size, _MODES.index(mode), fault, over=out.size, cost=1)
 
 
 @kernel(_lower_check, grad=NO_GRADIENT, dtypes=dtypes.NUMBERS)
@@ -139,7 +143,9 @@ def gathered(data: Array, indices: Array) -> Any:
     return _gather(data, indices)
 
 
-def _write_at(start: int, stop: int, values: Any, indices: Any, out: Any, block: int, layout: str, adds: bool) -> None:
+def _write_at(
+    start: int, stop: int, values: Any, indices: Any, out: Any, block: int, is_single: bool, by_column: bool, adds: bool
+) -> None:
     """An item is a block of columns of one row, so no two write the same element and the order is fixed."""
     blocks = (out.shape[2] + block - 1) // block
     for item in range(start, stop):
@@ -147,16 +153,15 @@ def _write_at(start: int, stop: int, values: Any, indices: Any, out: Any, block:
         row = i if indices.shape[0] > 1 else 0
         for j in range(values.shape[1]):
             shared = indices[row, j, 0]
-            for k in range(first, first + 1 if layout == "single" else min(first + block, out.shape[2])):
-                at = indices[row, j, k] if layout == "by column" else shared
+            for k in range(first, first + 1 if is_single else min(first + block, out.shape[2])):
+                at = indices[row, j, k] if by_column else shared
                 out[i, at, k] = scalar.real(out[i, at, k]) + scalar.real(values[i, j, k]) if adds else values[i, j, k]
 
 
 def _write_launch(values: Slot, indices: Slot, out: Slot, adds: bool) -> Launch:
     rows, count, columns = values.shape
     block = 1 if out.on_gpu else min(columns, max(64, columns // 64 * 16))
-    layout = "single" if columns == 1 else "by column" if indices.shape[2] > 1 else "lines"
-    arguments = values, indices, Update(out), block, layout, adds
+    arguments = values, indices, Update(out), block, columns == 1, indices.shape[2] > 1, adds
     cost = count * (1 if columns == 1 else 3 + 0.2 * block)
     return Launch(_write_at, *arguments, over=rows * -(-columns // block), cost=cost, real=out.dtype)
 

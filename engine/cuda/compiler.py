@@ -9,22 +9,14 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 import numpy as np
-
-if not hasattr(np, "row_stack"):  # numba-cuda 0.30 refers to it, and NumPy 2.5 has dropped it
-    vars(np)["row_stack"] = np.vstack
-
-from cuda.core import Linker, LinkerOptions, ObjectCode
 from llvmlite import ir
-from numba import cuda
-from numba.cuda import cgutils, types
-from numba.cuda.extending import intrinsic
-from numba.cuda.typing.typeof import typeof
 
 from ..kernels.builtin import Target
 from ..kernels.span import WORD, make_span
 from ..kernels.specialise import Specialiser
 from ..launch import DType
 from .device import Kernel, Kind
+from .packages import Linker, LinkerOptions, ObjectCode, cgutils, cuda, extending, typeof, types
 from .span import DeviceSpan
 
 _GLOBAL, _SHARED = 1, 3  # address spaces
@@ -41,7 +33,7 @@ def _exchange(value: Any, distance: int, lanes: int) -> Any:
 instructions = SimpleNamespace(barrier=cuda.syncthreads, exchange=_jit(_exchange))
 
 
-@intrinsic
+@extending.intrinsic
 def _opaque(typing: Any, value: Any) -> Any:
     """Hides a loop's count from the optimiser. Unrolling one that nearly always runs once only costs a division."""
 
@@ -131,7 +123,7 @@ def _item_runner(kernel: Kernel, specialiser: Specialiser) -> Any:
     def run_item(typing: Any, item: Any, thread: Any, in_block: Any, words: Any) -> Any:
         return types.none(types.int64, types.int64, types.int64, words), generate
 
-    return intrinsic(run_item)
+    return extending.intrinsic(run_item)
 
 
 def _unpack(context: Any, builder: Any, role: str, of: Any, words: Iterator[Any], thread: Any, in_block: Any) -> Any:

@@ -7,15 +7,14 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import cupy
 import numpy as np
-from cupy.cuda import runtime
 from numpy.typing import NDArray
 
 from ..kernels import loader, store
 from ..kernels.fingerprint import fingerprint
 from ..launch import DType
 from .device import Grid, Kernel, Matrices
+from .packages import cupy, runtime
 
 
 def count() -> int:
@@ -85,7 +84,7 @@ class Hardware:
         return lambda grid, words: function((grid.blocks,), (grid.threads,), tuple(words), grid.shared_bytes, stream)
 
     def multiply(self, dtype: DType, sizes: Sequence[int], a: Matrices, b: Matrices, c: Matrices, adds: bool) -> None:
-        from cupy.cuda import cublas
+        from .packages import cublas
 
         batch, *shape = sizes
         gemm = cublas.sgemmStridedBatched if dtype == np.float32 else cublas.dgemmStridedBatched
