@@ -5,28 +5,10 @@ import subprocess
 import sys
 import textwrap
 
-import numpy as np
-
 from gradloom import nd
+from gradloom.testing import assert_close as assert_close
 
 IS_LONG = os.environ.get("HYPOTHESIS_PROFILE") == "long"
-
-# Relative to each element, and to the largest in the array.
-TOLERANCES = {"float64": (1e-10, 1e-12), "float32": (1e-5, 2e-6), "float16": (4e-3, 2e-3)}
-
-
-def assert_close(actual, expected, dtype=None):
-    """Same shape, and the same values within the tolerance of the actual array's dtype."""
-    actual, expected = np.asarray(actual), np.asarray(expected)
-    assert actual.shape == expected.shape
-    if actual.dtype.kind != "f":
-        np.testing.assert_array_equal(actual, expected)
-        return
-    relative, overall = TOLERANCES[np.dtype(dtype or actual.dtype).name]
-    with np.errstate(over="ignore"):
-        expected = expected.astype(actual.dtype).astype("float64")
-    scale = min(np.max(np.abs(expected), initial=1.0, where=np.isfinite(expected)), 1e3)
-    np.testing.assert_allclose(actual.astype("float64"), expected, relative, overall * scale)
 
 
 def leaf(values, grad_req="write", dtype="float32"):
