@@ -148,8 +148,8 @@ class Launch:
     ) -> None:
         self.body, self.args, self.over, self.cost = body, args, over, cost
         self.operator, self.continues = "", False  # see ``named``
-        # Optionally a function and its arguments: from an item to the (start, rows, pitch, length) that it completes
-        # in the flat output.
+        # Optionally what each item completes of the flat output, for an epilogue: a function, a count of pieces and
+        # further arguments. ``function(item, piece, ...)`` gives a piece's start, rows, pitch and length.
         self.covers: tuple[Any, ...] | None = None
         if real is None:
             real = next((slot.dtype for slot, _, _ in self.uses() if slot.dtype.kind == "f"), np.int64)

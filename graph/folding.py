@@ -17,7 +17,7 @@ def fold_channel_affine(plan: Plan, inputs: Sequence[Any]) -> Array | None:
     output, factor = inputs
     layer = output._data.node
     is_dense = layer.op is ops._product and layer.attributes["transpose_b"] and output.ndim == 2
-    if not (is_dense or layer.op is getattr(ops, "_convolve", ...)) or output.spec.dtype.name == "float16":
+    if not (is_dense or layer.op is ops._convolve) or output.spec.dtype.name == "float16":
         return None
     data, weight, *bias = map(traced, layer.inputs)
     channels = output.shape[1]

@@ -5,12 +5,13 @@ from typing import Any
 
 from gradloom.autograd.walk import BACKWARD
 from gradloom.engine.launch import Launch, Number, Slot, named
-from gradloom.ops.core import dtypes
+from gradloom.ops.core import dtypes, ops
 from gradloom.ops.core.epilogue import with_epilogue
 from gradloom.ops.core.formula import Formula, Step
 from gradloom.ops.core.kernel import View
 from gradloom.ops.core.layout import Strided
 from gradloom.ops.core.loops import map_launch
+from gradloom.ops.core.primitive import Plan
 
 from .fusion import Group
 from .node import Edge, Node
@@ -54,6 +55,12 @@ class Lowering:
     def _loop(self, group: Group, results: list[Edge], outputs: list[Slot]) -> list[Launch]:
         assert group.loop is not None
         shape, last = group.loop.shape, group.nodes[-1]
+        if group.head and group.head.op is ops._convolve and [node.op for node in group.nodes] == [ops.relu]:
+            plan = group.head.notes
+            rectified = Plan(plan.op, plan.inputs, {**plan.attributes, "rectify": True})  # done in the registers
+            return rectified.launches(
+                [self.slots[x] for x in group.head.inputs], [outputs[0].reshape(*plan.outputs[0].shape)]
+            )
         if group.head_edge:
             self.slots[group.head_edge] = outputs[0]
         formula, operands = self._formula(group, [last.inputs[0]] if group.reduces else results)

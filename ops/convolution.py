@@ -49,6 +49,9 @@ def _convolve(
     return data.like((data.shape[0], weight.shape[0], *windows_shape(axes)))
 
 
+_convolve.takes_epilogue = True
+
+
 @kernel(
     choice.transposed,
     cuda=portable.transposed,

@@ -16,7 +16,7 @@ from .core.spec import as_int, broadcast_shapes
 from .movement import broadcast, reshaped
 
 
-def _block_at(item: int, sizes: Shape, block: Shape) -> tuple[int, int, int, int]:
+def _block_at(item: int, piece: int, sizes: Shape, block: Shape) -> tuple[int, int, int, int]:
     rows, columns, height, width = sizes[0], sizes[1], block[0], block[1]
     down, across = (rows + height - 1) // height, (columns + width - 1) // width
     n, i, j = item // (down * across), item // across % down * height, item % across * width
@@ -108,7 +108,7 @@ def _lower_product(
         over=items,
         cost=50 + work * gemm.flop_cost(out.dtype),
     )
-    launch.covers = _block_at, (rows, columns), block
+    launch.covers = _block_at, 1, (rows, columns), block
     yield launch
     if parts > 1:
         yield from ops._sum.reduce(Formula.identity(c.dtype), c.shape, [Strided.broadcast(c, c.shape)], (0,), out)

@@ -14,7 +14,7 @@ from ..core.layout import Strided
 from ..core.loops import copy_launch
 from ..sliding import Axes, kernel_shape
 from .parts import even_step, in_parts, wanted_items
-from .staging import Grid, Staging, add_back, block_at, corner_of, fetch, stage, unstage
+from .staging import Grid, Staging, add_back, block_at, corner_of, covering, fetch, stage, unstage
 
 _DEPTH = 160  # of one pass, so that the runs under a panel stay in the first-level cache
 _BLOCK_BYTES = 320 << 10  # of the operand that stays in the second
@@ -111,7 +111,7 @@ def gather(
     pieces = groups * -(-filters // filter_step)
     parts = min(-(-wanted // pieces), grid.blocks)
     items = parts * pieces
-    return Launch(
+    launch = Launch(
         _gather_blocks,
         *(data.flat, weight.flat, (bias or weight).flat, Write(out.flat)),
         *(*source.arguments(channel_step), *target.arguments(filter_step), Table(offsets), grid),
@@ -121,6 +121,8 @@ def gather(
         over=items,
         cost=cost / items + 100,
     )
+    launch.covers = covering(axes, grid, 1, (parts, pieces, 1), (groups, filters, filter_step))
+    return launch
 
 
 def _scatter_blocks(

@@ -78,6 +78,31 @@ def block_at(index: int, grid: Shape) -> Shape:
     return image, layer % depth, row, column, count, lines, length, run
 
 
+def covering(axes: Axes, grid: Grid, scale: int, order: Shape, filters: Shape) -> tuple[Any, ...]:
+    """``Launch.covers`` where an item is one part of the blocks for some filters, and a tile is ``scale`` pixels wide.
+
+    ``order`` is the count of parts, and the items from one part and from one range of filters to the next.
+    ``filters`` is the number of groups, the filters of each, and those of an item.
+    """
+    runs = 1 if grid.columns == grid.width else grid.rows * scale
+    pieces = -(-grid.blocks // order[0]) * grid.images * runs
+    return _covered, pieces, grid, (grid.blocks, scale, runs, *windows_shape(axes)), order, filters
+
+
+def _covered(item: int, piece: int, grid: Shape, sizes: Shape, order: Shape, filters: Shape) -> Shape:
+    """A piece is a run of pixels in one image, for all of the item's filters."""
+    (blocks, scale, runs, depth, height, width), (groups, each, step) = sizes, filters
+    down, part = (each + step - 1) // step, item // order[1] % order[0]
+    which, index = item // order[2] % (groups * down), part * blocks // order[0] + piece // runs // grid[4]
+    image, layer, row, column, images, rows, columns, _ = block_at(index, grid)
+    n, y, x, k = piece // runs % grid[4], row * scale + piece % runs, column * scale, which % down * step
+    bottom, plane = min((row + rows) * scale, height), depth * height * width
+    at = ((image + n) * groups * each + which // down * each + k) * plane + (layer * height + y) * width + x
+    exists = index < (part + 1) * blocks // order[0] and n < images and y < bottom
+    length = (bottom - y) * width if grid[6] == grid[3] else min(columns * scale, width - x)
+    return at, min(step, each - k) if exists else 0, plane, length
+
+
 class Staging(NamedTuple):
     """Where the blocks of an array go."""
 

@@ -17,7 +17,7 @@ from gradloom.engine.launch import DType, Launch, Scratch, Shape, Slot, Write
 
 from ..sliding import Axes, Axis
 from .parts import even_step, wanted_items
-from .staging import Grid, block_at, cache_lines, fetch
+from .staging import Grid, block_at, cache_lines, covering, fetch
 
 _TILE, _PATCH, _POINTS = 4, 6, 36
 _DEPTH = 64  # channels that are summed in one run, which bounds the rounding error
@@ -259,7 +259,7 @@ def convolve(
     tile_step, down = _whole_vectors(max(filter_step, channels), dtype), -(-filters // filter_step)
     points = Scratch(((_POINTS + 1) * _odd(grid.pixels * tile_step, dtype),), dtype)
     parts = min(-(-wanted // down), grid.blocks)
-    yield Launch(
+    launch = Launch(
         _convolve_blocks,
         *(data.flat, transformed, (bias or weight).flat, Write(out.flat), _band(grid, dtype), points),
         *_geometry(data, out, axes, grid),
@@ -268,6 +268,8 @@ def convolve(
         over=parts * down,
         cost=cost * tiles / parts / down,
     )
+    launch.covers = covering(axes, grid, _TILE, (parts, 1, parts), (1, filters, filter_step))
+    yield launch
 
 
 def _weight_blocks(

@@ -31,11 +31,12 @@ def _body(
         f"def body(start, stop, {a}, {b}, {c}):",
         "    for item in range(start, stop):",
         f"        first(item, item + 1, {a})",
-        f"        at, rows, pitch, count = cover(item, {c})",
-        "        if pitch == count:",
-        "            rows, count = 1, rows * count",
-        "        for row in range(rows):",
-        f"            second(at + row * pitch, at + row * pitch + count, {b})",
+        "        for piece in range(c0):",
+        f"            at, rows, pitch, count = cover(item, piece, {c.removeprefix('c0, ')})",
+        "            if pitch == count:",
+        "                rows, count = min(rows, 1), rows * count",
+        "            for row in range(rows):",
+        f"                second(at + row * pitch, at + row * pitch + count, {b})",
     ]
     scope = {"first": first, "second": second, "cover": cover, "__name__": __name__}
     exec("\n".join(lines), scope)

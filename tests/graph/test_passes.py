@@ -63,13 +63,29 @@ def test_transpositions_and_what_follows_fold_into_a_product(sizes):
     assert "fused(dot, broadcast_div, tanh, broadcast_add)" in line
 
 
-def test_a_chain_fuses_into_a_convolution():
-    def function(x, w, b):
-        return nd.relu(nd.Convolution(x, w, b, kernel=(3, 3), pad=(1, 1), num_filter=3) - 2) * x
+@pytest.mark.parametrize(
+    ("shape", "filters", "groups"),
+    [
+        ((2, 3, 9, 11), 3, 1),
+        ((37, 4, 3, 4), 26, 2),
+        ((1, 3, 7, 700), 5, 1),
+        ((2, 2, 3, 21, 30), 4, 1),
+        ((9, 32, 13, 10), 70, 1),
+        ((1, 16, 22, 301), 32, 1),
+        ((2, 4, 5, 5), 4, 4),
+    ],
+    ids=["small", "many images", "wide", "volume", "Winograd", "wide Winograd", "depthwise"],
+)
+@pytest.mark.parametrize("after", [nd.relu, lambda y: y * 3 + 1], ids=["relu", "chain"])
+def test_what_follows_a_convolution_fuses_into_it(shape, filters, groups, after):
+    kernel = (3,) * (len(shape) - 2)
 
-    (line,) = kernels(function, (2, 3, 9, 11), (3, 3, 3, 3), 3)
+    def function(x, w):
+        options = {"pad": (1,) * len(kernel), "num_filter": filters, "num_group": groups, "no_bias": True}
+        return after(nd.Convolution(x, w - 0.55, kernel=kernel, **options))
+
+    _, line = kernels(function, shape, (filters, shape[1] // groups, *kernel))
     assert "fused(Convolution, " in line
-    kernels(function, (2, 3, 9, 11), (3, 3, 3, 3), 3, record=True)
 
 
 def test_batch_norm_is_folded_into_the_weights_for_prediction():
