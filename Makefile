@@ -5,7 +5,7 @@ PACKAGES := engine ops autograd graph api
 FOLDERS := $(shell find $(PACKAGES) -type d ! -name __pycache__)
 PYTEST := -m pytest -q -n auto --dist worksteal
 
-.PHONY: demo test test-bounds test-cuda test-mxnet soak lint bench wheel clean
+.PHONY: demo test test-bounds test-cuda test-install test-mxnet soak lint bench wheel clean
 
 demo: .venv/.has-examples .venv/.linked
 	$(BIN)/python examples/digits.py
@@ -22,6 +22,11 @@ test-cuda: .venv/.has-dev .venv/.has-cuda-compiler .venv/.linked
 	$(BIN)/python $(PYTEST) tests/cuda/test_compile.py
 	NUMBA_ENABLE_CUDASIM=1 $(BIN)/python $(PYTEST) --device=gpu tests/cuda --ignore tests/cuda/test_compile.py \
 		tests/engine/test_failures.py tests/ops/test_registry.py
+
+test-install: wheel
+	$(PYTHON) -m venv --clear .venv-wheel
+	.venv-wheel/bin/pip install -q dist/*.whl
+	cd / && $(abspath .venv-wheel/bin/python) -I $(abspath tests/installed.py) $(CURDIR)
 
 test-mxnet: .venv/.has-dev .venv/.linked .venv-mxnet/.ready
 	MXNET_PYTHON=$(abspath .venv-mxnet/bin/python) $(BIN)/python $(PYTEST) tests/mxnet
@@ -47,6 +52,7 @@ bench: .venv-peers/.ready .venv-mxnet/.ready
 		.venv-peers/bin/python benchmarks/race/scaling.py'
 
 wheel: .venv/bin/python
+	rm -rf build/lib dist
 	$(BIN)/pip wheel -q --no-deps -w dist .
 
 clean:
