@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import Any
 
 import gradloom
-from gradloom._lazy import Absent
+from gradloom._lazy import StandIn
 from gradloom.engine.errors import MXNetError
 
 
@@ -18,11 +18,8 @@ class _Alias:
         package, _, last = name.rpartition(".")
         if name.partition(".")[0] != "mxnet" or not package:
             return None
-        try:
-            module = _module_in(sys.modules[package], last)
-        except Absent as error:
-            raise ModuleNotFoundError(f"No module named {name!r}: {error.args[0]}", name=name) from None
-        if not isinstance(module, ModuleType):
+        module = _module_in(sys.modules[package], last)
+        if not isinstance(module, ModuleType | StandIn):
             raise ModuleNotFoundError(f"No module named {name!r}", name=name)
         return ModuleSpec(name, self, loader_state=module)  # type: ignore[arg-type]
 
@@ -30,14 +27,15 @@ class _Alias:
         """The import system makes a blank module, and would rename ours if it were given that."""
 
     def exec_module(self, blank: Any) -> None:
-        sys.modules[blank.__name__] = blank.__spec__.loader_state
+        name, module = blank.__name__, blank.__spec__.loader_state
+        sys.modules[name] = module
+        if not hasattr(module, "__path__"):  # MXNet has some of these as packages, such as mxnet.io with mxnet.io.io
+            sys.modules[f"{name}.{name.rpartition('.')[2]}"] = module
 
 
 def _module_in(parent: ModuleType, name: str) -> Any:
     try:
         return getattr(parent, name)
-    except Absent:
-        raise
     except AttributeError:
         own_name = f"{parent.__name__}.{name}"
         return importlib.util.find_spec(own_name) and importlib.import_module(own_name)

@@ -87,6 +87,10 @@ def _ignores_head_gradient(edge: Edge) -> bool:
     return name.endswith("Output") or name in ("MakeLoss", "make_loss", "BlockGrad", "stop_gradient")
 
 
+def _as_seed(head: NDArray, given: Any) -> Any:
+    return given.astype(head.dtype, copy=False) if isinstance(given, NDArray) else given
+
+
 def _reusing(array: NDArray | None, spec: Spec) -> NDArray | None:
     """An array for a spec on another's memory, if that is enough."""
     if array is None or array.dtype != spec.dtype or array.size < spec.size:
@@ -217,7 +221,7 @@ class Executor:
         for sink in self._sinks:
             sink.is_fresh = False
         if pairs:
-            autograd.backward([head for head, _ in pairs], [seed for _, seed in pairs], retain_graph=True)
+            autograd.backward([head for head, _ in pairs], [_as_seed(*pair) for pair in pairs], retain_graph=True)
         for sink in self._sinks:
             if sink.req == "write" and not sink.is_fresh:
                 deliver(sink, filled(sink.grad.spec))

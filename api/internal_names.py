@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from gradloom.ops.core import Array, Op, composite, dtypes, ops, registry
-from gradloom.ops.core.array import as_function
 
 # Operators that exist only under an internal name, by each of their names. They are not in the registry.
 INTERNAL: dict[str, Op] = {}
@@ -198,6 +196,3 @@ def internal_operators() -> dict[str, Op]:
     """What the ``_internal`` namespaces hold."""
     names = [*INTERNAL, *_RENAMED, *(f"_{name}" for name in registry if _is_underscored(name))]
     return {name: op for name in names if name.startswith("_") and (op := find(name))}
-
-
-nd = SimpleNamespace(**{name: as_function(op, name) for name, op in internal_operators().items()})

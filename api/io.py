@@ -2,6 +2,7 @@
 
 from collections import namedtuple
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,8 +10,11 @@ import numpy as np
 
 from gradloom.engine.errors import BadType, BadValue
 from gradloom.ops import NDArray
+from gradloom.ops.core.dtypes import INT64, whole_number
 
 from . import nd
+from ._lazy import lazy_attributes
+from .files.idx import read_idx
 
 
 class DataDesc(namedtuple("DataDesc", ["name", "shape"])):
@@ -197,6 +201,11 @@ class NDArrayIter(DataIter):
         return self._pad
 
 
+def _whole(text: str) -> int:
+    """An integer, which may be written as a float."""
+    return int(text) if text.strip().lstrip("+-").isdigit() else whole_number(float(text), INT64)
+
+
 class CSVIter(NDArrayIter):
     """Batches from files with one sample on each line, which are read whole. Without a label file, labels are 0."""
 
@@ -211,8 +220,10 @@ class CSVIter(NDArrayIter):
         data_name: str = "data",
         label_name: str = "softmax_label",
     ) -> None:
+        is_float = np.dtype(dtype).kind == "f"
+
         def read(path: str | Path, shape: Sequence[int]) -> NDArray:
-            rows = np.loadtxt(path, dtype, delimiter=",", ndmin=2)
+            rows = np.loadtxt(path, dtype, delimiter=",", ndmin=2, converters=None if is_float else _whole)
             if rows.shape[1] != np.prod(shape):
                 raise BadValue(f"{path} has {rows.shape[1]} columns, which is not the shape {shape}", "CSVIter")
             return nd.array(rows.reshape(len(rows), *shape), dtype=dtype)
@@ -223,7 +234,51 @@ class CSVIter(NDArrayIter):
         super().__init__(data, label, batch_size, data_name=data_name, label_name=label_name)
 
 
-class ResizeIter(DataIter):
+class MNISTIter(NDArrayIter):
+    """Whole batches from files in MNIST's format, with the pixels divided by 256. ``shuffle`` mixes them once."""
+
+    def __init__(
+        self,
+        image: str | Path = "train-images-idx3-ubyte",
+        label: str | Path = "train-labels-idx1-ubyte",
+        batch_size: int = 128,
+        shuffle: bool = True,
+        flat: bool = False,
+        seed: int = 0,
+        silent: bool = False,
+        num_parts: int = 1,
+        part_index: int = 0,
+        **names: Any,
+    ) -> None:
+        pictures, labels = read_idx(Path(image), 3, "MNISTIter"), read_idx(Path(label), 1, "MNISTIter")
+        if len(pictures) != len(labels) or not 0 <= part_index < num_parts:
+            raise BadValue("needs a label for each image, and a part_index below num_parts", "MNISTIter")
+        part = np.arange(len(labels) * part_index // num_parts, len(labels) * (part_index + 1) // num_parts)
+        part = np.random.default_rng(seed).permutation(part) if shuffle else part
+        data = nd.array(pictures[part, None]) / 256
+        names = {key: name for key, name in names.items() if key not in ("data_shape", "input_shape")}  # only hints
+        super().__init__(data.flatten() if flat else data, labels[part], batch_size, False, "discard", **names)
+
+
+class _Relay(DataIter):
+    """Passes on batches from elsewhere."""
+
+    current_batch: DataBatch
+
+    def getdata(self) -> Any:
+        return self.current_batch.data
+
+    def getlabel(self) -> Any:
+        return self.current_batch.label
+
+    def getindex(self) -> Any:
+        return self.current_batch.index
+
+    def getpad(self) -> Any:
+        return self.current_batch.pad
+
+
+class ResizeIter(_Relay):
     """Another iterator's batches, ``size`` to an epoch. That one starts again as needed, and at ``reset`` if asked."""
 
     def __init__(self, data_iter: Any, size: int, reset_internal: bool = True) -> None:
@@ -247,14 +302,51 @@ class ResizeIter(DataIter):
         self.cur += 1
         return True
 
-    def getdata(self) -> Any:
-        return self.current_batch.data
 
-    def getlabel(self) -> Any:
-        return self.current_batch.label
+class PrefetchingIter(_Relay):
+    """Joins the batches of one or more iterators, which a thread reads one batch ahead.
 
-    def getindex(self) -> Any:
-        return self.current_batch.index
+    ``rename_data`` and ``rename_label`` have a dict of new names for each iterator.
+    """
 
-    def getpad(self) -> Any:
-        return self.current_batch.pad
+    def __init__(self, iters: Any, rename_data: Any = None, rename_label: Any = None) -> None:
+        self.iters = iters if isinstance(iters, list) else [iters]
+        self.provide_data = self._described("provide_data", rename_data)
+        self.provide_label = self._described("provide_label", rename_label)
+        super().__init__(self.iters[0].batch_size)
+        self._reader = ThreadPoolExecutor(1)
+        self._read_ahead()
+
+    def _described(self, kind: str, renames: Any) -> list[DataDesc]:
+        return [
+            DataDesc(names.get(desc[0], desc[0]), desc[1], **getattr(desc, "__dict__", {}))
+            for source, names in zip(self.iters, renames or [{}] * len(self.iters), strict=True)
+            for desc in getattr(source, kind) or ()
+        ]
+
+    def _read_ahead(self) -> None:
+        self._next = self._reader.submit(lambda: [next(source, None) for source in self.iters])
+
+    def reset(self) -> None:
+        self._next.exception()  # waits
+        for source in self.iters:
+            source.reset()
+        self._read_ahead()
+
+    def iter_next(self) -> bool:
+        batches = self._next.result()
+        if len({batch and (batch.pad or 0) for batch in batches}) > 1:
+            raise BadValue("the iterators have different numbers of samples", "PrefetchingIter")
+        if batches[0] is None:
+            return False
+        self._read_ahead()
+        data, label = ([x for batch in batches for x in getattr(batch, kind) or ()] for kind in ("data", "label"))
+        self.current_batch = DataBatch(data, label, batches[0].pad, batches[0].index)
+        return True
+
+
+_ABSENT = {
+    **dict.fromkeys(("ImageRecordIter", "ImageDetRecordIter"), "image iterators; use gluon.data.vision"),
+    "LibSVMIter": "sparse arrays",
+}
+__getattr__ = lazy_attributes(__name__, {}, _ABSENT)

@@ -1,7 +1,7 @@
 """MXNet's switches for NumPy semantics, and small helpers.
 
-Arrays can always be empty or have no axes, so the shape switch is only remembered. There are no ``mx.np`` arrays, so
-the array switch cannot be turned on.
+Arrays can always be empty or have no axes, so the shape switch only changes how symbols read and write shapes.
+There are no ``mx.np`` arrays, so the array switch cannot be turned on.
 """
 
 import contextlib

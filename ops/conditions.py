@@ -7,7 +7,7 @@ import numpy as np
 
 from gradloom.engine import scalar
 
-from .core import NO_GRADIENT, Array, Call, Draw, composite, dtypes, elementwise, ops
+from .core import NO_GRADIENT, Array, Call, Draw, Fused, composite, dtypes, elementwise, ops
 from .core.sampling import Fixed
 from .movement import reshaped
 from .shaping import check_same_shape
@@ -77,3 +77,22 @@ def clip(data: Array, a_min: float | None = None, a_max: float | None = None) ->
         limits = np.iinfo(data.dtype)
         low, high = max(low, limits.min), min(high, limits.max)
     return _clip(data, low, high)
+
+
+@Fused
+def _differs(a: Array, b: Array, rtol: float, atol: float, equal_nan: float) -> Array:
+    is_near = (ops.abs(a - b) <= atol + rtol * ops.abs(b)) * contrib_isfinite(b)
+    return is_near + (a == b) + equal_nan * (a != a) * (b != b) == 0
+
+
+def _sample_allclose(draw: Draw) -> Call:
+    a = draw.array(draw.shape(), special=[np.nan, np.inf])
+    return Call(Fixed(a), Fixed(a + a.dtype.type(draw.choice(0, 1))), 0.001, draw.choice(0.5, 2), draw.flag())
+
+
+@composite(dtypes=dtypes.NUMBERS, sample=_sample_allclose)
+def contrib_allclose(a: Array, b: Array, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = True) -> Array:
+    """Whether ``abs(a - b) <= atol + rtol * abs(b)`` everywhere, as a uint8 with no axes."""
+    check_same_shape(a, b)
+    wide = [ops.cast(x.detach(), dtypes.FLOAT64) for x in (a, b)]
+    return reshaped(ops.cast(ops.sum(_differs(*wide, float(rtol), float(atol), float(equal_nan))) == 0, "uint8"), ())

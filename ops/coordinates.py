@@ -9,9 +9,9 @@ from gradloom.engine.launch import Shape
 
 from .core import Array, Call, Draw, Fixed, composite, dtypes, ops
 from .core.layout import contiguous_strides
-from .core.spec import as_ints, as_shape
-from .creation import filled
-from .movement import reshaped, sliced
+from .core.spec import as_axis, as_ints, as_shape
+from .creation import filled, positions
+from .movement import broadcast, reshaped, sliced
 from .selection import checked_indices, indices_as, taken
 
 _ENDLESS = 2**62  # elements in a shape whose first size is not given
@@ -94,3 +94,18 @@ def unravel_index(data: Array, shape: Any) -> Array:
     places = checked_indices(data, math.prod(sizes))
     rows = [places / stride % size for size, stride in zip(sizes, contiguous_strides(sizes), strict=True)]
     return indices_as(ops.stack(*rows), data.dtype, max(sizes))
+
+
+def _sample_index_array(draw: Draw) -> Call:
+    shape = draw.shape()
+    return Call(draw.array(shape), draw.choice(None, (draw.axis(len(shape)), 0)))
+
+
+@composite(dtypes=dtypes.ALL, sample=_sample_index_array)
+def contrib_index_array(data: Array, axes: Any = None) -> Array:
+    """Each element's position along all axes or some, in a new last axis of int64."""
+    chosen = range(data.ndim) if axes is None else [as_axis(axis, data.ndim) for axis in as_ints(axes, "axes")]
+    lines = [positions((data.shape[axis], *[1] * (data.ndim - axis)), data.context) for axis in chosen]
+    if not lines:
+        return filled(data.spec.like((*data.shape, 0), dtypes.INT64))
+    return ops._join(*(broadcast(line, (*data.shape, 1)) for line in lines), axis=data.ndim)

@@ -8,7 +8,7 @@ import numpy as np
 
 from gradloom.engine import scalar
 
-from .core import NO_GRADIENT, Array, Real, composite, dtypes, elementwise, ops
+from .core import NO_GRADIENT, Array, Call, Real, composite, dtypes, elementwise, ops
 from .creation import sample_any
 
 POSITIVE = Real(0.2, 4)
@@ -75,6 +75,12 @@ def reciprocal(data: float) -> float:
 def contrib_div_sqrt_dim(data: Array) -> Array:
     """The array divided by the square root of the size of its last axis."""
     return data / math.sqrt(data.shape[-1])
+
+
+@composite(sample=lambda draw: Call(draw.array(draw.shape()), draw.number(), draw.number(), draw.number()))
+def contrib_quadratic(data: Array, a: float = 0, b: float = 0, c: float = 0) -> Array:
+    """``a * data**2 + b * data + c``."""
+    return (a * data + b) * data + c
 
 
 @elementwise(grad=lambda g, out: g * out, method=True)

@@ -21,4 +21,4 @@ __all__ = [
     "rnn",
     "utils",
 ]
-__getattr__ = lazy_attributes(__name__, {"Trainer": "gradloom.gluon.trainer:Trainer"}, {"contrib": "gluon.contrib"})
+__getattr__ = lazy_attributes(__name__, {"Trainer": "gradloom.gluon.trainer:Trainer"}, {})

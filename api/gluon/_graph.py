@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from gradloom import nd, sym
+from gradloom import nd, sym, util
 from gradloom.engine.launch import Shape
 
 from ._errors import Refused
@@ -66,7 +66,8 @@ class Graph:
         known = {name: param.shape for name, param in self.params.items() if shape_is_known(param.shape)}
         known |= {name: arrays[i].shape for name, i in self.positions.items()}
         names = symbol.list_arguments() + symbol.list_auxiliary_states()
-        arguments, outputs, states = symbol.infer_shape_partial(**{n: known[n] for n in names if n in known})
+        with util.np_shape(False):  # a parameter's unknown sizes are always 0
+            arguments, outputs, states = symbol.infer_shape_partial(**{n: known[n] for n in names if n in known})
         for name, shape in zip(names, arguments + states, strict=True):
             if name in self.params and shape:
                 self.params[name].shape = shape

@@ -214,6 +214,14 @@ class Parameter:
             values = values.astype(self._dtype, copy=False)
             self._hold([values.copyto(context) for context in contexts])
 
+    def _load_init(
+        self, data: NDArray, ctx: Contexts = None, cast_dtype: bool = False, dtype_source: str = "current"
+    ) -> None:
+        """Take saved values, initialized or not. Programs use this to move a checkpoint into a block."""
+        from ._loading import load_into
+
+        load_into({self.name: self}, {self.name: data}, None, ctx, False, False, cast_dtype, dtype_source)
+
     def _hold(self, arrays: list[NDArray]) -> None:
         """Take arrays as the copies, and give each a new gradient."""
         self._grad = None

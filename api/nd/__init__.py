@@ -1,17 +1,21 @@
 """Arrays, and every operator as a function on them."""
 
+from builtins import slice as py_slice  # noqa: F401
 from typing import Any
 
 from gradloom._lazy import lazy_attributes
 from gradloom.engine import wait_all as waitall
 from gradloom.ops import NDArray, registry
 
-from . import contrib, image, linalg, random
+from . import _updates, contrib, image, linalg, random
 from ._exports import export, operators_under
+from ._spellings import cast_storage
+from ._updates import *  # noqa: F403
 from .sharing import from_dlpack, from_numpy, to_dlpack_for_read, to_dlpack_for_write
 
 __all__ = [
     "NDArray",
+    "cast_storage",
     "contrib",
     "from_dlpack",
     "from_numpy",
@@ -23,6 +27,9 @@ __all__ = [
     "waitall",
 ]
 __all__ += export(globals(), {"array": registry["_array"], **operators_under("")})
+__all__ += _updates.__all__
+
+_STORAGE_TYPE_STR_TO_ID = {"undefined": -1, "default": 0, "row_sparse": 1, "csr": 2}
 
 
 def power(base: Any, exp: Any, **options: Any) -> Any:
@@ -30,15 +37,20 @@ def power(base: Any, exp: Any, **options: Any) -> Any:
     return registry["broadcast_power"](base, exp, **options)
 
 
+def onehot_encode(indices: NDArray, out: NDArray) -> NDArray:
+    """``one_hot``, written to a matrix that gives the depth and the dtype."""
+    return registry["one_hot"](indices, out.shape[-1], dtype=out.dtype, out=out)
+
+
 _PLACES = {
     **{name: f"gradloom.files.arrays:{name}" for name in ("save", "load", "load_frombuffer")},
     "CachedOp": "gradloom.cached_op:CachedOp",
     "Custom": "gradloom.operator:Custom",
-    "_internal": "gradloom.internal_names:nd",
-    "ndarray": "gradloom.nd",
+    **dict.fromkeys(("ndarray", "utils"), "gradloom.nd"),
+    **{name: f"gradloom.files.attributes:{name}" for name in ("_DTYPE_MX_TO_NP", "_DTYPE_NP_TO_MX")},
 }
 _ABSENT = {
-    **dict.fromkeys(("sparse", "cast_storage", "CSRNDArray", "RowSparseNDArray"), "sparse arrays"),
+    **dict.fromkeys(("sparse", "CSRNDArray", "RowSparseNDArray"), "sparse arrays"),
     **dict.fromkeys(("np", "npx", "numpy", "numpy_extension"), "NumPy-style interface; use nd"),
     **dict.fromkeys(("amp_cast", "amp_multicast"), "automatic mixed precision; use astype"),
 }
@@ -46,4 +58,4 @@ __getattr__ = lazy_attributes(__name__, _PLACES, _ABSENT)
 
 
 def __dir__() -> list[str]:
-    return [*{*globals(), *_PLACES, "op"}]
+    return [*{*globals(), *_PLACES, "_internal", "op"}]

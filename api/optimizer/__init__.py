@@ -16,13 +16,16 @@ from .algorithms import (
     Signum,
 )
 from .optimizer import Optimizer, create, register
+from .stepwise import DCASGD, SGLD
 from .updater import Updater, get_updater
 
 __all__ = [
+    "DCASGD",
     "FTML",
     "LAMB",
     "NAG",
     "SGD",
+    "SGLD",
     "AdaDelta",
     "AdaGrad",
     "Adam",

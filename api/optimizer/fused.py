@@ -36,10 +36,12 @@ class FusedOptimizer(Optimizer):
         states = tuple(filled(weight.spec) for _ in range(self._state_count()))
         return states if len(states) > 1 else states[0] if states else None
 
-    def update(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
+    def update(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
+        if not isinstance(weight, list | tuple):
+            index, weight, grad, state = [index], [weight], [grad], [state]
         self._update_count(index)
-        batch = Batch(self, [index], [weight], [grad], [state], has_masters=False)
-        batch.push([self._get_lr(index)], [self._get_wd(index)])
+        batch = Batch(self, index, weight, grad, state, has_masters=False)
+        batch.push(list(map(self._get_lr, index)), list(map(self._get_wd, index)))
 
     def can_batch(self) -> bool:
         """Whether a ``Batch`` does just what ``update_multi_precision`` would: nothing on the way is overridden."""

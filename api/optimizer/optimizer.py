@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -24,6 +24,9 @@ class Optimizer:
     is the weight decay. The learning rate is 0.01 by default, or comes from ``lr_scheduler``, whose ``base_lr`` a
     ``learning_rate`` replaces. With ``multi_precision``, a float16 weight is updated through a float32 copy.
     """
+
+    opt_registry: ClassVar[dict[str, type]]
+    aggregate_num = 0  # a hint of how many weights to update at once. The built-in optimizers take them all
 
     def __init__(
         self,
@@ -164,3 +167,4 @@ class Optimizer:
 _register = registry.get_register_func(Optimizer, "optimizer")
 _create = registry.get_create_func(Optimizer, "optimizer")
 register, create = Optimizer.register, Optimizer.create_optimizer
+Optimizer.opt_registry = registry._classes[Optimizer]

@@ -5,6 +5,8 @@ import functools
 from gradloom._lazy import lazy_attributes
 from gradloom.internal_names import INTERNAL, internal_operators
 from gradloom.nd._distributions import Distributions
+from gradloom.nd._spellings import SyncBatchNorm as _SyncBatchNorm
+from gradloom.nd._spellings import cast_storage as _cast_storage
 from gradloom.operator import Custom as _Custom
 
 from . import functions as _functions
@@ -16,14 +18,16 @@ _OF_ARRAYS_ALONE = ("concatenate", "empty", "onehot_encode")
 _operators = {name: function for name, function in functions_under("").items() if name not in _OF_ARRAYS_ALONE}
 _operators |= {name: _functions.as_function(INTERNAL[name], name) for name in ("amp_cast", "amp_multicast")}
 _operators |= {name: getattr(_functions, name) for name in _functions.__all__}
-_operators["Custom"] = _functions.as_function(_Custom, "Custom")
+_operators |= {"Custom": _functions.as_function(_Custom, "Custom"), "cast_storage": _cast_storage}
 globals().update(_operators)
 install_methods(_operators)
 
 _draws = Distributions(lambda name: functools.partial(_functions.call, f"_{name}")).functions()
 _likes = {name: function for name, function in functions_under("random_").items() if name.endswith("_like")}
 
-contrib = submodule("contrib", functions_under("contrib_"))
+contrib = submodule("contrib", {**functions_under("contrib_"), "SyncBatchNorm": _SyncBatchNorm})
+_LOOPS = dict.fromkeys(("cond", "foreach", "while_loop"), "control flow in graphs; use it on arrays, in a Block")
+vars(contrib)["__getattr__"] = lazy_attributes(contrib.__name__, {}, _LOOPS)
 image = submodule("image", functions_under("image_"))
 linalg = submodule("linalg", functions_under("linalg_"))
 op = submodule("op", _operators)
@@ -34,7 +38,7 @@ __all__ = ["Symbol", "contrib", "image", "linalg", "op", "random"]
 __all__ += _operators
 
 _ABSENT = {
-    **dict.fromkeys(("sparse", "cast_storage"), "sparse arrays"),
+    "sparse": "sparse arrays",
     **dict.fromkeys(("np", "npx", "numpy", "numpy_extension"), "NumPy-style interface; use sym"),
 }
 __getattr__ = lazy_attributes(__name__, {}, _ABSENT)

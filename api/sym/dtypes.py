@@ -36,8 +36,10 @@ def _output_dtypes(node: Node, data: Any) -> list[Any]:
     asked = next((as_dtype(options[key]) for key in ("dtype", "out_dtype") if options.get(key) is not None), None)
     if name == "topk":
         return {"indices": [asked], "both": [data, asked]}.get(options["ret_typ"], [data])
-    if name in ("shape_array", "size_array"):
+    if name in ("shape_array", "size_array", "contrib_index_array"):
         return [INT64]
+    if name == "contrib_allclose":
+        return [np.dtype("uint8")]
     if name in ("_histogram", "histogram", "sample_multinomial"):
         return [INT64 if asked is None else asked, data]
     if name in ("argmax_channel", "image_to_tensor"):

@@ -23,6 +23,7 @@ from gradloom.ops.core import Spec
 from gradloom.ops.core.elementwise import Elementwise
 from gradloom.ops.core.spec import as_axis, as_ints
 from gradloom.ports import input_names, output_count, ports_of
+from gradloom.util import is_np_shape
 
 from .dtypes import with_defaults
 from .unknowns import Unknown, equate, resolved
@@ -34,8 +35,10 @@ _EQUAL_SHAPES |= {"add_n", "ElementWiseSum", "_identity_with_attr_like_rhs"}
 _TRIAL_UNIT = 480  # has many divisors, so that splits and strides come out even
 
 
-def with_unknowns(shape: Shape | None) -> Sizes | None:
-    """A shape as users write it: 0 or -1 is an unknown size, and ``()`` an unknown shape."""
+def with_unknowns(shape: Shape | None, is_numpy: bool = False) -> Sizes | None:
+    """A shape as users write it: -1 is an unknown size. Outside NumPy's style so is 0, and ``()`` is no shape."""
+    if is_numpy and shape is not None:
+        return tuple(size if size >= 0 else Unknown() for size in shape)
     return tuple(size if size > 0 else Unknown() for size in shape) if shape else None
 
 
@@ -58,7 +61,7 @@ def is_open(node: Node) -> bool:
         return False
     if "infer_range" in ports_of(node.op).parameters:
         return bool(node.attributes.get("infer_range")) and node.attributes.get("stop") is None
-    return min(_requested(node), default=0) <= 0
+    return node.attributes.get("shape") is None or not _is_known(with_unknowns(_requested(node), is_np_shape()))
 
 
 def in_node(node: Node, error: Exception) -> MXNetError:
@@ -119,6 +122,13 @@ class Inference:
     def shape(self, edge: Edge) -> Shape:
         """An edge's shape, with 0 for an unknown size. It is ``()`` if not even the number of axes is known."""
         return _written(self._sizes(edge))
+
+    def reported(self, edge: Edge) -> Shape | None:
+        """An edge's shape as users read it. Under ``np_shape``, -1 and None stand for the unknown."""
+        if not is_np_shape():
+            return self.shape(edge)
+        sizes = self._sizes(edge)
+        return sizes and tuple(-1 if type(size) is Unknown else size for size in sizes)
 
     def is_known(self, edge: Edge) -> bool:
         """Whether all of an edge's sizes are."""

@@ -18,6 +18,7 @@ from gradloom.internal_names import BINARY, INTERNAL, spelling
 from gradloom.ops.core import NDArray, Op, dtypes
 from gradloom.ops.core.spec import as_int, as_ints
 from gradloom.ports import attribute_text, output_count, output_name, state_positions
+from gradloom.util import is_np_shape
 
 from .building import copied, new_node
 from .dtypes import infer_dtypes
@@ -257,7 +258,8 @@ class Symbol:
             given = self._given(args, kwargs, lambda shape: as_ints(shape, "a shape"))
             known = self._given((), types, dtypes.as_dtype)
             nodes = in_order(self._heads)
-            shapes = {v: with_unknowns(given.get(v) or declared_shape(v.notes)) for v in nodes if not v.op}
+            shapes = {v: with_unknowns(declared_shape(v.notes)) for v in nodes if not v.op}
+            shapes |= {v: with_unknowns(shape, is_np_shape()) for v, shape in given.items() if shape or is_np_shape()}
         except BAD_INPUT as error:
             raise blame("infer_shape", error) from None
         return Inference(nodes, shapes, known)
@@ -275,14 +277,14 @@ class Symbol:
     def infer_shape(self, *args: Any, **kwargs: Any) -> Inferred:
         """The shapes of the arguments, outputs and auxiliary states, from those of some arguments.
 
-        A size of 0 is unknown. If any stays so, it warns and gives three Nones.
+        A size of 0, or under ``np_shape`` of -1, is unknown. If any stays so, it warns and gives three Nones.
         """
         inference = self._inference(args, kwargs, {})
-        return self._report(inference.shape, inference.is_known, "shape")
+        return self._report(inference.reported, inference.is_known, "shape")
 
     def infer_shape_partial(self, *args: Any, **kwargs: Any) -> Inferred:
         """Like ``infer_shape``, with 0 for a size and ``()`` for a shape that stays unknown."""
-        return self._report(self._inference(args, kwargs, {}).shape, None, "shape")
+        return self._report(self._inference(args, kwargs, {}).reported, None, "shape")
 
     def _types(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[Edge, Any]:
         try:

@@ -16,20 +16,49 @@ def test_submodules_are_gradlooms_own_and_keep_their_names():
         from mxnet.base import MXNetError, NotImplementedForSymbol
         from mxnet.gluon.data.vision import transforms
         from mxnet.gluon.trainer import Trainer
-        from mxnet.ndarray.ndarray import NDArray
+        from mxnet.io.io import DataBatch
+        from mxnet.ndarray._internal import _plus
+        from mxnet.ndarray.ndarray import NDArray, py_slice, _DTYPE_NP_TO_MX, _STORAGE_TYPE_STR_TO_ID
         assert mxnet is mx and MXNetError is mx.MXNetError and Trainer is mx.gluon.Trainer and NDArray is nd.NDArray
         for name, module in list(sys.modules.items()):
             if name.startswith("mxnet"):
                 assert module.__name__.startswith("gradloom") and sys.modules[module.__spec__.name] is module
-        for name in ("mxnet.module", "mxnet.nothing", "mxnet.cpu"):
+        for name in ("mxnet.nothing", "mxnet.cpu"):
             try:
                 __import__(name)
             except ModuleNotFoundError as error:
                 print(error)
     """)
-    module, nothing, function = output.splitlines()
-    assert "gradloom has no Module interface" in module
+    nothing, function = output.splitlines()
     assert (nothing, function) == ("No module named 'mxnet.nothing'", "No module named 'mxnet.cpu'")
+
+
+def test_what_is_absent_can_be_imported_and_raises_when_called():
+    output = run_python("""
+        mx.alias_mxnet()
+        import mxnet.module, mxnet.contrib.quantization
+        from mxnet import np as mx_np, npx
+        from mxnet.ndarray.sparse import *
+        from mxnet.ndarray.sparse import CSRNDArray
+        from mxnet.symbol.numpy import _Symbol
+        assert not isinstance(nd.ones(1), (CSRNDArray, mx_np.ndarray, _Symbol)) and not npx.is_np_array()
+        assert mxnet.contrib.nd is nd.contrib
+        class Mine(mxnet.mod.Module):
+            pass
+        for function in (mx_np.random.rand, Mine, nd.sparse.zeros, mxnet.contrib.quantization.quantize_net):
+            try:
+                function(1)
+            except mx.MXNetError as error:
+                print(str(error).split("gradloom has no ")[1].split()[0])
+    """)
+    assert output.split() == ["NumPy-style", "Module", "sparse", "quantization"]
+
+
+def test_the_default_device_can_be_set_as_in_mxnet():
+    with mx.cpu(1):
+        mx.Context.default_ctx = mx.cpu(2)
+        assert mx.nd.ones(1).context == mx.Context._default_ctx.value == mx.cpu(2)
+    assert mx.Context.default_ctx == mx.cpu()
 
 
 def test_another_mxnet_is_not_replaced(monkeypatch):

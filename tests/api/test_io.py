@@ -81,3 +81,33 @@ def test_headers():
     assert (header.flag, header.label.tolist(), rest) == (2, [1, 2], b"x")
     with pytest.raises(ValueError, match="too short"):
         recordio.unpack(b"\xff" * 30)
+
+
+def test_integers_in_a_csv_file_may_be_written_as_floats(tmp_path):
+    (tmp_path / "data").write_text(f"1.0e+01,{2**53 + 1}")
+    batch = next(io.CSVIter(tmp_path / "data", (2,), 1, dtype="int64"))
+    assert batch.data[0].asnumpy().tolist() == [[10, 2**53 + 1]]
+    (tmp_path / "data").write_text("1.5")
+    with pytest.raises(ValueError, match=r"1\.5"):
+        io.CSVIter(tmp_path / "data", (1,), 1, dtype="int64")
+
+
+def test_mnist_files_keep_images_with_their_labels(tmp_path):
+    (tmp_path / "x").write_bytes(np.array([0x803, 5, 1, 2], ">u4").tobytes() + bytes(range(10)))
+    (tmp_path / "y").write_bytes(np.array([0x801, 5], ">u4").tobytes() + bytes(range(5)))
+    batches = list(io.MNISTIter(tmp_path / "x", tmp_path / "y", 2, flat=True))
+    assert len(batches) == 2
+    for batch in batches:
+        np.testing.assert_array_equal(batch.data[0].asnumpy() * 256, 2 * batch.label[0].asnumpy()[:, None] + [0, 1])
+
+
+def test_prefetching_joins_and_renames_iterators():
+    sources = [io.NDArrayIter(np.arange(3) * scale, batch_size=2) for scale in (1, 10)]
+    joined = io.PrefetchingIter(sources, rename_data=[{"data": "a"}, {"data": "b"}])
+    assert joined.provide_data == [("a", (2,)), ("b", (2,))]
+    for _ in range(2):
+        found = [([x.asnumpy().tolist() for x in batch.data], batch.pad) for batch in joined]
+        assert found == [([[0, 1], [0, 10]], 0), ([[2, 0], [20, 0]], 1)]
+        joined.reset()
+    with pytest.raises(ValueError, match="different numbers"):
+        list(io.PrefetchingIter([io.NDArrayIter(np.ones(n)) for n in (1, 2)]))

@@ -23,6 +23,7 @@ OPTIMIZERS = [
     ("ftrl", {"lamda1": 0.3, "beta": 0.5}),
     ("signum", {"wd_lh": 0.1}),
     ("signum", {"momentum": 0.0}),
+    ("dcasgd", {"lamda": 2.0}),
     ("ftml", {"beta2": 0.75}),
     ("lamb", {"beta2": 0.75}),
     ("lamb", {"beta2": 0.75, "bias_correction": False, "lower_bound": 3.0, "upper_bound": 4.0}),

@@ -185,3 +185,10 @@ def test_cached_op_is_differentiable_to_any_order():
             assert_close(y, [expected])
     assert cube(x, out=target) is target and target.asscalar() == 8
     assert cube.describe(x)
+
+
+def test_a_head_gradient_takes_its_outputs_dtype():
+    executor = (sym.var("a") * 2).simple_bind(cpu(), a=(2,))
+    executor.forward(is_train=True)
+    executor.backward(nd.array([1, 2], dtype="float64"))
+    assert executor.grad_arrays[0].asnumpy().tolist() == [2, 4]

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gradloom import MXNetError, cpu, nd, sym
+from gradloom import MXNetError, cpu, nd, sym, util
 from tests.helpers import assert_close
 
 a, b, c = sym.var("a"), sym.var("b"), sym.var("c")
@@ -115,3 +115,12 @@ def test_dtypes():
         assert dense(a).infer_type() == (None, None, None)
     with pytest.raises(MXNetError, match="rhs is float64, but the other inputs are float32"):
         (a + b).infer_type(a=single, b=double)
+
+
+def test_under_np_shape_zero_is_a_size():
+    double = sym.var("a") * 2
+    with util.np_shape():
+        assert double.infer_shape(a=(0, 2))[1] == [(0, 2)] and double.infer_shape(a=())[1] == [()]
+        assert double.infer_shape_partial(a=(-1, 0))[1] == [(-1, 0)] and double.infer_shape_partial()[1] == [None]
+        assert sym.ones((0, 2)).eval()[0].shape == (0, 2)
+    assert double.infer_shape_partial()[1] == [()]

@@ -9,3 +9,7 @@ def where(condition, x, y):
 
 def clip(data, a_min, a_max):
     return np.clip(data.astype("float64"), a_min, a_max)
+
+
+def contrib_allclose(a, b, rtol, atol, equal_nan):
+    return np.uint8(np.allclose(a, b, rtol, atol, equal_nan))

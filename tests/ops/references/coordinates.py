@@ -22,3 +22,7 @@ def ravel_multi_index(data, shape):
 
 def unravel_index(data, shape):
     return np.array(np.unravel_index(data.astype("int64"), shape), data.dtype)
+
+
+def contrib_index_array(data, axes):
+    return np.moveaxis(np.indices(data.shape), 0, -1)[..., list(axes or range(data.ndim))]

@@ -28,3 +28,7 @@ def round_(data):
 
 def rint(data):
     return np.ceil(data - 0.5)
+
+
+def contrib_quadratic(data, a, b, c):
+    return np.polyval([a, b, c], data)

@@ -3,8 +3,6 @@
 Each dataset's ``transform`` takes the two and gives the sample.
 """
 
-import gzip
-import math
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +12,7 @@ import numpy as np
 
 from gradloom import base, image, nd, recordio
 from gradloom.engine.errors import BadValue
+from gradloom.files.idx import read_idx
 
 from ..dataset import Dataset, RecordFileDataset
 
@@ -66,12 +65,7 @@ class MNIST(_InMemory):
         return self._read_idx(f"{part}-images-idx3-ubyte", 3)[..., None], self._read_idx(f"{part}-labels-idx1-ubyte", 1)
 
     def _read_idx(self, name: str, ndim: int) -> Values:
-        path, start = self._find(f"{name}.gz", name), 4 + 4 * ndim
-        data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
-        shape = [int.from_bytes(data[at : at + 4], "big") for at in range(4, start, 4)]
-        if data[:4] != bytes([0, 0, 8, ndim]) or len(data) != start + math.prod(shape):
-            raise BadValue(f"{path} is not a whole IDX file of bytes with {ndim} axes", type(self).__name__)
-        return np.frombuffer(data, np.uint8, offset=start).reshape(shape)
+        return read_idx(self._find(f"{name}.gz", name), ndim, type(self).__name__)
 
 
 class FashionMNIST(MNIST):

@@ -1,0 +1,8 @@
+"""Further layers, cells and samplers, where MXNet keeps them."""
+
+from gradloom._lazy import lazy_attributes
+
+from . import data, nn, rnn
+
+__all__ = ["data", "nn", "rnn"]
+__getattr__ = lazy_attributes(__name__, {}, {"cnn": "deformable convolution", "estimator": "Estimator"})
