@@ -29,6 +29,7 @@ PLACES = {
     "init": "gradloom.initializer",
     "kv": "gradloom.kvstore",
     "viz": "gradloom.visualization",
+    "img": "gradloom.image",
     "rnd": "gradloom.random",
     "AttrScope": "gradloom.attribute:AttrScope",
     "cpu_pinned": "gradloom.context:cpu_pinned",
@@ -37,10 +38,13 @@ PLACES = {
     "NO_GRADIENT": "gradloom.ops.core:NO_GRADIENT",
     "alias_mxnet": "gradloom.alias:alias_mxnet",
     **{name: f"gradloom.util:{name}" for name in ("np_shape", "is_np_shape", "set_np_shape", "use_np_shape")},
+    **{name: f"gradloom.util:{name}" for name in ("np_array", "is_np_array", "use_np", "use_np_array")},
 }
 ABSENT = {
     **dict.fromkeys(("np", "npx", "numpy", "numpy_extension"), "NumPy-style interface; use nd"),
     **dict.fromkeys(("mod", "module"), "Module interface; use gluon.SymbolBlock or Symbol.simple_bind"),
-    "contrib": "quantization, ONNX, AMP or the rest of mx.contrib",
+    **dict.fromkeys(("mon", "monitor"), "Monitor; use Executor.set_monitor_callback"),
+    "rnn": "symbolic cells; use gluon.rnn",
+    "rtc": "run-time CUDA C; use gradloom.kernel",
 }
 __getattr__ = lazy_attributes(__name__, PLACES, ABSENT)

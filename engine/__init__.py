@@ -30,3 +30,8 @@ def statistics() -> Statistics:
 def bulk(size: int) -> contextlib.nullcontext[None]:
     """MXNet's hint to push small operators in groups. It has no effect, since they run inline here."""
     return contextlib.nullcontext()
+
+
+def set_bulk_size(size: int) -> int:
+    """The same hint as ``bulk``. It gives the earlier size, which is always 0."""
+    return 0

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 
 
 class _Scopes(threading.local):
-    stack: tuple[Context, ...] = ()
+    value: Context  # this thread's default device
+    outer: tuple[Context, ...] = ()
 
 
 _scopes = _Scopes()
@@ -35,12 +36,23 @@ def _gpu_backend(number: int) -> CudaBackend:
     return _gpus[number]
 
 
-class Context:
+class _HasDefault(type):
+    @property
+    def default_ctx(cls) -> Context:
+        return _scopes.value
+
+    @default_ctx.setter
+    def default_ctx(cls, context: Context) -> None:
+        _scopes.value = Context(context)
+
+
+class Context(metaclass=_HasDefault):
     """A device. In a ``with`` statement it becomes this thread's default."""
 
     devstr2type: ClassVar[dict[str, int]] = {"cpu": 1, "gpu": 2, "cpu_pinned": 3, "cpu_shared": 5}
     devtype2str: ClassVar[dict[int, str]] = {number: name for name, number in devstr2type.items()}
     _known: ClassVar[dict[tuple[str, int], Context]] = {}
+    _default_ctx = _scopes  # programs written for MXNet set its value
 
     device_type: str
     device_id: int
@@ -78,11 +90,11 @@ class Context:
         return Context, (self.device_type, self.device_id)
 
     def __enter__(self) -> Context:
-        _scopes.stack += (self,)
+        _scopes.value, _scopes.outer = self, (*_scopes.outer, _scopes.value)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        _scopes.stack = _scopes.stack[:-1]
+        _scopes.value, _scopes.outer = _scopes.outer[-1], _scopes.outer[:-1]
 
 
 def cpu(device_id: int = 0) -> Context:
@@ -100,12 +112,12 @@ def gpu(device_id: int = 0) -> Context:
     return Context("gpu", device_id)
 
 
-_HOST = cpu()
+_Scopes.value = cpu()
 
 
 def current_context() -> Context:
     """The context of the innermost ``with``, or else ``cpu(0)``."""
-    return _scopes.stack[-1] if _scopes.stack else _HOST
+    return _scopes.value
 
 
 def gpu_memory_info(device_id: int = 0) -> tuple[int, int]:
