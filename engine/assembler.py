@@ -39,8 +39,9 @@ class _Assembler:
                 self._declare(protocol.TAKE_INT if argument.kind is int else protocol.TAKE_FLOAT, argument, 0)
         kept = {*self.slots, *(output.region for output in program.outputs)}
         written = {slot.region for launch in program.launches for slot, _, writes in launch.uses() if writes}
+        defined = {*written, *self.slots}
         # An empty output is still written, so that it takes on its inputs' failure and not that of a reused block.
-        blank = [Write(output) for output in program.outputs if output.region not in {*written, *self.slots}]
+        blank = [Write(output) for output in program.outputs if output.region not in defined]
         arrays = [slot for slot in program.inputs if isinstance(slot, Slot)]
         launches = [*program.launches, *([Launch(_nothing, *arrays, *blank, over=0, cost=0)] if blank else [])]
         last_use = {slot.region: launch for launch in launches for slot, _, _ in launch.uses()}

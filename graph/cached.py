@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ from gradloom.engine.runtime import native
 from gradloom.ops.core import Array, NDArray, Spec, ops, state
 from gradloom.ops.random_bits import random_key
 
-from .planning import GraphPlan
+from .planning import GraphPlan, lock
 from .trace import NeedsValues, run_nodes
 
 MOST_PLANS = 32
@@ -29,7 +28,6 @@ class CachedFunction:
     def __init__(self, function: Callable[..., Sequence[Array]], name: str = "CachedOp") -> None:
         self.function, self.name = function, name
         self._plans: dict[tuple[Any, ...], GraphPlan | None] = {}
-        self._lock = threading.RLock()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> CachedFunction:
         return CachedFunction(self.function, self.name)
@@ -47,7 +45,7 @@ class CachedFunction:
             return self._plans[key]
         except KeyError:
             pass
-        with self._lock:
+        with lock:
             if key not in self._plans:
                 try:
                     plan = GraphPlan(self.function, key[1::2], key[2::2])

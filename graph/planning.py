@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -20,6 +21,9 @@ from .trace import NeedsValues, Trace, array_inputs, edges_of, run_nodes, spec_o
 
 _MOST_RECOMPUTED = 12  # values of one group
 
+lock = threading.RLock()  # held while planning, which a forked child could not finish for another thread
+os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+
 
 class GraphPlan:
     """The forward replay, and a backward one for each set of outputs that have gradients.
@@ -32,7 +36,7 @@ class GraphPlan:
         self, function: Callable[..., Sequence[Array]], specs: Sequence[Spec], tracked: Sequence[bool | None]
     ) -> None:
         """``tracked`` is None for an input that is not on the tape, and else whether its gradient is wanted."""
-        self.trace, self._lock = Trace(), threading.RLock()
+        self.trace = Trace()
         variables = [self.trace.variable(spec) for spec in specs]
         self.inputs: list[Edge] = [x._data for x in variables]
         for x, wanted in zip(variables, tracked, strict=True):
@@ -62,9 +66,12 @@ class GraphPlan:
         heads, gradients, self.reached = self._differentiate(tuple(self.is_recorded))
         saved = self._choose_saved([*outputs, *writes.values()], [g for g in gradients if g])
         # The old value of a written input comes from forward, as a copy.
-        passed = [edge for edge in saved if edge not in outputs and (edge not in self._given or edge in writes)]
+        at_hand = {*outputs, *(edge for edge in self._given if edge not in writes)}
+        passed = [edge for edge in saved if edge not in at_hand]
         nodes = self._simple.needed_for([*outputs, *passed, *writes.values()])
-        self._known, self._bundle = set(saved), bundle_of(passed, self._simple.nodes)
+        exposed = at_hand.union(map(_storage_of, outputs))  # what the caller can write to
+        self._known = set(saved)
+        self._bundle = bundle_of([edge for edge in passed if edge not in exposed], self._simple.nodes)
         if self._bundle:
             loose = ([edge for edge in edges if edge not in self._bundle.offsets] for edges in (passed, saved))
             passed, saved = ([*edges, self._bundle.edge] for edges in loose)
@@ -74,8 +81,7 @@ class GraphPlan:
         places = {edge: i for i, edge in enumerate([*self._given, *results_out])}
         self.saved, self.saved_places = saved, [places[edge] for edge in saved]
         self.saved_specs = [spec_of(edge) for edge in saved]
-        exposed = (i for i, place in enumerate(self.saved_places) if place < len(self._given) + len(outputs))
-        self.versions = [(i, self.saved_specs[i].context.backend.version) for i in exposed]  # nobody else has the rest
+        self.versions = [(i, spec_of(edge).context.backend.version) for i, edge in enumerate(saved) if edge in exposed]
         self.wanted = tuple(self.reached)
         self.idle = [i for i, wanted in enumerate(tracked) if wanted and not self.reached[i]]  # inputs that it ignores
         self.full_backward = self._backwards[tuple(self.is_recorded)] = self._replay_backward(heads, gradients)
@@ -126,7 +132,8 @@ class GraphPlan:
 
     def _replay_backward(self, heads: list[Edge], gradients: list[Edge | None]) -> Backward:
         outputs = [edge for edge in gradients if edge]
-        constants = {edge: array for edge, array in self._simple.constants.items() if edge not in self._given}
+        given = set(self._given)
+        constants = {edge: array for edge, array in self._simple.constants.items() if edge not in given}
         nodes = self._simple.needed_for(outputs, self._known)
         replay = Replay(nodes, [*self.saved, *constants, *heads], self.trace.key_count, outputs, {}, 0, self._bundle)
         return Backward(replay, list(constants.values()), [i for i, edge in enumerate(gradients) if edge])
@@ -134,7 +141,7 @@ class GraphPlan:
     def backward(self, present: tuple[bool, ...]) -> Backward:
         """The backward pass from some of the outputs."""
         if present not in self._backwards:
-            with self._lock:
+            with lock:
                 self._backwards[present] = self._replay_backward(*self._differentiate(present)[:2])
         return self._backwards[present]
 
@@ -163,6 +170,12 @@ class _Where:
 
     def __contains__(self, edge: object) -> bool:
         return self.test(edge)
+
+
+def _storage_of(edge: Edge) -> Edge:
+    while isinstance(edge.node.op, View):
+        edge = edge.node.inputs[0]
+    return edge
 
 
 def _worth_recomputing(group: Group, needed: set[Edge], given: set[Edge]) -> list[Node]:

@@ -82,7 +82,8 @@ class Replay:
         targets = [spec_of(edge).slot() for edge in writes]
         launches += named("state update", map(convert_launch, values, targets))
         run = backend.compile(Program(launches, [*given, *keys], targets, results))
-        written = [inputs.index(edge) for edge in writes]
+        positions = {edge: i for i, edge in enumerate(inputs)}
+        written = [positions[edge] for edge in writes]
         pushes = (lambda *args: run(*args, *[args[i] for i in written])) if written else run
         return (lambda *args: (pushes(*args),)) if len(results) == 1 else pushes
 
@@ -103,13 +104,13 @@ class Replay:
             needed.update(inputs)
         # Last, the copies and the writes. What a segment hands on may be a view of anything.
         for backend in {spec_of(edge).context.backend for edge in finals}:
-            ours = [edge for edge in finals if spec_of(edge).context.backend is backend]
+            ours = dict.fromkeys(edge for edge in finals if spec_of(edge).context.backend is backend)
             places = [i for i, edge in enumerate(self.outputs) if edge in ours]
             writes = {target: value for target, value in self.writes.items() if target in ours}
             step = self._program(
-                backend, [], ours, [self.outputs[i] for i in places], writes, sum(i < self.owned for i in places)
+                backend, [], list(ours), [self.outputs[i] for i in places], writes, sum(i < self.owned for i in places)
             )
-            steps.insert(0, (step, ours, places, []))  # type: ignore[arg-type]
+            steps.insert(0, (step, list(ours), places, []))  # type: ignore[arg-type]
 
         def run(*args: Any) -> tuple[Any, ...]:
             held: dict[Any, Any] = dict(zip(self.inputs, args, strict=False))

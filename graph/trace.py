@@ -7,7 +7,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import Any
 
 from gradloom.engine.errors import MXNetError
-from gradloom.ops.core import Array, NDArray, Spec, state
+from gradloom.ops.core import Array, NDArray, Spec, dtypes, state
 from gradloom.ops.core.kernel import View
 from gradloom.ops.core.primitive import Plan
 from gradloom.ops.core.state import Tracer
@@ -93,6 +93,9 @@ class Trace(Tracer):
     def trace(self, plan: Plan, inputs: Sequence[Any]) -> Sequence[Array]:
         """See ``Tracer``."""
         operands = tuple(self.edge(x) if isinstance(x, Array) else x for x in inputs)
+        if plan.op.numbers_are_elements and (dtype := plan.outputs[0].dtype).kind != "f":
+            for number in (x for x in operands if not isinstance(x, Edge)):
+                dtypes.whole_number(number, dtype)  # raises now, while the operator can be named
         node = Node(plan.op, operands, plan.attributes, state.operator or plan.op.label, plan)
         self.nodes.append(node)
         if state.recorder is None:

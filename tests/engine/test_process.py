@@ -96,7 +96,8 @@ def test_children_start_while_other_threads_push_and_compile(method, tmp_path):
         import multiprocessing, operator, os, threading, warnings
         warnings.simplefilter("ignore", DeprecationWarning)
         x, stop = nd.ones(1 << 20) + 0, threading.Event()
-        os.environ["GRADLOOM_CACHE_DIR"] = {str(tmp_path)!r} if {method!r} == "fork" else str(engine.settings.cache_folder())
+        if {method!r} == "fork":
+            os.environ["GRADLOOM_CACHE_DIR"] = {str(tmp_path)!r}
 
         def push():
             while not stop.is_set():
@@ -128,6 +129,44 @@ def test_a_forked_child_sees_what_was_queued_and_runs_tasks():
         engine.wait(var)
     """
     assert run_python(code).split() == ["51.0"] * 2
+
+
+def test_a_child_can_plan_although_another_thread_was_planning_at_the_fork():
+    code = """
+        import os, signal, threading, time, warnings
+        from gradloom.graph import CachedFunction
+        warnings.simplefilter("ignore", DeprecationWarning)
+        planning = threading.Event()
+        graph = CachedFunction(lambda x: (planning.set(), time.sleep(0.2), [x + 1])[2])
+        threading.Thread(target=graph, args=[nd.ones(2)]).start()
+        planning.wait()
+        if child := os.fork():
+            os.waitpid(child, 0)
+        else:
+            signal.alarm(60)
+            print(graph(nd.ones(3))[0].asnumpy(), flush=True)
+            os._exit(0)
+    """
+    assert run_python(code) == "[2. 2. 2.]"
+
+
+def test_processes_exit_quietly_while_daemon_threads_push_and_wait():
+    code = """
+        import threading
+        started = threading.Barrier(4)
+
+        def work(size):
+            x = nd.ones(size) + 1
+            started.wait()
+            while True:
+                (x + 1).asnumpy()
+
+        for size in (3, 1 << 16, 1 << 21):
+            threading.Thread(target=work, args=[size], daemon=True).start()
+        started.wait()
+    """
+    for run in range(60 if IS_LONG else 3):
+        assert run_python(code, GRADLOOM_NUM_THREADS=(1, 2, 16)[run % 3]) == ""
 
 
 def test_processes_exit_quietly_with_work_queued():
