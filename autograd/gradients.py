@@ -7,8 +7,8 @@ from typing import Any
 from gradloom.engine.errors import BadType, BadValue, MXNetError, Unsupported
 from gradloom.engine.launch import Program
 from gradloom.engine.runtime import native
-from gradloom.ops.core import Array, NDArray, Spec, state
-from gradloom.ops.core.loops import convert_launch
+from gradloom.ops.core import Array, NDArray, Spec, ops, state
+from gradloom.ops.core.primitive import Plan
 from gradloom.ops.creation import filled, moved
 
 from .modes import pause, record
@@ -44,6 +44,8 @@ def mark_variables(variables: Arrays, gradients: Arrays, grad_reqs: str | Sequen
         raise BadValue(f"{len(arrays)} variables, {len(buffers)} gradients and {len(reqs)} grad_reqs", "mark_variables")
     for array, buffer, req in zip(arrays, buffers, reqs, strict=True):
         _check_like(buffer, array, "a gradient", "mark_variables")
+        if buffer.context.backend is not array.context.backend:
+            raise BadValue(f"a gradient is on {buffer.context}, but its array is on {array.context}", "mark_variables")
         if req not in ("write", "add", "null"):
             raise BadValue(f"grad_req must be 'write', 'add' or 'null', not {req!r}", "attach_grad")
     for array, buffer, req in zip(arrays, buffers, reqs, strict=True):
@@ -103,7 +105,16 @@ class _Tie(Node):
     __slots__ = ()
 
     def gradients(self, heads: list[Any], wanted: tuple[bool, ...], create_graph: bool) -> Sequence[Any]:
-        return [heads[0], *[None] * (len(wanted) - 1)]
+        return heads[0], None
+
+
+class _Variables(Node):
+    """What all the gradients of one pass are tied to. Nothing flows through it, and it outlives each of them."""
+
+    __slots__ = ()
+
+    def free(self, clock: int) -> None:
+        pass
 
 
 def _is_new(g: Any, since: int, taken: set[Any]) -> bool:
@@ -119,33 +130,36 @@ def _own(found: dict[Entry, Any], order: Sequence[Entry], since: int, create_gra
     """Each gradient as an array that shares its storage with nothing. Most are new already, and are not copied."""
     owned: list[Any] = []
     taken: set[Any] = set()
+    variables = (_Variables("the variables", tuple(order), ()), 0) if create_graph else None
     for entry in order:
         g = found[entry]
         if create_graph or not _is_new(g, since, taken):
             with record(state.training) if create_graph else pause(state.training):
                 g = filled(entry[0].outputs[entry[1]]) if g is None else g.copy()
-            g._node = (_Tie("a gradient", (g._node, *order), (g.spec,)), 0) if create_graph else None
+            g._node = (_Tie("a gradient", (g._node, variables), (g.spec,)), 0) if create_graph else None
         owned.append(g)
     return owned
 
 
 @functools.lru_cache(maxsize=1024)
-def _copier(spec: Spec) -> Callable[[Any, Any], None]:
-    """Copies one buffer into another, failure and all. A skipped copy would leave a stale gradient to be applied."""
+def _writer(spec: Spec, adds: bool) -> Callable[[Any, Any], None]:
+    """Copies or adds one buffer to another, failure and all. Skipping it would leave a stale gradient to be applied."""
     source, target = spec.slot(), spec.slot()
-    return spec.context.backend.compile(Program([convert_launch(source, target)], [source], [target], [], keeps=False))
+    op, inputs = (ops.broadcast_add, [target, source]) if adds else (ops.identity, [source])
+    launches = Plan(op, [spec] * len(inputs), {}).launches(inputs, [target])
+    return spec.context.backend.compile(Program(launches, [source], [target], [], keeps=False))
 
 
 def deliver(sink: Sink, gradient: NDArray) -> None:
     """Write or add a gradient that nothing else holds. If it has failed, the sink's array fails too."""
-    grad, spec = sink.grad, gradient.spec
-    if sink.req == "add":
+    grad, spec, adds = sink.grad, gradient.spec, sink.req == "add"
+    if adds and (gradient._node or grad._node):  # a graph may have saved the old sum
         with record(state.training) if gradient._node else pause(state.training):
-            gradient = grad + gradient
-    if spec.context.backend.is_sole(grad._data, spec.nbytes):
+            gradient, adds = grad + gradient, False
+    if not adds and spec.context.backend.is_sole(grad._data, spec.nbytes):
         grad._data = gradient._data
-    else:  # its views must see the new values
-        _copier(spec)(gradient._data, grad._data)
+    else:  # its views must see the new values, and threads that add must not lose one another's
+        _writer(spec, adds)(gradient._data, grad._data)
     if grad._node is not gradient._node and not sink_of(grad._node):
         grad._node = gradient._node
     sink.is_fresh = True

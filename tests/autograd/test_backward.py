@@ -1,5 +1,6 @@
 import gc
 import math
+import sys
 import threading
 
 import numpy as np
@@ -60,6 +61,49 @@ def test_a_head_gradient_may_be_a_gradient_that_is_being_written():
     y.backward(a.grad)
     assert_close(view, [[6, 6]])
     assert_close(b.grad, [2, 2])
+
+
+@pytest.mark.parametrize("has_view", [False, True])
+def test_threads_that_add_to_one_gradient_lose_nothing(has_view):
+    x, interval = leaf([1], "add"), sys.getswitchinterval()
+    seen = x.grad[:] if has_view else x.grad
+
+    def work():
+        for _ in range(1000):
+            with autograd.record():
+                y = x + 1
+            y.backward()
+
+    threads = [threading.Thread(target=work) for _ in range(4)]
+    sys.setswitchinterval(1e-6)
+    try:
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    finally:
+        sys.setswitchinterval(interval)
+    assert_close(seen, [4000])
+
+
+def test_a_recorded_sum_of_gradients_survives_further_additions():
+    x = leaf([1, 2], "add")
+    with autograd.record():
+        y = x * x
+        y.backward(create_graph=True)
+        penalty = x.grad * x.grad
+    for expected in ([10, 20], [18, 36]):
+        penalty.backward(retain_graph=True)
+        assert_close(x.grad, expected)
+
+
+def test_recorded_gradients_of_one_pass_can_be_differentiated_one_by_one():
+    a, b = leaf([1, 2]), leaf([3, 4])
+    with autograd.record():
+        y = 2 * a + 3 * b
+    for gradient in autograd.grad(y, [a, b], create_graph=True):
+        for second in autograd.grad(gradient, [a, b]):
+            assert_close(second, [0, 0])
 
 
 def test_grad_leaves_the_buffers_alone_and_takes_intermediates():
