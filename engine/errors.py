@@ -2,6 +2,9 @@
 
 import contextlib
 from collections.abc import Iterator
+from typing import TypeVar
+
+E = TypeVar("E", bound=BaseException)
 
 
 class MXNetError(RuntimeError):
@@ -53,7 +56,7 @@ BAD_INPUT: tuple[type[Exception], ...] = (MXNetError, *_COUNTERPARTS)
 
 def blame(operator: str, error: Exception) -> MXNetError:
     """Restate one of ``BAD_INPUT`` as an error of the operator that the user called."""
-    if getattr(error, "_is_users", False):
+    if getattr(error, "_is_final", False):
         raise error  # from here, since the caller would drop its cause
     if isinstance(error, MXNetError):
         error.operator = operator
@@ -62,11 +65,17 @@ def blame(operator: str, error: Exception) -> MXNetError:
     return kind(str(error), operator).with_traceback(error.__traceback__)
 
 
+def final(error: E) -> E:
+    """Mark an error as one that ``blame`` leaves alone, since it is not that of the operator it passes through."""
+    vars(error)["_is_final"] = True
+    return error
+
+
 @contextlib.contextmanager
 def users_code() -> Iterator[None]:
     """A scope whose exceptions reach the caller as they are, through any operators around it."""
     try:
         yield
     except Exception as error:
-        vars(error)["_is_users"] = True
+        final(error)
         raise

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .errors import MXNetError
+from .errors import MXNetError, final
 
 Shape = tuple[int, ...]
 DType = np.dtype[Any]
@@ -130,7 +130,7 @@ class Fault(NamedTuple):
     def error(self, first: float, second: float, operator: str) -> MXNetError:
         """The exception for a body's report."""
         values = [int(value) if value.is_integer() else value for value in (first, second)]
-        return self.kind(self.message.format(*values), self.operator or operator)
+        return final(self.kind(self.message.format(*values), self.operator or operator))
 
 
 class Launch:

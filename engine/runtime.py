@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from . import protocol, settings
-from .errors import OutOfMemory
+from .errors import OutOfMemory, final
 from .kernels import loader
 from .launch import Fault
 
@@ -102,19 +102,19 @@ def number_of(label: Label) -> int:
 def raise_failure(report: BaseException | bytes) -> NoReturn:
     """Raise what a wait returned."""
     if isinstance(report, BaseException):
-        raise report
+        raise final(report)
     reason, first, second, number = struct.unpack("qddq", report)
     operator, fault, _ = labelled[number]
     if reason == protocol.FAULT and fault:
         raise fault.error(first, second, operator)
     if reason == protocol.NO_SCRATCH:
-        raise OutOfMemory("cannot allocate a kernel's working memory", operator)
+        raise final(OutOfMemory("cannot allocate a kernel's working memory", operator))
     from .kernels.array_kernels import exception_at
 
     kind, arguments = exception_at(*struct.unpack("4q", report)[1:3])
     error = kind(*arguments)
     error.add_note(f"It was raised in the kernel of {operator}.")
-    raise error
+    raise final(error)
 
 
 _fork_lock = threading.RLock()

@@ -43,8 +43,12 @@ class _Threads:
         with self.lock:
             self.idle += change
             if not self.idle and self.count < _MOST_THREADS:
-                threading.Thread(target=self._serve, name="gradloom-task", daemon=True).start()
-                self.idle, self.count = 1, self.count + 1
+                try:
+                    threading.Thread(target=self._serve, name="gradloom-task", daemon=True).start()
+                    self.idle, self.count = 1, self.count + 1
+                except RuntimeError:  # at a limit, or as Python exits: the threads that there are must do
+                    if not self.count:
+                        raise
 
     def _serve(self) -> None:
         while True:
@@ -93,11 +97,10 @@ def push(fn: Callable[[], object], reads: Var | Iterable[Var] = (), writes: Var 
 
 def push_on_buffers(fn: Callable[[], object], reads: list[Any], writes: list[Any]) -> None:
     """``push`` for the variables of CPU buffers, which are kept alive until the task is over."""
+    if not (is_serial := settings.is_serial()):
+        _threads.keep_one_idle()  # first, so that no task is left without a thread
     native.push_host((fn, (*reads, *writes)), len(reads), *reads, *writes)
-    if not settings.is_serial():
-        _threads.keep_one_idle()
-        return
-    while taken := native.take_host(False):
+    while is_serial and (taken := native.take_host(False)):
         _carry_out(*taken)
 
 

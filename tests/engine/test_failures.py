@@ -22,6 +22,12 @@ def test_all_that_is_computed_from_a_failure_raises_at_every_read(size):
         assert isinstance(caught.value, MXNetError)
 
 
+@pytest.mark.parametrize("waiting", [nd.linalg.inverse, lambda x: nd.contrib.boolean_mask(x, x[:, 0])])
+def test_an_operator_that_waits_for_a_failed_input_is_not_blamed_for_it(waiting):
+    with pytest.raises(IndexError, match=r"^take: index 99"):
+        waiting(failed(4).reshape(2, 2)).asnumpy()
+
+
 @each_size
 def test_an_update_from_a_failure_is_skipped_and_raises_once(size):
     weights = nd.ones(size)
@@ -66,6 +72,16 @@ def test_a_failed_backward_leaves_no_stale_gradient_to_apply(has_view):
         w.asnumpy()
     assert_close(w, [-2, -1, 0])
     assert all(view.asscalar() == 2 for view in views)
+
+
+def test_a_sum_of_gradients_fails_with_any_of_its_terms():
+    w = leaf([1, 2, 3], "add")
+    for factor in (failed(3), nd.ones(3)):
+        with autograd.record():
+            loss = w * factor
+        loss.backward()
+        with pytest.raises(IndexError, match="take"):
+            w.grad.asnumpy()
 
 
 @pytest.mark.parametrize("shape", [(1 << 45,), (1 << 40, 1 << 40)])

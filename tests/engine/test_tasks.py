@@ -100,6 +100,26 @@ def test_a_rewritten_variable_still_reports_an_unseen_failure_once():
     engine.wait(var)
 
 
+def test_tasks_go_on_when_no_further_thread_can_be_started():
+    code = """
+        import threading
+
+        def refuse(thread):
+            raise RuntimeError("can't start new thread")
+
+        var, gate = engine.Var(), threading.Event()
+        engine.push(int, writes=[var])
+        engine.wait(var)
+        threading.Thread.start = refuse
+        for _ in range(5):
+            engine.push(gate.wait, reads=[var])
+        threading.Event().wait(0.1)
+        gate.set()
+        engine.push(lambda: print("done"), writes=[var])
+    """
+    assert run_python(code) == "done"
+
+
 def test_bad_arguments():
     with pytest.raises(TypeError, match="callable"):
         engine.push(3)
