@@ -85,6 +85,7 @@ class Composite(Op):
         return None
 
     def _write_shortcut(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self._arrays(args, kwargs)  # a call that is refused gets no script
         values = (*args, *kwargs.values())
         arrays = [x for x in values if type(x) is NDArray]
         if any(isinstance(item, Array) for x in values if isinstance(x, tuple) for item in x):
