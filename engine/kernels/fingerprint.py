@@ -4,7 +4,7 @@ import hashlib
 import sys
 import types
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,14 @@ def is_own_module(value: Any) -> bool:
 def members_used(module: types.ModuleType, code: types.CodeType) -> dict[str, Any]:
     """The members of a module that code may look up."""
     return {name: vars(module)[name] for name in global_names(code) if name in vars(module)}
+
+
+def modules_used(referred: Iterable[tuple[str, Any]], code: types.CodeType) -> list[tuple[str, types.ModuleType]]:
+    """The own modules among some named values, and those that code may reach through them, as in ``a.b.helper``."""
+    found = [(name, value) for name, value in referred if is_own_module(value)]
+    for _, module in found:
+        found += [pair for pair in members_used(module, code).items() if is_own_module(pair[1]) and pair not in found]
+    return found
 
 
 def plain(value: Any) -> Any:
@@ -87,7 +95,8 @@ def _of_function(function: types.FunctionType, visiting: tuple[Any, ...]) -> str
     if function not in _known:
         code, scope = function.__code__, function.__globals__
         referred = [(name, scope[name]) for name in global_names(code) if name in scope]
-        referred += [(name, members_used(value, code)) for name, value in referred if is_own_module(value)]
+        referred += [(name, members_used(module, code)) for name, module in modules_used(referred, code)]
         captured = [cell.cell_contents for cell in function.__closure__ or ()]
-        _known[function] = fingerprint((code, referred, captured, function.__defaults__), (*visiting, function))
+        defaults = function.__defaults__, *(function.__kwdefaults__ or {}).items()
+        _known[function] = fingerprint((code, referred, captured, *defaults), (*visiting, function))
     return _known[function]

@@ -18,6 +18,7 @@ from .builtin import OnArrays
 from .fingerprint import digest, fingerprint
 
 SHARED_PREFIX = "gradloom_shared_"
+_IN_C_LIBRARY = {"numba_gamma": "tgamma"}  # which spares a warm process the import of Numba
 
 lock = threading.RLock()
 _addresses: dict[str, int] = {}
@@ -110,6 +111,8 @@ def _link(compiled: store.Compiled) -> int:
     for name in compiled.imports:
         if name.startswith(SHARED_PREFIX):
             builder.import_symbol(name, _addresses[name.removeprefix(SHARED_PREFIX)])
+        elif name in _IN_C_LIBRARY:
+            builder.import_symbol(name, ctypes.cast(ctypes.pythonapi[_IN_C_LIBRARY[name]], ctypes.c_void_p).value)
         elif not hasattr(ctypes.pythonapi, name):
             from . import compiler
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .fingerprint import forget_all, global_names, is_foreign, is_own_module, members_used, plain
+from .fingerprint import forget_all, global_names, is_foreign, members_used, modules_used, plain
 
 
 class Snapshot:
@@ -40,7 +40,7 @@ class Snapshot:
             return
         code, scope = value.__code__, value.__globals__
         names = [(scope, name, scope[name]) for name in global_names(code) if name in scope]
-        for module in [found for _, _, found in names if is_own_module(found)]:
+        for _, module in modules_used([(name, found) for _, name, found in names], code):
             names += [(vars(module), name, member) for name, member in members_used(module, code).items()]
         cells = [(cell, "cell_contents", cell.cell_contents) for cell in value.__closure__ or ()]
         self.names += names

@@ -3,12 +3,15 @@
 import os
 import shutil
 import stat
+import types
 
 import pytest
 
 from gradloom.engine import settings
 from gradloom.engine.kernels.fingerprint import fingerprint
 from tests.helpers import finish_python, run_python, start_python
+
+from .training import ROOT
 
 WORK = """
     import sys
@@ -80,6 +83,36 @@ def test_the_oldest_entries_go_when_it_is_over_its_limit(folder):
     run_python(WORK, GRADLOOM_CACHE_DIR=folder, GRADLOOM_CACHE_MB=1)
     assert other.exists() and not stale.exists()
     assert run_python(WORK, GRADLOOM_CACHE_DIR=folder) == "[4. 7.] False"
+
+
+def test_a_second_process_needs_no_numba_for_any_operator_or_for_training():
+    """A key that holds an address, or depends on the order of a set, would be new in every process."""
+    code = """
+        import random, sys
+        from gradloom.ops import registry
+        from gradloom.ops.core import Draw
+        from tests.engine.training import trained
+        from tests.ops.sampled import outcome
+
+        for name, op in registry.items():
+            if op.is_public and name == op.name:
+                outcome(op, op.declared["sample"](Draw(random.Random(0).randint, op.dtypes[0], "gradients")))
+        for hybridize in (False, True):
+            trained(hybridize)
+        print("numba" in sys.modules)
+    """
+    assert [run_python(code, PYTHONPATH=ROOT, PYTHONHASHSEED=seed) for seed in (1, 2)][1] == "False"
+
+
+def test_a_key_follows_submodules_and_keyword_defaults():
+    def key(constant, default):
+        package = types.ModuleType("package")
+        package.part = types.ModuleType("package.part")
+        package.part.CONSTANT, package.part.package = constant, package
+        scope = {"package": package, "default": default, "__name__": "user"}
+        return fingerprint(eval("lambda x, *, scale=default: package.part.CONSTANT * scale * x", scope))
+
+    assert len({key(1, 1), key(2, 1), key(1, 2), key(1, 1)}) == 3
 
 
 def test_a_key_follows_helpers_and_captured_values():
