@@ -15,7 +15,7 @@ from gradloom.engine.kernels.snapshot import Snapshot
 from gradloom.engine.launch import Launch, Slot, Update
 from gradloom.ops.core import Array, Spec, dtypes, store
 from gradloom.ops.core.composite import Composite
-from gradloom.ops.core.gradient import Rules
+from gradloom.ops.core.gradient import Rules, parameter_names
 from gradloom.ops.core.kernel import Kernel
 from gradloom.ops.core.loops import convert_launch, fill_launch
 from gradloom.ops.core.op import with_parameters
@@ -85,9 +85,23 @@ class UserKernel(Composite):
     def _build(self) -> None:
         snapshot = Snapshot(*(body.function for body in (self.body, self.backward, self.cuda) if body))
         fast = self._backward_rule() if self.backward else None
-        grad = self.options["grad"] or fast
+        given = self.options["grad"]
+        given = [self._without_states(r) for r in given] if isinstance(given, Sequence) else self._without_states(given)
+        grad = given or fast
         self.primitive = self._primitive(self.body, self.arguments, self._infer, grad=grad, fused_grad=fast)
         self.snapshot = snapshot
+
+    def _without_states(self, rule: Any) -> Any:
+        """The primitive has the new states as further outputs, which a user's rule knows nothing of."""
+        if not self.states or not callable(rule):
+            return rule
+        names, count = parameter_names(rule), len(self.results)
+        if count == 1:
+            return with_parameters(rule, [{"g": "g0", "out": "out0"}.get(name, name) for name in names])
+        return with_parameters(
+            lambda *values: rule(*(x[:count] if n in ("g", "out") else x for n, x in zip(names, values, strict=True))),
+            names,
+        )
 
     def _call(self, *values: Any) -> Any:
         if not self.snapshot.is_current():

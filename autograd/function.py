@@ -60,7 +60,12 @@ class Function:
         node.function, node.training = copy.copy(self), state.training
         node.inputs = [getattr(x, "spec", None) for x in inputs]
         recorded = [type(y).wrap(y._data, y.spec, (node, i)) for i, y in enumerate(outputs)]
-        return recorded[0] if isinstance(result, Array) else type(result)(recorded)
+        return recorded[0] if isinstance(result, Array) else rebuilt(result, recorded)
+
+
+def rebuilt(like: Any, items: list[Any]) -> Any:
+    """A list, tuple or named tuple of the same class as another."""
+    return getattr(like, "_make", type(like))(items)
 
 
 def _arrays(result: Any, method: str) -> list[Any]:

@@ -11,6 +11,7 @@ from gradloom.engine.runtime import native
 from gradloom.ops.core import Array, NDArray, Spec, state
 from gradloom.ops.core.state import Observer
 
+from .function import rebuilt
 from .modes import pause, record
 from .tape import Entry, Node
 from .walk import entries_from_before, walk
@@ -116,6 +117,6 @@ def checkpoint(f: Callable[..., Any], *args: Any) -> Any:
         fresh = iter([type(y).wrap(y._data, y.spec, y._node and (node, i)) for i, y in enumerate(outputs)])
         if isinstance(result, Array):
             return next(fresh)
-        return type(result)(next(fresh) if isinstance(y, Array) else y for y in result)
+        return rebuilt(result, [next(fresh) if isinstance(y, Array) else y for y in result])
 
     return function(*args) if args else function

@@ -1,6 +1,9 @@
-"""Functions that differentiate functions. They take NDArrays or NumPy arrays, touch no ``grad``, and nest."""
+"""Functions that differentiate functions. They touch no ``grad``, and nest.
 
-from collections.abc import Callable, Sequence
+An argument is an NDArray, a NumPy array, or a list, tuple or dict of them. Its gradient has the same structure.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +13,7 @@ from gradloom.ops.core import Array, dtypes, ops, state
 from gradloom.ops.creation import filled
 from gradloom.ops.movement import reshaped
 
+from .function import rebuilt
 from .gradients import gradients_or_zeros
 from .modes import is_recording, record
 from .tape import Node, is_live
@@ -22,7 +26,36 @@ def _as_array(value: Any, like: Array | None = None) -> Array:
         return value
     if like is not None:
         return ops._array(value, like.context, like.dtype)
-    return ops._array(value, dtype=value.dtype if isinstance(value, np.ndarray) and value.dtype.kind == "f" else None)
+    is_float = isinstance(value, np.ndarray | np.generic) and value.dtype.kind == "f"
+    return ops._array(value, dtype=value.dtype if is_float else None)
+
+
+def _holds_arrays(value: Any) -> bool:
+    """Whether it is a structure. Lists of plain numbers are one array."""
+    is_sequence = isinstance(value, list | tuple)
+    return isinstance(value, Mapping) or (
+        is_sequence and any(isinstance(x, Array | np.ndarray) or _holds_arrays(x) for x in value)
+    )
+
+
+def _mapped(change: Function, tree: Any) -> Any:
+    """The same structure, with each array changed. A dict's are taken in the order of their keys."""
+    if isinstance(tree, Mapping):
+        changed = {key: _mapped(change, tree[key]) for key in sorted(tree, key=repr)}
+        return {key: changed[key] for key in tree}
+    return rebuilt(tree, [_mapped(change, x) for x in tree]) if _holds_arrays(tree) else change(tree)
+
+
+def _leaves(trees: Sequence[Any]) -> list[Any]:
+    found: list[Any] = []
+    for tree in trees:
+        _mapped(found.append, tree)
+    return found
+
+
+def _filled_with(tree: Any, leaves: Sequence[Any]) -> Any:
+    rest = iter(leaves)
+    return _mapped(lambda _: next(rest), tree)
 
 
 def _variable(value: Any, caller: str) -> Array:
@@ -52,15 +85,16 @@ class _Linearised:
         for i in set(_many(positions)):
             if not 0 <= i < len(given):
                 raise BadValue(f"argument {i} is to be differentiated, but there are {len(given)}", caller)
-            given[i] = _variable(given[i], caller)
-        self.variables = [given[i] for i in _many(positions)]
+            given[i] = _mapped(lambda x: _variable(x, caller), given[i])
+        self.arguments = _like(positions, [given[i] for i in _many(positions)])
+        self.variables = _leaves([self.arguments])
         with record(state.training):
             self.result = f(*given, **kwargs)
 
     def outputs(self, result: Any) -> list[Array]:
-        if not all(isinstance(y, Array) for y in _many(result)):
+        if not all(isinstance(y, Array) for y in _leaves([result])):
             raise BadType(f"the function must return NDArrays, not {type(result).__name__}", self.caller)
-        return _many(result)
+        return _leaves([result])
 
     def pull(
         self, outputs: Sequence[Array], seeds: Sequence[Any], retain: bool = True, nests: bool = False
@@ -70,9 +104,7 @@ class _Linearised:
 
     def handed_out(self, value: Any) -> Any:
         """A result without the history that only this transform needed."""
-        if isinstance(value, list | tuple):
-            return tuple(map(self.handed_out, value))
-        return value.detach() if isinstance(value, Array) and not self.is_nested else value
+        return value if self.is_nested else _mapped(lambda x: x.detach() if isinstance(x, Array) else x, value)
 
 
 def value_and_grad(f: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Function:
@@ -87,7 +119,7 @@ def value_and_grad(f: Function, argnums: int | Sequence[int] = 0, has_aux: bool 
         if [y.size for y in values] != [1]:
             raise BadValue(f"the function must return one number, not {[y.shape for y in values]}", call.caller)
         gradients = call.pull(values, [None], retain=False)
-        return call.handed_out(call.result), _like(argnums, gradients)
+        return call.handed_out(call.result), _filled_with(call.arguments, gradients)
 
     return function
 
@@ -97,7 +129,8 @@ def jacobian(f: Function, argnums: int | Sequence[int] = 0) -> Function:
 
     def function(*args: Any, **kwargs: Any) -> Any:
         call = _Linearised(f, args, argnums, "jacobian", **kwargs)
-        return _like(call.result, [_like(argnums, _blocks(call, y)) for y in call.outputs(call.result)])
+        rows = [_filled_with(call.arguments, _blocks(call, y)) for y in call.outputs(call.result)]
+        return _filled_with(call.result, rows)
 
     return function
 
@@ -129,12 +162,13 @@ def vjp(f: Function, *primals: Any) -> tuple[Any, Function]:
 
     def pull_back(cotangents: Any) -> tuple[Any, ...]:
         seeds = _matching(_many(cotangents) if isinstance(call.result, list | tuple) else [cotangents], outputs, "vjp")
-        return tuple(call.pull(outputs, seeds, nests=is_recording()))
+        return _filled_with(call.arguments, call.pull(outputs, seeds, nests=is_recording()))
 
     return call.handed_out(call.result), pull_back
 
 
 def _matching(values: Sequence[Any], arrays: Sequence[Array], caller: str) -> list[Array]:
+    values = _leaves(values)
     found = [_as_array(value, x) for value, x in zip(values, arrays, strict=False)]
     if len(values) != len(arrays) or any(v.shape != x.shape for v, x in zip(found, arrays, strict=True)):
         raise BadValue(
@@ -151,11 +185,12 @@ def jvp(f: Function, primals: Any, tangents: Any) -> tuple[Any, Any]:
     seeds = [_variable(filled(y.spec), "jvp") for y in outputs]
     pulled = call.pull(outputs, seeds, nests=True)
     pushed = gradients_or_zeros(pulled, seeds, directions, True, call.is_nested, "jvp")
-    return call.handed_out(call.result), _like(call.result, pushed)
+    return call.handed_out(call.result), _filled_with(call.result, pushed)
 
 
 def hvp(f: Function, primals: Any, tangents: Any) -> Any:
     """The Hessian of the one number that ``f`` returns, times the tangents, without forming the Hessian."""
     count = list(range(len(_many(primals))))
     call = _Linearised(_gradient(f, count), _many(primals), count, "hvp")
-    return _like(primals, call.pull(call.result, _matching(_many(tangents), call.variables, "hvp"), retain=False))
+    products = call.pull(call.outputs(call.result), _matching(_many(tangents), call.variables, "hvp"), retain=False)
+    return _like(primals, _filled_with(call.arguments, products))

@@ -49,3 +49,14 @@ def test_a_checkpoint_with_a_loss_head_runs_in_batches(run, tmp_path):
     output = run("run_checkpoint.py", "model-symbol.json", "model-0000.params", "samples.npy", "--batch=2")
     assert output.startswith("softmax_output: shape (5, 5)")
     assert_close(np.load(tmp_path / "outputs.npz")["softmax_output"], softmax(samples @ weight.T, 1))
+
+
+def test_the_orbit_is_recovered(run):
+    found = re.findall(r"([\d.]+) \(true", run("fit_with_scipy.py", "--points=500"))
+    np.testing.assert_allclose(np.array(found, float), [2, 0.6, 5], atol=0.01)
+
+
+def test_the_warped_average_keeps_the_peak_that_the_mean_smears(run):
+    output = run("soft_dtw.py", "--series=8", "--length=40", "--steps=60")
+    smeared, kept = map(float, re.findall(r"peak ([\d.]+)", output))
+    assert smeared < 0.6 and 0.8 < kept < 1.1

@@ -4,7 +4,9 @@ import ast
 import functools
 import inspect
 import linecache
+import sys
 import types
+from typing import Any
 
 from gradloom.engine.errors import BadType
 
@@ -25,7 +27,7 @@ def definition_of(function: types.FunctionType) -> ast.FunctionDef | ast.Lambda:
     try:
         text = "".join(inspect.findsource(code)[0])
     except OSError:
-        text = ""
+        text = _command_that_made(code)
     spans = [place for place in code.co_positions() if None not in place and place[2:] != (0, 0)]
     for node in _definitions(text):
         first = min(part.lineno for part in [node, *getattr(node, "decorator_list", ())])
@@ -35,6 +37,16 @@ def definition_of(function: types.FunctionType) -> ast.FunctionDef | ast.Lambda:
         if isinstance(node, ast.FunctionDef) or any(_is_within(node.body, *span) for span in spans):
             return node
     raise UnsupportedCode("its source cannot be found; define it in a file or a notebook", function.__name__)
+
+
+def _command_that_made(code: types.CodeType) -> str:
+    """The text of ``python -c``, which Python keeps nowhere else, if it is this code's source."""
+
+    def holds(outer: Any) -> bool:
+        return isinstance(outer, types.CodeType) and (outer == code or any(map(holds, outer.co_consts)))
+
+    text = sys.orig_argv[-len(sys.argv)] if sys.argv[:1] == ["-c"] else ""
+    return text if holds(compile(text, "<string>", "exec")) else ""
 
 
 def _is_within(node: ast.expr, line: int | None, _: int | None, column: int | None, __: int | None) -> bool:

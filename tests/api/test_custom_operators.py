@@ -9,7 +9,7 @@ import pytest
 import gradloom as mx
 from gradloom import MXNetError, autograd, gluon, nd, sym
 from gradloom.testing import check_gradients
-from tests.helpers import assert_close, leaf
+from tests.helpers import assert_close, leaf, run_python
 
 
 class Mix(mx.operator.CustomOp):
@@ -157,6 +157,57 @@ def test_a_failure_inside_is_never_read_as_zeros_and_bad_calls_are_named():
     ):
         with pytest.raises(MXNetError, match=f"Custom.*{words}"):
             nd.Custom(*arrays, op_type=name)
+
+
+SQUARE = """
+        class Square(mx.operator.CustomOp):
+            def forward(self, is_train, req, in_data, out_data, aux):
+                self.assign(out_data[0], req[0], in_data[0].asnumpy() ** 2)
+
+            def backward(self, req, out_grad, in_data, out_data, in_grad, aux):
+                self.assign(in_grad[0], req[0], 2 * in_data[0] * out_grad[0])
+
+        @mx.operator.register("square")
+        class Prop(mx.operator.CustomOpProp):
+            def create_operator(self, ctx, shapes, dtypes):
+                return Square()
+
+        block = mx.gluon.nn.HybridLambda(lambda F, x: F.Custom(x + 1, op_type="square") * 3)
+        block.hybridize()
+
+        def recorded():
+            x = nd.ones(1 << 18)
+            x.attach_grad()
+            with autograd.record():
+                return x, block(nd.Custom(x, op_type="square"))
+
+        def finish(x, y):
+            y.backward()
+            print(x.grad[-1].asscalar(), flush=True)
+"""
+
+
+def test_it_runs_in_a_forked_child_even_from_a_graph_that_the_parent_recorded():
+    code = """
+        import multiprocessing
+        begun = recorded()
+        child = multiprocessing.get_context("fork").Process(target=lambda: [finish(*begun), finish(*recorded())])
+        child.start()
+        child.join()
+        finish(*begun)
+        print(child.exitcode)
+    """
+    assert run_python(SQUARE + code, PYTHONWARNINGS="ignore").split() == ["24.0", "24.0", "24.0", "0"]
+
+
+def test_it_runs_at_exit_and_may_be_left_half_done():
+    code = """
+        import atexit
+        atexit.register(lambda: finish(*recorded()))
+        unfinished, unread = recorded(), recorded()
+        unread[1].backward()
+    """
+    assert run_python(SQUARE + code) == "24.0"
 
 
 class Swish(autograd.Function):

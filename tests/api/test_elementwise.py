@@ -15,7 +15,7 @@ from gradloom import autograd, nd, sym
 from gradloom.deriving.library import FUNCTIONS
 from gradloom.graph import CachedFunction
 from gradloom.testing import check_gradients
-from tests.helpers import assert_close, leaf
+from tests.helpers import assert_close, leaf, run_python
 
 POINTS = np.array([-2.3, -0.7, 0.2, 0.9, 1.6, 2.8])
 COEFFICIENTS = (0.5, -1.0, 2.0)
@@ -141,6 +141,19 @@ def test_redefining_anything_that_it_uses_is_noticed():
     for i, (cell, expected) in enumerate(zip(cells, (6, 15, 4, -4), strict=True)):
         exec(defined(cell, f"<cell {i}>"), scope)
         assert scope["f"](x).asscalar() == expected
+
+
+def test_the_source_may_be_a_command_line_but_is_not_mistaken_for_it():
+    code = """
+        def f(x): return 2 * x
+        print(mx.elementwise(f)(nd.ones(1)).asscalar())
+        exec("\\n" * (f.__code__.co_firstlineno - 1) + "def f(x): return 3 * x")
+        try:
+            mx.elementwise(f)
+        except TypeError as error:
+            print(error)
+    """
+    assert run_python(code).startswith("2.0\nf: its source cannot be found")
 
 
 def test_an_edited_file_is_not_served_its_old_kernel(tmp_path):

@@ -88,6 +88,16 @@ def test_states_change_once_a_call_and_survive_an_exception(run):
     assert_close(nd.concat(x.grad, calls.astype("float32"), total, dim=0), [3, 3, 2, 2, 4])
 
 
+@pytest.mark.parametrize("grad", [lambda g, out: (g * out, None), (lambda g, out: g * out, None)])
+def test_a_rule_does_not_see_the_states_among_the_outputs(grad):
+    @gradloom.kernel(grad=grad, states=["calls"])
+    def counted_exp(x, calls, out):
+        calls += 1
+        out[:] = np.exp(x)
+
+    check_gradients(lambda x: counted_exp(x, nd.zeros(1)), [0.5, -1])
+
+
 def test_several_outputs_and_bounds_checks():
     @gradloom.kernel(outputs=2, shape=lambda: [1, ()], dtype=[None, "int32"], grad=gradloom.NO_GRADIENT)
     def look_up(x, index, value, length):

@@ -41,6 +41,21 @@ def test_products_with_vectors():
     assert_close(autograd.hvp(lambda x: cubic(x, nd.array(Y, dtype="float64")), X, V), [7, 27])
 
 
+def test_arguments_and_results_may_be_structures():
+    def loss(p):
+        return cubic(p["y"][0], p["x"])
+
+    point, along = {"y": [X], "x": nd.array(Y, dtype="float64")}, {"x": 0 * V, "y": [V]}
+    gradient = autograd.value_and_grad(loss)(point)[1]
+    assert list(gradient) == ["y", "x"] and type(gradient["y"]) is list
+    assert_close(nd.stack(gradient["y"][0], gradient["x"]), [[3.5, -11], X**3])
+    assert_close(autograd.jvp(loss, point, along)[1], [32.5])
+    assert_close(autograd.hvp(loss, point, along)["y"][0], [7, 27])
+    assert_close(autograd.hessian(loss)(point)["x"]["y"][0], np.diag(3 * X**2))
+    (pulled,) = autograd.vjp(lambda p: {"twice": 2 * p[1]}, (X, Y))[1]({"twice": V})
+    assert_close(nd.stack(*pulled), [0 * V, 2 * V])
+
+
 def test_they_nest_and_are_recorded_without_confusing_their_variables():
     def slope(f):
         return lambda x: autograd.value_and_grad(f)(x)[1]

@@ -20,8 +20,10 @@ from gradloom.engine.cuda.discovery import is_simulated
 from gradloom.engine.cuda.simulator import Simulator
 from gradloom.engine.kernels.fingerprint import fingerprint
 from gradloom.ops.core import Draw, dtypes
-from gradloom.testing.calls import arrays_of, invoke
-from tests.ops.test_registry import each_operator, gradients_of
+from gradloom.testing.calls import arrays_of, gradients_of, invoke
+from tests.ops.test_registry import each_operator
+
+from .test_own_operators import running_sum, running_sum_on_gpu, soft_root
 
 if is_simulated():
     pytest.skip("NUMBA_ENABLE_CUDASIM turns the compiler off", allow_module_level=True)
@@ -127,6 +129,15 @@ def test_softmax_of_short_and_long_rows(dtype, launched):
     codes = {kernel: check(kernel) for kernel in set(launched)}
     rows = [code.ptx for kernel, code in codes.items() if kernel.body.__name__ == "_rows"]
     assert len(rows) == 2 and all("shfl.sync.bfly" in ptx and ".local" not in ptx for ptx in rows)
+
+
+def test_users_operators(launched):
+    x = nd.ones((2, 3))
+    mx.autograd.value_and_grad(lambda x: soft_root(x, 0.5).sum())(x)
+    running_sum(running_sum_on_gpu)(x.astype("float64"))
+    assert "running_sum_on_gpu" in {kernel.body.__name__ for kernel in launched}
+    for kernel in set(launched):
+        check(kernel)
 
 
 def test_float64_arithmetic_is_noticed():

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 from gradloom import MXNetError
 from gradloom.ops import registry
-from gradloom.testing.calls import gradients_of  # noqa: F401
 from gradloom.testing.properties import Properties
 from tests.helpers import IS_LONG
 
