@@ -8,13 +8,19 @@ import numpy as np
 
 from gradloom.engine.errors import MXNetError
 
+from ._lazy import lazy_attributes
+
 __all__ = ["MXNetError", "data_dir", "integer_types", "mx_real_t", "numeric_types", "py_str", "string_types"]
 
 string_types = (str,)
 integer_types = (int, np.integer)
 numeric_types = (float, int, np.generic)
 mx_real_t = np.float32
-py_str = bytes.decode
+
+
+def py_str(x: bytes | str) -> str:
+    """A name that a callback was given, as a string. MXNet gives bytes."""
+    return x.decode() if isinstance(x, bytes) else x
 
 
 def data_dir() -> str:
@@ -26,9 +32,9 @@ def _as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-def __getattr__(name: str) -> Any:
-    if name == "NotImplementedForSymbol":
-        from .sym.symbol import NotImplementedForSymbol
-
-        return NotImplementedForSymbol
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+_OF_C = ("_LIB", "check_call", "c_array", "c_str", "c_str_array", "mx_uint", "NDArrayHandle", "SymbolHandle")
+__getattr__ = lazy_attributes(
+    __name__,
+    {"NotImplementedForSymbol": "gradloom.sym.symbol:NotImplementedForSymbol"},
+    dict.fromkeys(_OF_C, "C interface"),
+)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from gradloom import sym
+from gradloom._lazy import lazy_attributes
 from gradloom.engine.errors import BadValue
 from gradloom.files import arrays
 from gradloom.ops import NDArray
@@ -56,3 +57,6 @@ def load_params(prefix: Prefix, epoch: int) -> tuple[Parameters, Parameters]:
 def load_checkpoint(prefix: Prefix, epoch: int) -> tuple[sym.Symbol, Parameters, Parameters]:
     """A checkpoint's symbol, arguments and auxiliary states."""
     return sym.load(f"{os.fspath(prefix)}-symbol.json"), *load_params(prefix, epoch)
+
+
+__getattr__ = lazy_attributes(__name__, {}, {"FeedForward": "FeedForward; use gluon.SymbolBlock"})

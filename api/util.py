@@ -13,6 +13,8 @@ from typing import Any
 
 from gradloom.engine.errors import Unsupported
 
+from . import context
+
 
 class _Switches(threading.local):
     shape = False
@@ -81,6 +83,7 @@ def use_np(func: Any) -> Any:
 
 use_np_array = use_np
 getenv = os.environ.get
+get_gpu_count, get_gpu_memory = context.num_gpus, context.gpu_memory_info
 
 
 def setenv(name: str, value: str | None) -> None:

@@ -47,9 +47,15 @@ def full(shape: Any, val: Any, ctx: Context | None = None, dtype: Any = None, ou
 
 @composite(dtypes=dtypes.ALL, sample=_sample_new, aliases=["empty"])
 def zeros(
-    shape: Any, ctx: Context | None = None, dtype: Any = None, stype: str | None = None, out: Any = None
+    shape: Any,
+    ctx: Context | None = None,
+    dtype: Any = None,
+    stype: str | None = None,
+    out: Any = None,
+    *,
+    __layout__: str | None = None,
 ) -> Array:
-    """An array of zeros, float32 by default."""
+    """An array of zeros, float32 by default. ``__layout__`` is a label, which a cell's ``state_info`` carries."""
     result = full(shape, 0, ctx, dtype, out=out)
     return result if stype in (None, "default") else result.tostype(stype)
 

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from gradloom.engine import scalar
-from gradloom.engine.launch import Launch, Scratch, Slot, Write
+from gradloom.engine.launch import DType, Launch, Scratch, Slot, Write
 
 from .core import NO_GRADIENT, Array, Call, Draw, Spec, composite, dtypes, kernel
 from .core.spec import around, as_axis, as_int, one_of, with_size
@@ -88,12 +88,18 @@ def _find_extreme(data: Spec, *, largest: bool) -> Spec:
     return data.like(data.shape[::2], dtypes.INT64)
 
 
+def position_dtype(data: DType) -> DType:
+    """As in MXNet, ``argmax`` answers in the data's dtype; but one byte would not reach far."""
+    return data if data.itemsize > 1 else dtypes.FLOAT32
+
+
 def _position(data: Array, axis: int | None, keepdims: bool, dtype: Any, largest: bool) -> Array:
     axes = tuple(range(data.ndim)) if axis is None else (as_axis(axis, data.ndim),)
     sizes = (1, data.size, 1) if axis is None else around(data.shape, axes[0])
     if not sizes[1]:
         raise ValueError(f"axis {axis} of shape {data.shape} is empty, so there is no result")
     found = _find_extreme(reshaped(data, sizes), largest=largest)
+    dtype = dtypes.as_dtype(dtype, position_dtype(data.spec.dtype))
     return reshaped(indices_as(found, dtype, sizes[1]), reduced_shape(data.shape, axes, keepdims))
 
 
@@ -103,13 +109,16 @@ def _sample_line(draw: Draw, *more: Any) -> Call:
 
 
 @composite(dtypes=dtypes.ALL, sample=_sample_line, method=True)
-def argmax(data: Array, axis: int | None = None, keepdims: bool = False, dtype: Any = "float32") -> Array:
-    """The position of the first largest element, or of the first NaN, along an axis or in the flattened array."""
+def argmax(data: Array, axis: int | None = None, keepdims: bool = False, dtype: Any = None) -> Array:
+    """The position of the first largest element, or of the first NaN, along an axis or in the flattened array.
+
+    By default it has the data's dtype, or float32 for dtypes of one byte.
+    """
     return _position(data, axis, keepdims, dtype, True)
 
 
 @composite(dtypes=dtypes.ALL, sample=_sample_line, method=True)
-def argmin(data: Array, axis: int | None = None, keepdims: bool = False, dtype: Any = "float32") -> Array:
+def argmin(data: Array, axis: int | None = None, keepdims: bool = False, dtype: Any = None) -> Array:
     """The position of the first smallest element, or of the first NaN, along an axis or in the flattened array."""
     return _position(data, axis, keepdims, dtype, False)
 

@@ -251,7 +251,13 @@ def _sample_pick(draw: Draw) -> Call:
     return Call(draw.array(shape), index, axis, draw.flag(), mode)
 
 
-@composite(dtypes=dtypes.ALL, sample=_sample_pick, method=True, aliases=["choose_element_0index"])
+@composite(
+    dtypes=dtypes.ALL,
+    sample=_sample_pick,
+    method=True,
+    aliases=["choose_element_0index"],
+    parameters=lambda data, axis: {"index": with_size(data, as_axis(axis, len(data))) or (1,)},
+)
 def pick(data: Array, index: Array, axis: int = -1, keepdims: bool = False, mode: str = "clip") -> Array:
     """One element from each line along an axis. ``index`` has the data's shape without that axis, or with 1 for it."""
     axis = as_axis(axis, data.ndim)

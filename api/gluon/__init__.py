@@ -14,6 +14,7 @@ __all__ = [
     "Parameter",
     "ParameterDict",
     "SymbolBlock",
+    "Trainer",
     "block",
     "loss",
     "nn",

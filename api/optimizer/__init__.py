@@ -16,13 +16,14 @@ from .algorithms import (
     Signum,
 )
 from .optimizer import Optimizer, create, register
-from .stepwise import DCASGD, SGLD
+from .stepwise import DCASGD, LARS, SGLD
 from .updater import Updater, get_updater
 
 __all__ = [
     "DCASGD",
     "FTML",
     "LAMB",
+    "LARS",
     "NAG",
     "SGD",
     "SGLD",

@@ -43,3 +43,38 @@ class DCASGD(_Stepwise):
         step = -lr * (grad + wd * weight + self.lamda * grad * grad * (weight - previous))
         previous[:] = weight
         weight += step if mom is None else ops.add(self.momentum * mom, step, out=mom)
+
+
+@register
+class LARS(_Stepwise):
+    """SGD whose rate for each weight is scaled by ``eta * norm(weight) / (norm(grad) + wd * norm(weight) + eps)``.
+
+    Biases and normalisations' parameters, known by ``param_idx2name``, keep the plain rate. ``momentum_correction``
+    rescales the momentum when the rate changes.
+    """
+
+    def __init__(
+        self,
+        momentum: float = 0.0,
+        lazy_update: bool = True,
+        eta: float = 0.001,
+        eps: float = 0,
+        momentum_correction: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.momentum, self.eta, self.eps, self.momentum_correction = momentum, eta, eps, momentum_correction
+        self._last_rates: dict[Any, float] = {}
+
+    def create_state(self, index: Any, weight: NDArray) -> Any:
+        return filled(weight.spec) if self.momentum else None
+
+    def update(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
+        lr, wd, clipped_grad = self._begin(index, grad)
+        step = -lr * (clipped_grad + wd * weight)
+        if not self.idx2name.get(index, "").endswith(("bias", "beta", "gamma")):
+            size, length = ops.norm(weight), abs(self.rescale_grad) * ops.norm(grad)
+            step *= ops._select((size > 0) * (length > 0), self.eta * size / (length + wd * size + self.eps), 1)
+        last, self._last_rates[self._device, index] = self._last_rates.get((self._device, index)), lr
+        momentum = self.momentum * (lr / last if self.momentum_correction and last else 1)
+        weight += step if state is None else ops.add(momentum * state, step, out=state)

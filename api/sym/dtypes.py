@@ -12,6 +12,7 @@ from gradloom.engine.launch import DType
 from gradloom.files.attributes import declared_dtype
 from gradloom.graph.node import Edge, Node
 from gradloom.ops.core.dtypes import FLOAT16, FLOAT32, FLOAT64, INT64, INTEGERS, as_dtype
+from gradloom.ops.ordering import position_dtype
 from gradloom.ports import input_names, output_count, ports_of
 
 from .unknowns import Unknown, equate, resolved
@@ -42,7 +43,9 @@ def _output_dtypes(node: Node, data: Any) -> list[Any]:
         return [np.dtype("uint8")]
     if name in ("_histogram", "histogram", "sample_multinomial"):
         return [INT64 if asked is None else asked, data]
-    if name in ("argmax_channel", "image_to_tensor"):
+    if name.startswith(("argmax", "argmin")) and asked is None and type(resolved(data)) is not Unknown:
+        return [position_dtype(resolved(data))]
+    if name == "image_to_tensor":
         return [FLOAT32]
     if asked is None and not node.inputs:
         return [np.dtype("int32") if name == "random_randint" else FLOAT32]

@@ -37,6 +37,8 @@ def test_what_is_absent_can_be_imported_and_raises_when_called():
     output = run_python("""
         mx.alias_mxnet()
         import mxnet.module, mxnet.contrib.quantization
+        from mxnet.base import _LIB, py_str
+        assert py_str(b'name') == py_str('name') and mx.util.get_gpu_count() == mx.context.num_gpus()
         from mxnet import np as mx_np, npx
         from mxnet.ndarray.sparse import *
         from mxnet.ndarray.sparse import CSRNDArray

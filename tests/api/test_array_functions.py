@@ -102,3 +102,15 @@ def test_langevin_steps_have_their_mean_and_variance():
     weight = nd.zeros(10_000)
     optimizer.SGLD(learning_rate=0.25).update(0, weight, nd.full(10_000, 8), None)
     np.testing.assert_allclose([weight.asnumpy().mean(), weight.asnumpy().std()], [-1, 0.5], atol=0.02)
+
+
+def test_lars_scales_the_step_to_the_weight():
+    weight, bias, lars = nd.array([3, 4]), nd.ones(2), optimizer.LARS(eta=0.1, param_idx2name={1: "fc_bias"})
+    lars.set_learning_rate(1)
+    for index, array in enumerate((weight, bias)):
+        lars.update(index, array, nd.array([0, 2]), None)
+    assert_close(nd.concat(weight, bias, dim=0), [3, 3.5, 1, -1])
+
+
+def test_a_cells_state_info_makes_zeros():
+    assert nd.zeros(**{"shape": (2, 3), "__layout__": "NC"}).shape == (2, 3)

@@ -124,3 +124,8 @@ def test_under_np_shape_zero_is_a_size():
         assert double.infer_shape_partial(a=(-1, 0))[1] == [(-1, 0)] and double.infer_shape_partial()[1] == [None]
         assert sym.ones((0, 2)).eval()[0].shape == (0, 2)
     assert double.infer_shape_partial()[1] == [()]
+
+
+def test_pick_implies_its_index_and_argmax_keeps_the_dtype():
+    assert sym.pick(sym.var("a"), axis=0).infer_shape(a=(2, 3))[0] == [(2, 3), (3,)]
+    assert sym.argmax(sym.var("a"), axis=0).infer_type(a="float64")[1] == [np.float64]

@@ -1,12 +1,16 @@
 import numpy as np
 
 
+def as_positions(found, data):
+    return np.atleast_1d(found).astype(data.dtype if data.itemsize > 1 else "float32")
+
+
 def argmax(data, axis, keepdims):
-    return np.atleast_1d(np.argmax(data, axis, keepdims=keepdims)).astype("float32")
+    return as_positions(np.argmax(data, axis, keepdims=keepdims), data)
 
 
 def argmin(data, axis, keepdims):
-    return np.atleast_1d(np.argmin(data, axis, keepdims=keepdims)).astype("float32")
+    return as_positions(np.argmin(data, axis, keepdims=keepdims), data)
 
 
 def argmax_channel(data):
