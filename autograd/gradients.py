@@ -10,6 +10,7 @@ from gradloom.engine.runtime import native
 from gradloom.ops.core import Array, NDArray, Spec, ops, state
 from gradloom.ops.core.primitive import Plan
 from gradloom.ops.creation import filled, moved
+from gradloom.ops.movement import LARGE_GRADIENT
 
 from .modes import pause, record
 from .tape import Entry, Node, Sink, is_live, sink_of
@@ -68,8 +69,10 @@ _kept_ones: dict[Spec, tuple[NDArray, int]] = {}
 
 def _ones(spec: Spec) -> Array:
     """The default head gradient. A loss's is small and is wanted at every step, so it is kept."""
-    if spec.size > 4096 or state.tracer is not None:
+    if state.tracer is not None or 4096 < spec.size < LARGE_GRADIENT:
         return filled(spec, 1)
+    if spec.size >= LARGE_GRADIENT:
+        spec = spec.like(())  # uniform
     ones, version = _kept_ones.get(spec, (None, 0))
     if ones is None or spec.context.backend.version(ones._data) != version:
         if len(_kept_ones) >= 64:

@@ -9,7 +9,7 @@ from gradloom.ops.core.gradient import Backward
 from gradloom.ops.core.primitive import Plan
 from gradloom.ops.core.script import HOT, Script
 from gradloom.ops.creation import filled
-from gradloom.ops.movement import sum_to
+from gradloom.ops.movement import LARGE_GRADIENT, broadcast, sum_to
 
 
 class Recipe:
@@ -22,7 +22,9 @@ class Recipe:
         known = (*plan.inputs, *plan.outputs)
         self.specs = [of if isinstance(of := known[place], Spec) else None for place in self.places]
         self.versions = [(i, spec.context.backend.version) for i, spec in enumerate(self.specs) if spec]
-        self.calls = 0
+        self.takes_uniform = isinstance(plan.op, Elementwise)
+        # Beside large arrays a script would save nothing, and their gradients may be uniform.
+        self.calls = HOT if any(isinstance(of, Spec) and of.size >= LARGE_GRADIENT for of in known) else 0
         self.present: list[bool] = []  # the outputs whose gradients the shortcut takes
         # Once it is hot: a function from the head gradients and the saved data to the gradients, in one native call.
         self.shortcut: Callable[[list[Any], list[Any]], list[Any]] | None = None
@@ -34,8 +36,15 @@ class Recipe:
         gradients = rules(heads[0] if len(heads) == 1 else heads, dict(zip(self.places, saved, strict=True)))
         for i, (g, of) in enumerate(zip(gradients, self.plan.inputs, strict=True)):
             if g is not None and g.spec is not of:
-                gradients[i] = sum_to(g, of.shape) if self.wanted[i] and isinstance(of, Spec) else None
+                gradients[i] = self._fitted(g, of) if self.wanted[i] and isinstance(of, Spec) else None
         return gradients
+
+    def _fitted(self, g: Array, of: Spec) -> Array:
+        """Undo broadcasting. After a uniform gradient, a rule's result may be smaller than the output."""
+        output = self.plan.outputs[0]
+        if not g.ndim and of.size >= LARGE_GRADIENT and (of.size == output.size or not self.takes_uniform):
+            return g
+        return sum_to(broadcast(g, output.shape) if self.takes_uniform else g, of.shape)
 
     def note_call(self, heads: Sequence[Any]) -> None:
         """Count a call of the fast rules on real arrays, and make the shortcut when it is time."""

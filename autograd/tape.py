@@ -47,6 +47,11 @@ class Node:
         """The gradient or ``None`` for each parent, in its shape, from the gradient or ``None`` of each output."""
         return ()
 
+    @property
+    def takes_uniform(self) -> bool:
+        """Whether the gradient of its one output may be a single number for all elements."""
+        return False
+
     def saved_arrays(self) -> Sequence[tuple[Any, Spec]]:
         """The buffers that must not have been written since the call, with their specs."""
         return ()
@@ -102,6 +107,10 @@ class PrimitiveNode(Node):
             values[place] = (self.classes[i] if self.classes else NDArray).wrap(data, spec, entry) if spec else data
         recipe = recipe_for(recipe.plan, wanted)
         return recipe.apply(recipe.exact if create_graph else recipe.fast, heads, [values[i] for i in recipe.places])
+
+    @property
+    def takes_uniform(self) -> bool:
+        return self.recipe.takes_uniform
 
     def saved_arrays(self) -> Sequence[tuple[Any, Spec]]:
         return [(data, spec) for data, spec in zip(self.saved, self.recipe.specs, strict=True) if spec]

@@ -6,7 +6,8 @@ from typing import Any
 
 from gradloom.engine.errors import MXNetError
 from gradloom.engine.runtime import native
-from gradloom.ops.core import Array, state
+from gradloom.ops.core import Array, Spec, state
+from gradloom.ops.movement import broadcast
 
 from .tape import TAPE, Entry, Node, sink_of
 
@@ -64,6 +65,11 @@ def _leading_to(nodes: Sequence[Node], variables: Collection[Entry], since: int)
     return wanted
 
 
+def _spread(g: Any, spec: Spec) -> Any:
+    """A gradient in its full shape, if it is a uniform one."""
+    return g if g is None or g.spec is spec else broadcast(g, spec.shape)
+
+
 def walk(
     heads: Sequence[Entry],
     seeds: Sequence[Array],
@@ -94,13 +100,15 @@ def walk(
             wanted = node.wanted if pruned is None else pruned.pop(node)
             for i in node.sinks or () if variables is None else range(len(node.outputs)):
                 if (entry := (node, i)) in totals and (variables is None or entry in variables):
-                    found[entry] = totals[entry]
+                    found[entry] = _spread(totals[entry], node.outputs[i])
             if True not in wanted:
                 continue
             if len(node.outputs) == 1:
-                arriving = [g := totals.pop((node, 0), None)]
+                g = totals.pop((node, 0), None)
+                is_ready = g is None or g.spec is node.outputs[0] or (node.takes_uniform and not create_graph)
+                arriving = [g if is_ready else _spread(g, node.outputs[0])]
             else:
-                arriving = [totals.pop((node, i), None) for i in range(len(node.outputs))]
+                arriving = [_spread(totals.pop((node, i), None), spec) for i, spec in enumerate(node.outputs)]
                 g = next((g for g in arriving if g is not None), None)
             state.operator = node.name + BACKWARD
             gradients = [None] * len(wanted) if g is None else node.gradients(arriving, wanted, create_graph)

@@ -100,6 +100,10 @@ class _GraphNode(Node):
     keys: Sequence[int]
     started: int
 
+    @property
+    def takes_uniform(self) -> bool:
+        return True
+
     def saved_arrays(self) -> Sequence[tuple[Any, Spec]]:
         return list(zip(self.saved, self.plan.saved_specs, strict=False))
 
@@ -115,13 +119,11 @@ class _GraphNode(Node):
         if create_graph:
             return self._recorded_gradients(heads, wanted)
         state.operator = None  # its kernels have names of their own
-        if len(heads) == 1:
+        if len(heads) == 1 and heads[0].spec is self.outputs[0]:
             backward, seeds = self.plan.full_backward, [heads[0]._data]
         else:
-            backward, seeds = (
-                self.plan.backward(tuple([g is not None for g in heads])),
-                [g._data for g in heads if g is not None],
-            )
+            backward = self.plan.backward(tuple([None if g is None else g.spec for g in heads]))
+            seeds = [g._data for g in heads if g is not None]
         gradients: list[Any] = [None] * len(wanted)
         if backward.positions:
             results = backward.replay.run(*self.saved, *backward.constants, *seeds, *self.keys)

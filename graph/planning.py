@@ -11,6 +11,7 @@ from gradloom.autograd import tape
 from gradloom.autograd.walk import walk
 from gradloom.ops.core import Array, NDArray, Spec
 from gradloom.ops.core.kernel import View
+from gradloom.ops.movement import broadcast
 
 from .bundle import bundle_of
 from .fusion import Group, fuse
@@ -23,6 +24,8 @@ _MOST_RECOMPUTED = 12  # values of one group
 
 lock = threading.RLock()  # held while planning, which a forked child could not finish for another thread
 os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+
+Heads = tuple[Spec | None, ...]  # of each output's gradient, which may be uniform or absent
 
 
 class GraphPlan:
@@ -62,8 +65,9 @@ class GraphPlan:
         self._given = [*self._simplified(variables_in), *self._simple.constants]
         self.extras: list[NDArray] = [*self.trace.captured, *self._simple.constants.values()]
 
-        self._backwards: dict[tuple[bool, ...], Backward] = {}
-        heads, gradients, self.reached = self._differentiate(tuple(self.is_recorded))
+        self._backwards: dict[Heads, Backward] = {}
+        every = tuple(y.spec if y._node else None for y in results)
+        heads, gradients, self.reached = self._differentiate(every)
         saved = self._choose_saved([*outputs, *writes.values()], [g for g in gradients if g])
         # The old value of a written input comes from forward, as a copy.
         at_hand = {*outputs, *(edge for edge in self._given if edge not in writes)}
@@ -84,23 +88,24 @@ class GraphPlan:
         self.versions = [(i, spec_of(edge).context.backend.version) for i, edge in enumerate(saved) if edge in exposed]
         self.wanted = tuple(self.reached)
         self.idle = [i for i, wanted in enumerate(tracked) if wanted and not self.reached[i]]  # inputs that it ignores
-        self.full_backward = self._backwards[tuple(self.is_recorded)] = self._replay_backward(heads, gradients)
+        self.full_backward = self._backwards[every] = self._replay_backward(heads, gradients)
 
     def _simplified(self, edges: Any) -> list[Edge]:
         with self._simple.active():
             run_nodes(self.trace.needed_for(edges, self._values), self._values)
         return [self._values[edge]._data for edge in edges]
 
-    def _differentiate(self, present: tuple[bool, ...]) -> tuple[list[Edge], list[Edge | None], list[bool]]:
+    def _differentiate(self, present: Heads) -> tuple[list[Edge], list[Edge | None], list[bool]]:
         """Variables for the head gradients that are present; each input's gradient; and whether it is reached."""
-        chosen = [i for i, is_present in enumerate(present) if is_present]
-        seeds = [self.trace.variable(self.specs[i]) for i in chosen]
+        chosen = [i for i, spec in enumerate(present) if spec]
+        seeds = [self.trace.variable(spec) for spec in present if spec]
         self._values.update((seed._data, self._simple.variable(seed.spec)) for seed in seeds)
         found: dict[Any, Any] = {}
         if chosen and any(map(tape.is_live, self._leaves)):
             with self.trace.active():
+                whole = [broadcast(seed, self.specs[i].shape) for i, seed in zip(chosen, seeds, strict=True)]
                 found = walk(
-                    [self._entries[i] for i in chosen], seeds, set(filter(tape.is_live, self._leaves)), True, False
+                    [self._entries[i] for i in chosen], whole, set(filter(tape.is_live, self._leaves)), True, False
                 )
         edges = [None if found.get(leaf) is None else self.trace.edge(found[leaf]) for leaf in self._leaves]
         for array, edge in self.trace.captured.items():
@@ -138,7 +143,7 @@ class GraphPlan:
         replay = Replay(nodes, [*self.saved, *constants, *heads], self.trace.key_count, outputs, {}, 0, self._bundle)
         return Backward(replay, list(constants.values()), [i for i, edge in enumerate(gradients) if edge])
 
-    def backward(self, present: tuple[bool, ...]) -> Backward:
+    def backward(self, present: Heads) -> Backward:
         """The backward pass from some of the outputs."""
         if present not in self._backwards:
             with lock:

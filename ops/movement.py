@@ -11,6 +11,8 @@ from .core.layout import Strided, broadcast_strides, contiguous_strides
 from .core.loops import copy_launch, fill_launch
 from .core.spec import around, with_size
 
+LARGE_GRADIENT = 1 << 16  # elements
+
 
 class Window(NamedTuple):
     """Some elements of a contiguous array: the one at an index is at ``offset + sum(index * strides)``.
@@ -177,6 +179,13 @@ def broadcast(data: Array, shape: Shape) -> Any:
         return data
     check_broadcast(data.shape, shape)
     return _extract(data, window=Window(shape, broadcast_strides(data.shape, len(shape))))
+
+
+def uniform(value: Array, shape: Shape) -> Any:
+    """One number as the gradient of a whole array. A large one is left for the backward walk to spread, or not to."""
+    if math.prod(shape) < LARGE_GRADIENT or state.tracer is not None or state.recorder is not None:
+        return broadcast(reshaped(value, ()), shape)
+    return reshaped(value, ())
 
 
 def sum_to(data: Array, shape: Shape) -> Any:

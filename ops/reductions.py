@@ -15,7 +15,7 @@ from .core import Array, Call, Draw, Fused, Op, Spec, composite, dtypes, ops, re
 from .core.reduction import kept_shape
 from .core.spec import as_axes
 from .creation import filled
-from .movement import broadcast, divided, permuted, reshaped, sliced
+from .movement import broadcast, divided, permuted, reshaped, sliced, uniform
 
 
 def reduced_axes(ndim: int, axis: Any, exclude: bool = False) -> tuple[int, ...]:
@@ -58,6 +58,8 @@ def public_reduction(primitive: Op, **declared: Any) -> Op:
 
 
 def _spread(g: Array, data_spec: Spec, axes: tuple[int, ...]) -> Array:
+    if g.size == 1:
+        return uniform(g, data_spec.shape)
     return broadcast(unreduced(g, data_spec.shape, axes), data_spec.shape)
 
 

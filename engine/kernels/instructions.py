@@ -87,3 +87,23 @@ def from_bits(target: Target) -> Any:
     from llvmlite import ir
 
     return _instruction(np.float32, [np.int32], lambda builder, value: builder.bitcast(value, ir.FloatType()))
+
+
+@Builtin
+def copy_elements(target: Target) -> Any:
+    """``copy_elements(out, source, count)`` is the C library's copy, the fastest beyond the second-level cache."""
+    from numba import types
+    from numba.core import cgutils
+    from numba.extending import intrinsic
+
+    from .span import check_index
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        *spans, count = values
+        for span in spans:
+            check_index(context, builder, builder.sub(count, count.type(1)), builder.extract_value(span, [1, 0]))
+        out, source = (builder.extract_value(span, 0) for span in spans)
+        cgutils.raw_memmove(builder, out, source, count, signature.args[0].stored.itemsize)
+        return context.get_dummy_value()
+
+    return intrinsic(lambda typing, out, source, count: (types.none(out, source, types.int64), generate))

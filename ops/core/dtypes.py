@@ -35,7 +35,7 @@ def whole_number(number: Any, dtype: DType) -> int:
     """A number as an element of an integer or boolean array, if that loses nothing."""
     if not isinstance(number, int | np.integer) and not float(number).is_integer():
         raise ValueError(f"the scalar {number} is not whole but the array is {dtype}; use astype to make it a float")
-    whole, limits = int(number), np.iinfo(INT64 if dtype == BOOL else dtype)
-    if not limits.min <= whole <= limits.max:
+    whole, (least, most) = int(number), (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    if not least <= whole <= most:
         raise ValueError(f"the scalar {number} does not fit in the array's dtype, {dtype}")
     return whole

@@ -18,7 +18,7 @@ from .gradient import NO_GRADIENT, Rules
 from .layout import Strided
 from .loops import map_launch
 from .ndarray import NDArray
-from .op import Declaration
+from .op import Declaration, ops
 from .primitive import Operand, Plan, Primitive, is_plain, store
 from .sampling import Call, Draw, Real
 from .spec import Spec, broadcast_shapes
@@ -69,11 +69,18 @@ class Elementwise(Primitive):
     def infer(self, inputs: Sequence[Operand], attributes: dict[str, Any]) -> Spec | Sequence[Spec]:
         self.check_inputs(inputs)
         arrays = [of for of in inputs if isinstance(of, Spec)]
+        if self._refuses_numbers(arrays[0].dtype) and len(arrays) < len(inputs):
+            raise TypeError("the result of a number and a bool array does not fit in bool; convert it with astype")
         return arrays[0].like(broadcast_shapes(*(of.shape for of in arrays)))
+
+    def _refuses_numbers(self, dtype: DType) -> bool:
+        return dtype == dtypes.BOOL and self in (ops.broadcast_add, ops.broadcast_sub)
 
     def formula(self, dtype: DType) -> Formula:
         """What it computes for one element."""
         arity = len(self.inputs)
+        if self is ops.identity:
+            return Formula.identity(dtype)
         step = Step(self.function if dtype.kind == "f" else self.integer, tuple(range(arity)))
         return Formula(dtype, arity, (step,), (arity,))
 
@@ -83,6 +90,7 @@ class Elementwise(Primitive):
     def _sample(self, draw: Draw) -> Call:
         shape, count = draw.shape(), len(self.domains)
         whole, kind = draw.integer(0, count - 1), draw.choice("same", "broadcast", "number")
+        kind = "same" if kind == "number" and self._refuses_numbers(draw.dtype) else kind
         operands: list[Any] = []
         for i, domain in enumerate(self.domains):
             if i != whole and kind == "number":

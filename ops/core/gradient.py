@@ -7,6 +7,8 @@ an input's name       that input
 ``<input>_spec``      an input's shape, dtype and device, which saves nothing
 an attribute's name   that attribute
 ``wanted``            for each input, whether its gradient is needed
+
+A large gradient that is the same everywhere, as a sum's is, may travel as an array with no axes; see ``uniform``.
 """
 
 from __future__ import annotations

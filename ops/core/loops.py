@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gradloom.engine import gemm
+from gradloom.engine.kernels.instructions import copy_elements
 from gradloom.engine.launch import Launch, Number, Shape, Slot, Update, Write
 
 from . import cuda_loops
@@ -16,6 +17,7 @@ from .layout import Strided, collapse, layout_table, origin
 
 Value = Strided | Number | int | float
 
+_BULK_ELEMENTS, _BULK_RUN = 1 << 20, 4096
 _TILE = 64  # rows and columns of a transposed block
 
 
@@ -58,12 +60,16 @@ def map_launch(
         table = layout_table(sizes, [(x.offset, each) for x, each in zip(arrays, strides, strict=True)])
         geometry = [table, *sizes[-2:], *(stride for each in strides for stride in each[-2:])]
     cost = cost_of(formula, len(arrays)) + 0.3 * kinds.count("strided") + (not is_flat) * 3 / max(sizes[-1], 1)
-    body = _body(formula, sources, kinds, is_flat)
+    is_copy = not formula.steps and kinds == ("next", "next") and arrays[0].slot.dtype == arrays[1].slot.dtype
+    is_bulk = is_copy and math.prod(sizes) >= _BULK_ELEMENTS and sizes[-1] >= _BULK_RUN and len(outputs) == 1
+    body = _body(formula, sources, kinds, is_flat, is_bulk)
     return Launch(body, *slots, *numbers, *geometry, over=math.prod(sizes), cost=cost, real=formula.dtype)
 
 
 @functools.lru_cache(maxsize=4096)
-def _body(formula: Formula, sources: tuple[int, ...], kinds: tuple[str, ...], is_flat: bool) -> Callable[..., None]:
+def _body(
+    formula: Formula, sources: tuple[int, ...], kinds: tuple[str, ...], is_flat: bool, is_bulk_copy: bool
+) -> Callable[..., None]:
     """``sources`` gives the array that each input comes from, or -1 for a number. The last arrays are the outputs."""
     arrays, first_output = range(len(kinds)), len(kinds) - len(formula.results)
     numbers = [i for i, source in enumerate(sources) if source < 0]
@@ -74,6 +80,8 @@ def _body(formula: Formula, sources: tuple[int, ...], kinds: tuple[str, ...], is
         "for i in range(count):",
         *indent([*(line for i, line in loads.items() if kinds[sources[i]] != "fixed"), *formula.lines(), *stores]),
     ]
+    if is_bulk_copy:
+        row = ["copy_elements(x1[at1:], x0[at0:], count)"]
     parameters = [*(f"x{n}" for n in arrays), *(f"n{i}" for i in numbers)]
     if is_flat:
         walk = ["count = stop - start", *(f"at{n} = {'start' if kinds[n] == 'next' else 0}" for n in arrays), *row]
@@ -91,7 +99,7 @@ def _body(formula: Formula, sources: tuple[int, ...], kinds: tuple[str, ...], is
         f"def body(start, stop, {', '.join(parameters)}):",
         *indent([f"v{i} = real(n{i})" for i in numbers] + walk),
     ]
-    return formula.define(lines, next_block=_next_block, int64=np.int64)
+    return formula.define(lines, next_block=_next_block, copy_elements=copy_elements, int64=np.int64)
 
 
 def _next_block(start: int, stop: int, rows: int, columns: int) -> tuple[int, int]:

@@ -111,7 +111,9 @@ class Script(Tracer):
         slots: list[Any] = [spec.slot() if spec else Number(float) for spec in self.specs[: self.arity]]
         launches: list[Launch] = []
         for plan, operands, _ in self.steps:
-            inputs = [slots[at] if at >= 0 else plan.op.number_kind(plan, i)(x) for i, (at, x) in enumerate(operands)]
+            inputs: list[Any] = [
+                slots[at] if at >= 0 else plan.op.number_kind(plan, i)(x) for i, (at, x) in enumerate(operands)
+            ]
             if isinstance(plan.op, View):
                 slots.append(inputs[0].part(plan.attributes.get("offset", 0), *plan.outputs[0].shape))
                 continue

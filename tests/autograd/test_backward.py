@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from gradloom import MXNetError, autograd, engine, nd
+from gradloom.graph import CachedFunction
 from tests.helpers import assert_close, leaf
 
 
@@ -154,7 +155,7 @@ def test_a_freed_graph_raises_and_changes_no_gradient():
 
 
 def test_saved_arrays_are_freed_as_the_walk_goes_without_the_collector():
-    x = leaf(np.ones(1 << 16))
+    x, head = leaf(np.ones(1 << 16)), nd.ones(1 << 16)
     gc.collect()
     gc.disable()
     try:
@@ -164,7 +165,7 @@ def test_saved_arrays_are_freed_as_the_walk_goes_without_the_collector():
             for _ in range(20):
                 y = y.tanh()
         assert engine.statistics().live_bytes - before == 20 * 4 << 16
-        y.backward()
+        y.backward(head)
         assert engine.statistics().live_bytes - before == 4 << 16
     finally:
         gc.enable()
@@ -273,3 +274,27 @@ def test_bad_input_leaves_the_graph_usable(call, kind, words):
         call(x, y)
     y.backward()
     assert_close(x.grad, [2, 4])
+
+
+@pytest.mark.parametrize("finish", [lambda y: y, nd.sum, nd.mean, lambda y: y.sum() + (y * y).mean() + y.sum()])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, b: x + b,
+        lambda x, b: (-x * b).exp() + b.sum(),
+        lambda x, b: nd.split(x * 2, 2, axis=0)[0].reshape(-1),
+        lambda x, b, graph=CachedFunction(lambda x, b: [x * x + b]): graph(x, b)[0],  # noqa: B008
+    ],
+)
+def test_large_uniform_gradients_equal_spread_ones(function, finish):
+    found = []
+    for create_graph in (False, True):  # which spreads every gradient
+        x, b = leaf(np.linspace(0, 1, 1 << 17).reshape(512, 256), dtype="float64"), leaf(np.ones(256), dtype="float64")
+        with autograd.record():
+            middle = function(x, b)
+            middle.attach_grad()
+            y = finish(middle)
+        y.backward(nd.ones_like(y) if create_graph else None, create_graph=create_graph)
+        found.append([x.grad, b.grad, middle.grad])
+    for actual, expected in zip(*found, strict=True):
+        assert_close(actual, expected.asnumpy())

@@ -141,6 +141,8 @@ def test_two_arrays_on_overlapping_shared_memory_do_not_smear():
     [
         (lambda x: x + nd.ones(5), ValueError, r"broadcast_add.*\(3, 4\).*\(5,\)"),
         (lambda x: x * x.astype("float64"), TypeError, "broadcast_mul.*float32.*float64"),
+        (lambda x: x.astype("bool") + 1, TypeError, "broadcast_add.*astype"),
+        (lambda x: x.astype("bool") * 2, ValueError, "broadcast_mul.*bool"),
         (lambda x: x + "1", TypeError, "broadcast_add.*str"),
         (lambda x: x + x.asnumpy(), TypeError, "broadcast_add.*ndarray"),
         (lambda x: x[0].__iadd__(x), ValueError, r"broadcast_add.*\(3, 4\).*\(4,\)"),
@@ -177,3 +179,10 @@ def test_bad_input_raises_at_the_call_and_changes_nothing(call, kind, words):
 def test_a_declaration_needs_a_sound_gradient_rule(grad, words):
     with pytest.raises(TypeError, match=words):
         elementwise(grad=grad, register=False)(lambda x: x)
+
+
+def test_bulk_copies():
+    values = np.arange(3 * 500_001, dtype="int32").reshape(3, -1)
+    x = nd.array(values, dtype="int32")
+    assert_close(x.copy(), values)
+    assert_close(nd.concat(x[:, 1:], x), np.concatenate([values[:, 1:], values], 1))

@@ -46,7 +46,7 @@ def test_every_transposition_and_ragged_edge(dtype):
 
 @pytest.mark.parametrize("width", ["avx2", "neon"])
 def test_narrower_vectors(width):
-    code = "from tests.ops.test_products import check_products as check; check('float32'); check('float64'); print('right')"
+    code = "from tests.ops.test_products import check_products as f; f('float32'); f('float64'); print('right')"
     forced = {"GRADLOOM_SIMD": width}
     if width == "avx2" and platform.machine() == "x86_64":  # its instructions too, and not only its tile
         forced = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+f16c"}
