@@ -216,7 +216,7 @@ class _Site:
                 gradients = [filled(spec) for spec in self.arguments]
                 operator.backward(
                     req=["write" if is_wanted else "null" for is_wanted in wanted[: self.count]],
-                    out_grad=list(arrays[:width]),
+                    out_grad=[g.copy() for g in arrays[:width]],  # it may edit them, and other nodes share them
                     in_data=list(arrays[width:-width]),
                     out_data=list(arrays[-width:]),
                     in_grad=gradients[:],

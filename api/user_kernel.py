@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
+import itertools
 import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from gradloom.engine.devices import cpu
-from gradloom.engine.errors import Unsupported
+from gradloom.engine.errors import BadValue, Unsupported
 from gradloom.engine.kernels.builtin import OnArrays
 from gradloom.engine.kernels.fingerprint import plain
 from gradloom.engine.kernels.snapshot import Snapshot
@@ -31,7 +33,17 @@ _RANGE = ("start", "stop")
 def _ask(rule: Function, known: dict[str, Any]) -> Any:
     """Call a function with what its parameters name."""
     names = inspect.signature(rule).parameters
+    for name in (name for name, each in names.items() if name not in known and each.default is each.empty):
+        raise TypeError(f"shape=, over= and cost= take some of {', '.join(known)}, but not {name}")
     return rule(**{name: known[name] for name in names if name in known})
+
+
+def _fits(g: Any, spec: Spec) -> bool:
+    """Whether it can be an input's gradient. It may have a shape that the input broadcasts to."""
+    if not isinstance(g, Array) or g.spec.dtype != spec.dtype:
+        return False
+    pairs = itertools.zip_longest(reversed(spec.shape), reversed(g.shape), fillvalue=1)
+    return all(size in (1, theirs) for size, theirs in pairs)
 
 
 class _Body:
@@ -86,22 +98,35 @@ class UserKernel(Composite):
         snapshot = Snapshot(*(body.function for body in (self.body, self.backward, self.cuda) if body))
         fast = self._backward_rule() if self.backward else None
         given = self.options["grad"]
-        given = [self._without_states(r) for r in given] if isinstance(given, Sequence) else self._without_states(given)
+        given = (
+            list(map(self._adapted, given, itertools.count())) if isinstance(given, Sequence) else self._adapted(given)
+        )
         grad = given or fast
         self.primitive = self._primitive(self.body, self.arguments, self._infer, grad=grad, fused_grad=fast)
         self.snapshot = snapshot
 
-    def _without_states(self, rule: Any) -> Any:
-        """The primitive has the new states as further outputs, which a user's rule knows nothing of."""
-        if not self.states or not callable(rule):
+    def _adapted(self, rule: Any, position: int | None = None) -> Any:
+        """A user's rule for one input or for all. It is checked, and does not see the states among the outputs."""
+        if not callable(rule):
             return rule
         names, count = parameter_names(rule), len(self.results)
-        if count == 1:
-            return with_parameters(rule, [{"g": "g0", "out": "out0"}.get(name, name) for name in names])
-        return with_parameters(
-            lambda *values: rule(*(x[:count] if n in ("g", "out") else x for n, x in zip(names, values, strict=True))),
-            names,
-        )
+        inputs = self.arguments if position is None else self.arguments[position : position + 1]
+
+        def checked(*values: Any) -> Any:
+            pairs = zip(names, values, strict=False)
+            result = rule(*(x[:count] if count > 1 and name in ("g", "out") else x for name, x in pairs))
+            gradients = [result] if len(inputs) == 1 else result
+            if not isinstance(gradients, list | tuple) or len(gradients) != len(inputs):
+                raise BadValue(f"its rule must return a gradient for each of {', '.join(inputs)}", self.name)
+            for name, g, spec in zip(inputs, gradients, values[len(names) :], strict=True):
+                if g is not None and not _fits(g, spec):
+                    found = g.spec if isinstance(g, Array) else type(g).__name__
+                    raise BadValue(f"its rule gave {found} as the gradient of {name}, which is {spec}", self.name)
+            return result
+
+        spellings = {"g": "g0", "out": "out0"} if self.states and count == 1 else {}
+        asked = [*(spellings.get(name, name) for name in names), *(f"{name}_spec" for name in inputs)]
+        return with_parameters(checked, asked)
 
     def _call(self, *values: Any) -> Any:
         if not self.snapshot.is_current():
@@ -202,6 +227,7 @@ class UserKernel(Composite):
 
 
 def kernel(
+    function: Function | None = None,
     *,
     shape: Function | None = None,
     dtype: Any = None,
@@ -214,7 +240,7 @@ def kernel(
     states: Sequence[str] = (),
     boundscheck: bool = True,
     sample: Sampler | None = None,
-) -> Callable[[Function], UserKernel]:
+) -> Any:
     """Declare an operator by a Numba function ``f(*inputs, *outputs, *, attributes)``, whose outputs begin as zeros.
 
     ``shape``, ``over`` and ``cost`` take the inputs (which have a ``shape`` and a ``dtype``) and attributes that they
@@ -232,4 +258,5 @@ def kernel(
     sample: generates calls for ``testing.check_op``.
     """
     options = dict(locals())
-    return lambda function: UserKernel(function, **options)
+    declare = functools.partial(UserKernel, **{name: value for name, value in options.items() if name != "function"})
+    return declare if function is None else declare(function)

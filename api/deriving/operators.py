@@ -10,7 +10,7 @@ from typing import Any
 
 from gradloom.engine.kernels.fingerprint import is_foreign, plain
 from gradloom.engine.kernels.snapshot import Snapshot
-from gradloom.ops.core import NO_GRADIENT, Call, Fused, Real
+from gradloom.ops.core import NO_GRADIENT, Call, Draw, Fused, Real, dtypes
 from gradloom.ops.core.composite import Composite
 from gradloom.ops.core.elementwise import Elementwise
 from gradloom.ops.core.gradient import Rules, parameter_names
@@ -48,6 +48,9 @@ class Derived(Composite):
         self.name, parameters = self.source.__name__, inspect.signature(self.source).parameters
         if not parameters or {"out", "name"} & parameters.keys():
             raise UnsupportedCode("it needs a parameter, and none can be called out or name", self.name)
+        for each in parameters.values():
+            if each.default is not each.empty and not isinstance(each.default, dtypes.REAL):
+                raise UnsupportedCode(f"the default of {each.name} must be a number", self.name)
         self._read()
         code, names = self.source.__code__, list(parameters)
         public = with_parameters(self._call, names[: code.co_argcount], names[code.co_argcount :], like=self.source)
@@ -64,7 +67,13 @@ class Derived(Composite):
         domains = [each._replace(special=()) if each.special is Real().special else each for each in given]
         function = self.results[0].function
         operands = Elementwise(function, grad=NO_GRADIENT, domain=domains, register=False).declared["sample"]
-        return lambda draw: Call(**dict(zip(self.inputs, operands(draw).args, strict=True)))
+        count = len(self.positional)
+
+        def sample(draw: Draw) -> Call:
+            values = operands(draw).args
+            return Call(*values[:count], **dict(zip(self.inputs[count:], values[count:], strict=True)))
+
+        return sample
 
     def takes_number(self, name: str) -> bool:
         return True

@@ -207,6 +207,10 @@ class Reader:
         arguments, keywords = [*map(self.number, node.args)], {str(k.arg): self.number(k.value) for k in node.keywords}
         if called is math.log and len(arguments) == 2:
             return self.emit(ops.broadcast_div, *(self.emit(ops.log, atom) for atom in arguments))
+        if called is np.clip and len(arguments) == 3 and not keywords:
+            return self.emit(ops.broadcast_minimum, self.emit(ops.broadcast_maximum, *arguments[:2]), arguments[2])
+        if called is np.where and len(arguments) == 3 and not keywords:
+            return self.choice(node, arguments[0], lambda: arguments[1], lambda: arguments[2])
         if known := next((op for function, op in FUNCTIONS.items() if function is called), None):
             if called in FOLDING and len(arguments) > 1 and not keywords:
                 return functools.reduce(lambda a, b: self.emit(known, a, b), arguments)

@@ -29,7 +29,7 @@ def definition_of(function: types.FunctionType) -> ast.FunctionDef | ast.Lambda:
     except OSError:
         text = _command_that_made(code)
     spans = [place for place in code.co_positions() if None not in place and place[2:] != (0, 0)]
-    for node in _definitions(text):
+    for node in reversed(_definitions(text)):  # the innermost first, since a lambda may be within another
         first = min(part.lineno for part in [node, *getattr(node, "decorator_list", ())])
         if (first, getattr(node, "name", "<lambda>")) != (code.co_firstlineno, code.co_name):
             continue

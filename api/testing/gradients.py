@@ -159,7 +159,7 @@ class _Fault:
         places = range(self.found.size)
         while len(places) > _MOST_SHOWN:
             places = max(places[: len(places) // 2], places[len(places) // 2 :], key=self.error)
-        is_whole = len(places) == self.found.size
+        is_whole, is_wide = len(places) == self.found.size, all(y.dtype == np.float64 for y in self.probe.values)
         expected = [self.probe.slope(self.position, self.along(range(i, i + 1), 1))[0] for i in places]
         shape = self.found.shape if is_whole else (len(places),)
         lines = [
@@ -167,6 +167,7 @@ class _Fault:
             *(f"input {i}: {getattr(x, 'values', x)}" for i, x in enumerate(inputs)),
             f"with the head gradients {', '.join(map(str, self.probe.heads))}",
             *([] if self.kind[2] else ["The function is not finite there, so that may be outside its domain."]),
+            *([] if is_wide else ["A result is not float64, so the finite differences may be the ones that are off."]),
             *([] if is_whole else [f"These are the elements {places.start} to {places.stop - 1}, in C order."]),
             f"expected: {np.reshape(expected, shape)}",
             f"found:    {self.found.ravel()[places].reshape(shape)}",

@@ -129,6 +129,11 @@ def test_an_elementwise_operator_gets_a_domain_in_which_it_is_finite():
         check_op(mx.elementwise(entropy, domain=Real(-2, -1)), dtypes=["float64"])
 
 
+def test_a_reference_gets_arguments_as_the_function_does():
+    op = mx.elementwise(lambda a, b, *, k: (a * b, a + k))
+    check_op(op, lambda p, q, *, k: np.broadcast_arrays(p * q, p + k), dtypes=["float64"], order=0, examples=5)
+
+
 def row_squares(backward_factor):
     def backward(g, x, dx, *, scale):
         for i, j in np.ndindex(x.shape):

@@ -88,6 +88,12 @@ def test_loops_tuples_and_calls():
     check_against_python(medley, POINTS, POINTS[::-1])
 
 
+def test_a_lambda_within_another_and_numpys_choices():
+    inner = (lambda x: lambda x: np.where(x > 0, np.sqrt(x), np.clip(x, -1, 0)))(0)
+    with np.errstate(invalid="ignore"):
+        check_against_python(inner, POINTS, order=1)
+
+
 def test_a_convergence_loop_to_the_third_order():
     x = leaf([2, 9], dtype="float64")
     with autograd.record():

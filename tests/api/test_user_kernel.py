@@ -98,6 +98,18 @@ def test_a_rule_does_not_see_the_states_among_the_outputs(grad):
     check_gradients(lambda x: counted_exp(x, nd.zeros(1)), [0.5, -1])
 
 
+@pytest.mark.parametrize(
+    "grad", [lambda g: g.sum(), lambda g: g.T, lambda g: g.astype("float64"), lambda g: g.asnumpy(), lambda g: (g, g)]
+)
+def test_a_rule_that_gives_no_fitting_gradient_is_named(grad):
+    @gradloom.kernel(grad=grad)
+    def same(x, out):
+        out[:] = x
+
+    with pytest.raises(ValueError, match=r"same: its rule gave .* the gradient of x"):
+        autograd.value_and_grad(lambda x: same(x).sum())(nd.ones((2, 3)))
+
+
 def test_several_outputs_and_bounds_checks():
     @gradloom.kernel(outputs=2, shape=lambda: [1, ()], dtype=[None, "int32"], grad=gradloom.NO_GRADIENT)
     def look_up(x, index, value, length):
