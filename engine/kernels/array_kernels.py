@@ -41,6 +41,8 @@ def compile_on_arrays(body: OnArrays, kinds: Sequence[tuple[Any, ...]]) -> Compi
         result = compiler.compile_for(specialiser.value(body.function), [types.int64] * 2 * body.has_range + wanted)
     except NumbaError as error:
         raise BadType(f"Numba cannot compile the kernel. Its inputs are read-only.\n{error}") from None
+    if result.signature.return_type != types.none:
+        raise BadType("a kernel returns nothing. It writes its results into its last arrays, as in out[:] = ...")
 
     def adapt(context: Any, builder: Any, values: list[Any]) -> list[Any]:
         arrays = [_as_array(context, builder, of, value) for of, value in zip(wanted, values[2:], strict=True)]

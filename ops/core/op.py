@@ -81,6 +81,10 @@ class Op:
         """Run the operator. ``out`` receives the result; ``name`` matters to symbols alone."""
         raise NotImplementedError
 
+    def __reduce__(self) -> str:
+        """Like a function, it is pickled by its name and is its own copy."""
+        return self.function.__qualname__
+
     def __repr__(self) -> str:
         return f"<operator {self.name}>"
 
