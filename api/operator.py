@@ -5,10 +5,11 @@ A user's methods run on the calling thread, where their array calls are ordinary
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import weakref
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, cast
 
 import numpy as np
 
@@ -79,7 +80,8 @@ class CustomOpProp:
 
     def infer_type(self, in_type: list[Any]) -> Sequence[Any]:
         """Their dtypes, likewise."""
-        return in_type, [in_type[0]] * len(self.list_outputs()), [in_type[0]] * len(self.list_auxiliary_states())
+        first = in_type[0] if in_type else np.float32
+        return in_type, [first] * len(self.list_outputs()), [first] * len(self.list_auxiliary_states())
 
     def declare_backward_dependency(self, out_grad: list[int], in_data: list[int], out_data: list[int]) -> list[int]:
         """Which arrays ``backward`` reads. It is only a hint, and all of them are always given."""
@@ -109,7 +111,7 @@ def get_all_registered_operators() -> list[str]:
 
 
 def _prop(attributes: Mapping[str, Any]) -> CustomOpProp:
-    options = {key: str(value) for key, value in attributes.items() if key != "op_type"}
+    options: dict[str, Any] = {key: str(value) for key, value in attributes.items() if key != "op_type"}
     if attributes.get("op_type") not in _registered:
         raise ValueError(f"op_type {attributes.get('op_type')!r} has not been registered")
     with users_code():
@@ -118,6 +120,16 @@ def _prop(attributes: Mapping[str, Any]) -> CustomOpProp:
 
 def _names(prop: CustomOpProp) -> list[str]:
     return [*prop.list_arguments(), *prop.list_auxiliary_states()]
+
+
+@contextlib.contextmanager
+def _to_fill(arrays: list[NDArray]) -> Iterator[list[NDArray]]:
+    """A list for a user's method to fill. ``out_data[0] = y`` counts as ``out_data[0][:] = y``."""
+    given = arrays[:]
+    yield given
+    for array, value in zip(arrays, given, strict=True):
+        if value is not array:
+            array[...] = value
 
 
 class _Ticket(np.ndarray[Any, Any]):
@@ -145,7 +157,7 @@ class _InPython(OnHost):
         pass
 
     def compile(self, plan: Plan, aliases: Sequence[int] | None = None) -> Callable[..., Any]:
-        compute, specs = self.compute, plan.inputs
+        compute, specs = self.compute, cast(Sequence[Spec], plan.inputs)
 
         def run(*buffers: Any) -> Any:
             results = compute(*map(NDArray.wrap, buffers, specs))
@@ -162,7 +174,8 @@ class _Site:
 
     def __init__(self, name: str, prop: CustomOpProp, specs: Sequence[Spec]) -> None:
         self.name, self.prop, self.training, self.count = name, prop, state.training, len(prop.list_arguments())
-        self.arguments, self.operator, self.latest = specs[: self.count], None, 0
+        self.arguments, self.latest = specs[: self.count], 0
+        self.operator: CustomOp | None = None
         with users_code():
             shapes = prop.infer_shape([list(spec.shape) for spec in self.arguments])
             kinds = prop.infer_type([spec.dtype.type for spec in self.arguments])
@@ -187,12 +200,12 @@ class _Site:
 
     def _forward(self, *arrays: NDArray) -> list[NDArray]:
         inputs, states = list(arrays[: self.count]), list(arrays[self.count :])
-        with as_user(self.name, self.training):
+        outputs = [filled(spec) for spec in self.outputs]
+        with as_user(self.name, self.training), _to_fill(outputs) as out_data:
             shapes, kinds = [list(x.shape) for x in inputs], [x.dtype for x in inputs]
             self.operator = operator = self.operator or self.prop.create_operator(self.context, shapes, kinds)
-            outputs = [filled(spec) for spec in self.outputs]
             operator.forward(
-                is_train=self.training, req=["write"] * len(outputs), in_data=inputs, out_data=outputs[:], aux=states
+                is_train=self.training, req=["write"] * len(outputs), in_data=inputs, out_data=out_data, aux=states
             )
         ticket = np.zeros(1, np.int64).view(_Ticket)
         ticket[0] = self.latest = id(ticket)
@@ -212,14 +225,14 @@ class _Site:
             if id(ticket) != self.latest:  # a later forward may have replaced what this one left on the object
                 operator = copy.copy(operator)
                 vars(operator).update(ticket.members)
-            with as_user(f"{self.name} backward", self.training):
-                gradients = [filled(spec) for spec in self.arguments]
+            gradients = [filled(spec) for spec in self.arguments]
+            with as_user(f"{self.name} backward", self.training), _to_fill(gradients) as in_grad:
                 operator.backward(
                     req=["write" if is_wanted else "null" for is_wanted in wanted[: self.count]],
                     out_grad=[g.copy() for g in arrays[:width]],  # it may edit them, and other nodes share them
                     in_data=list(arrays[width:-width]),
                     out_data=list(arrays[-width:]),
-                    in_grad=gradients[:],
+                    in_grad=in_grad,
                     aux=ticket.states,
                 )
             return gradients

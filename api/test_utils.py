@@ -217,7 +217,7 @@ def var_check(generator: Generator, sigma: float, nsamples: int = 1000000) -> bo
 
 def chi_square_check(generator: Generator, buckets: Any, probs: Any, nsamples: int = 1000000) -> tuple[float, Any, Any]:
     """The p-value of a sample's counts in intervals or at values, the counts, and the expected ones. Needs SciPy."""
-    from scipy.stats import chi2
+    from scipy.stats import chi2  # type: ignore[import-untyped]
 
     samples = np.asarray(generator(nsamples), float)
     counts = np.array([np.sum((b[0] <= samples) & (samples < b[1]) if np.ndim(b) else samples == b) for b in buckets])

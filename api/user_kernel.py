@@ -132,7 +132,7 @@ class UserKernel(Composite):
         if not self.snapshot.is_current():
             self._build()
         arrays, home = values[: len(self.arguments)], values[0].context
-        attributes = [tuple(x) if isinstance(x, list) else x for x in values[len(arrays) :]]
+        attributes: list[Any] = [tuple(x) if isinstance(x, list) else x for x in values[len(arrays) :]]
         there = [moved(x, cpu()) for x in arrays] if home.is_gpu and not self.cuda else arrays
         made = self.primitive(*there, **dict(zip(self.body.attributes, attributes, strict=True)))
         results = [moved(y, home) for y in (made if isinstance(made, list) else [made])]
@@ -170,7 +170,7 @@ class UserKernel(Composite):
             yield from (fill_launch(out) for out in outputs if out.size)
             items = as_int(_ask(self.options["over"], known), "over") if body.has_range else 1
             reads = tuple(isinstance(x, Slot) for x in arguments.values())
-            on_host = OnArrays(body.function, body.has_range, reads, self.options["boundscheck"])
+            on_host: Any = OnArrays(body.function, body.has_range, reads, self.options["boundscheck"])
             values = *arguments.values(), *map(Update, outputs), *(given[name] for name in body.attributes)
             cost = (
                 _ask(self.options["cost"], known)
@@ -257,6 +257,5 @@ def kernel(
     boundscheck: whether an index out of bounds raises.
     sample: generates calls for ``testing.check_op``.
     """
-    options = dict(locals())
-    declare = functools.partial(UserKernel, **{name: value for name, value in options.items() if name != "function"})
-    return declare if function is None else declare(function)
+    options = {name: value for name, value in locals().items() if name != "function"}
+    return functools.partial(UserKernel, **options) if function is None else UserKernel(function, **options)

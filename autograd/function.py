@@ -47,6 +47,9 @@ class Function:
             return Composite(apply, name=name, register=False, outputs=self.num_outputs)(*inputs)
         if state.tracer is not None:
             state.tracer.give_up(f"{name} runs in Python")
+        nested = [item for x in inputs if isinstance(x, list | tuple) for item in x]
+        if state.recorder is not None and any(getattr(item, "_node", None) for item in nested):
+            raise BadType("arrays in a list would get no gradient; pass each as an argument", name)
         with as_user(name, state.training):
             result = self.forward(*inputs)
         outputs = _arrays(result, f"{name}.forward")

@@ -22,7 +22,7 @@ from .source import definition_of, refusal
 
 Value = Atom | tuple[Atom, ...]
 
-_OPERATORS = {
+_OPERATORS: dict[type, str] = {
     **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div", ast.Mod: "mod", ast.Pow: "power"},
     **{ast.Eq: "equal", ast.NotEq: "not_equal", ast.Lt: "lesser", ast.LtE: "lesser_equal"},
     **{ast.Gt: "greater", ast.GtE: "greater_equal"},
@@ -69,7 +69,7 @@ class Reader:
         return inner
 
     def nested(self, body: Sequence[ast.stmt]) -> Block:
-        return self.within(lambda: [self.statement(node) for node in body])
+        return self.within(lambda: list(map(self.statement, body)))
 
     def statement(self, node: ast.stmt) -> None:
         match node:

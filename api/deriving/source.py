@@ -50,7 +50,7 @@ def _command_that_made(code: types.CodeType) -> str:
 
 
 def _is_within(node: ast.expr, line: int | None, _: int | None, column: int | None, __: int | None) -> bool:
-    return (node.lineno, node.col_offset) <= (line, column) <= (node.end_lineno, node.end_col_offset)  # type: ignore[operator]
+    return (node.lineno, node.col_offset) <= (line, column) <= (node.end_lineno, node.end_col_offset)
 
 
 def refusal(function: types.FunctionType, node: ast.stmt | ast.expr, reason: str) -> UnsupportedCode:

@@ -112,7 +112,7 @@ class Properties:
         for _ in range(2):
             with autograd.record(training):
                 outputs = [y for y in as_function(self.op, call)(*arrays) if y.spec.dtype.kind == "f"]
-                pairs = [(y, to_array(head)) for y, head in zip(outputs, heads, strict=True) if y._node]
+                pairs: list[Any] = [(y, to_array(head)) for y, head in zip(outputs, heads, strict=True) if y._node]
                 pairs += [(nd.zeros_like(x), None) for x in arrays]
             autograd.backward(*zip(*pairs, strict=True))
         for array, request, g in zip(arrays, requests, expected, strict=True):

@@ -262,3 +262,23 @@ def test_a_function_notices_overwritten_arrays_and_misshapen_gradients():
         y.backward()
     with pytest.raises(ValueError, match=r"Wrong.backward.*\[1\].*\[2\]"):
         z.backward()
+
+
+def test_a_function_refuses_recorded_arrays_in_a_list():
+    with autograd.record(), pytest.raises(TypeError, match="Reverse: arrays in a list"):
+        Reverse()([leaf([1])])
+
+
+def test_results_that_replace_the_given_arrays_are_not_lost():
+    class Replacing(mx.operator.CustomOp):
+        def forward(self, is_train, req, in_data, out_data, aux):
+            out_data[0] = 2 * in_data[0]
+
+        def backward(self, req, out_grad, in_data, out_data, in_grad, aux):
+            in_grad[0] = 2 * out_grad[0]
+
+    mx.operator.register("replacing")(
+        type("Prop", (mx.operator.CustomOpProp,), {"create_operator": lambda *_: Replacing()})
+    )
+    found = autograd.value_and_grad(lambda x: nd.Custom(x, op_type="replacing"))([3])
+    assert_close(nd.concat(*found, dim=0), [6, 2])

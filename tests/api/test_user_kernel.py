@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import numba
 import numpy as np
 import pytest
@@ -164,3 +167,12 @@ def test_a_kernel_cannot_write_its_inputs():
 def test_a_bad_declaration_is_refused(options, words):
     with pytest.raises(TypeError, match=words):
         gradloom.kernel(**options)(lambda x, out: None)
+
+
+def test_a_kernel_that_returns_its_result_is_refused():
+    with pytest.raises(TypeError, match="returns nothing"):
+        gradloom.kernel(lambda x, out: 2 * x, grad=gradloom.NO_GRADIENT)(nd.ones(1))
+
+
+def test_it_is_copied_and_pickled_as_a_function_is():
+    assert copy.deepcopy(smooth) is pickle.loads(pickle.dumps(smooth)) is smooth
