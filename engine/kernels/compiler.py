@@ -10,7 +10,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.registry import cpu_target
+from numba.core.registry import CPUDispatcher, cpu_target
 from numba.core.runtime import rtsys
 from numba.extending import intrinsic
 
@@ -26,16 +26,20 @@ from .store import Compiled
 _ENTRY = "gradloom_entry"
 
 
+class _Function(CPUDispatcher):
+    """Numba would compile a function again for each literal integer that it is called with."""
+
+    def get_call_template(self, args: Sequence[Any], kws: Any) -> Any:
+        plain = [types.unliteral(kind) if isinstance(kind, types.IntegerLiteral) else kind for kind in args]
+        return super().get_call_template(plain, kws)
+
+
 def jit(function: Any, inline: bool | None = None) -> Any:
     """Numba's ``njit``, for code that only other machine code calls."""
-    return numba.njit(
-        function,
-        error_model="numpy",
-        fastmath={"contract"},
-        forceinline=not has_loop(function) if inline is None else inline,
-        no_cpython_wrapper=True,
-        no_cfunc_wrapper=True,
-        _nrt=False,
+    options = {"nopython": True, "error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
+    options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return _Function(
+        function, targetoptions={**options, "forceinline": not has_loop(function) if inline is None else inline}
     )
 
 

@@ -5,6 +5,8 @@ import os
 import platform
 from typing import NamedTuple
 
+import llvmlite.binding as llvm
+
 
 class Registers(NamedTuple):
     """The vector registers that the matrix tile is sized for."""
@@ -24,8 +26,6 @@ _REGISTERS = {
 @functools.cache
 def processor() -> tuple[str, str]:
     """The name and the features that Numba gives to LLVM."""
-    import llvmlite.binding as llvm
-
     name = os.environ.get("NUMBA_CPU_NAME") or llvm.get_host_cpu_name()
     features = os.environ.get("NUMBA_CPU_FEATURES")
     if features is None:

@@ -1,15 +1,20 @@
 """Finds machine code by key, in memory or on disk, or has it compiled; and links it into the process."""
 
+import contextlib
 import ctypes
 import functools
+import gc
 import importlib.util
 import itertools
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
 
 from .. import settings
 from ..launch import DType
@@ -38,11 +43,9 @@ def source_digest(*paths: Path) -> str:
 @functools.cache
 def _toolchain() -> str:
     """All but the function itself that decides what code comes out."""
-    import llvmlite
-
     numba = importlib.util.find_spec("numba")
     assert numba and numba.origin
-    ours = [Path(__file__).with_name(f"{name}.py") for name in ("compiler", "span", "specialise")]
+    ours = sorted(Path(__file__).parent.glob("*.py"))
     sources = source_digest(Path(numba.origin).with_name("_version.py"), *ours)
     machine = (host.processor(), host.registers(), sys.platform, sys.version_info[:2])
     return digest(sources, llvmlite.__version__, machine, settings.checks_bounds())
@@ -58,7 +61,7 @@ def kernel_address(body: Callable[..., Any], kinds: tuple[tuple[Any, ...], ...],
     if isinstance(body, OnArrays):
         from . import array_kernels
 
-        key = key_of(fingerprint(body), fingerprint(kinds), source_digest(Path(array_kernels.__file__)))
+        key = key_of(fingerprint(body), fingerprint(kinds))
         return address_of(key, lambda compiler: array_kernels.compile_on_arrays(body, kinds))
     key = key_of(fingerprint(body), fingerprint(kinds), real.str)
     return address_of(key, lambda compiler: compiler.compile_kernel(body, kinds, real))
@@ -71,11 +74,24 @@ def address_of(key: str, build: Callable[[ModuleType], store.Compiled]) -> int:
             if not _load(key):
                 from . import compiler
 
-                compiled = build(compiler)
+                with _without_collections():
+                    compiled = build(compiler)
                 if compiled.is_portable:
                     store.write(key, compiled)
                 _addresses[key] = _link(compiled)
     return _addresses[key]
+
+
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """Numba makes so many objects that the collector would take a tenth of a compilation, or more."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _load(key: str) -> bool:
@@ -92,8 +108,6 @@ def _load(key: str) -> bool:
 
 @functools.cache
 def _linker() -> Any:
-    import llvmlite.binding as llvm
-
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     linker = llvm.create_lljit_compiler()
@@ -103,8 +117,6 @@ def _linker() -> Any:
 
 def _link(compiled: store.Compiled) -> int:
     """Each entry gets a library of its own, since symbols from different processes may have the same name."""
-    import llvmlite.binding as llvm
-
     builder = llvm.JITLibraryBuilder().add_current_process().export_symbol(compiled.entry)
     for part in compiled.objects:
         builder.add_object_img(part)

@@ -5,7 +5,7 @@ from typing import Any
 
 from . import host
 from .builtin import Builtin, Target
-from .tile import ROWS, _Emitter, _vector_intrinsic
+from .tile import ROWS, Emitter, vector_intrinsic
 from .vectors import multiply_add_on, shuffle, where_beats_on
 
 ADDS_BIAS, ADDS_TO_C, RECTIFIES = 1, 2, 4
@@ -16,7 +16,7 @@ def _most_vectors() -> int:
     return host.registers().number // 8
 
 
-def _by_size(e: _Emitter, count: Any, sizes: Sequence[int], emit: Callable[[int], None]) -> None:
+def _by_size(e: Emitter, count: Any, sizes: Sequence[int], emit: Callable[[int], None]) -> None:
     """Emits a version for each size, and runs the smallest that is at least ``count``."""
     if len(sizes) == 1:
         return emit(sizes[0])
@@ -27,12 +27,12 @@ def _by_size(e: _Emitter, count: Any, sizes: Sequence[int], emit: Callable[[int]
             _by_size(e, count, sizes[:-1], emit)
 
 
-def _clamped(e: _Emitter, size: int, count: Any) -> list[Any]:
+def _clamped(e: Emitter, size: int, count: Any) -> list[Any]:
     """The indices below ``size``, which is ``count`` or one more. A missing last one is simply done twice."""
     return [*map(e.word, range(size - 1)), e.builder.sub(count, e.word(1))]
 
 
-def _zeros(e: _Emitter, height: int, width: int) -> list[list[Any]]:
+def _zeros(e: Emitter, height: int, width: int) -> list[list[Any]]:
     from numba.core import cgutils
 
     return [[cgutils.alloca_once_value(e.builder, e.vector(None)) for _ in range(width)] for _ in range(height)]
@@ -47,7 +47,7 @@ def table_tile(target: Target) -> Any:
     columns, and reads ``b`` in whole vectors.
     """
 
-    def emit(e: _Emitter, rows: Any, columns: Any, *operands: Any) -> None:
+    def emit(e: Emitter, rows: Any, columns: Any, *operands: Any) -> None:
         widths = [e.lanes * (count + 1) for count in range(_most_vectors())]
 
         def of_height(height: int) -> None:
@@ -56,10 +56,10 @@ def table_tile(target: Target) -> Any:
 
         _by_size(e, rows, range(2, ROWS + 1, 2), of_height)
 
-    return _vector_intrinsic(target, emit)
+    return vector_intrinsic(target, emit)
 
 
-def _emit_tile(e: _Emitter, row_at: list[Any], width: int, columns: Any, depth: Any, *operands: Any) -> None:
+def _emit_tile(e: Emitter, row_at: list[Any], width: int, columns: Any, depth: Any, *operands: Any) -> None:
     a, a_row, panel, offsets, bias, flags, c, c_row = operands
     b, word, sums = e.builder, e.word, _zeros(e, len(row_at), width)
     targets = [e.at(c, b.mul(row, c_row), columns) for row in row_at]
@@ -99,17 +99,17 @@ def dot_tile(target: Target) -> Any:
     ``adds``. It takes as many rows as a panel has vectors, and up to ``DOT_COLUMNS`` columns.
     """
 
-    def emit(e: _Emitter, rows: Any, columns: Any, *operands: Any) -> None:
+    def emit(e: Emitter, rows: Any, columns: Any, *operands: Any) -> None:
         def of_height(height: int) -> None:
             row_at, widths = _clamped(e, height, rows), range(2, DOT_COLUMNS + 1, 2)
             _by_size(e, columns, widths, lambda n: _emit_dots(e, row_at, _clamped(e, n, columns), columns, *operands))
 
         _by_size(e, rows, [1, *range(2, _most_vectors() + 1, 2)], of_height)
 
-    return _vector_intrinsic(target, emit)
+    return vector_intrinsic(target, emit)
 
 
-def _emit_dots(e: _Emitter, row_at: list[Any], column_at: list[Any], columns: Any, depth: Any, *operands: Any) -> None:
+def _emit_dots(e: Emitter, row_at: list[Any], column_at: list[Any], columns: Any, depth: Any, *operands: Any) -> None:
     a, a_row, panel, offsets, adds, c, c_row = operands
     b, word, sums = e.builder, e.word, _zeros(e, len(column_at), len(row_at))
     lefts = [e.at(a, b.mul(row, a_row), depth) for row in row_at]
@@ -143,7 +143,7 @@ def _emit_dots(e: _Emitter, row_at: list[Any], column_at: list[Any], columns: An
         e.store(*write)
 
 
-def _horizontal_sums(e: _Emitter, vectors: list[Any]) -> list[Any]:
+def _horizontal_sums(e: Emitter, vectors: list[Any]) -> list[Any]:
     """Vectors whose lanes, laid end to end, are the sums of the given ones."""
     for _ in range(e.lanes.bit_length() - 1):
         pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False)

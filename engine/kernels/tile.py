@@ -21,7 +21,7 @@ def panel_width(dtype: DType) -> int:
     return lanes_of(dtype) * host.registers().number // 8
 
 
-class _Emitter:
+class Emitter:
     """Writes vector instructions on spans."""
 
     def __init__(self, context: Any, builder: Any, dtype: DType) -> None:
@@ -99,13 +99,13 @@ class _Emitter:
             )
 
 
-def _vector_intrinsic(target: Target, emit: Callable[..., None]) -> Any:
+def vector_intrinsic(target: Target, emit: Callable[..., None]) -> Any:
     from numba import types
     from numba.core import cgutils
     from numba.extending import intrinsic
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        emit(_Emitter(context, builder, target.real), *cgutils.unpack_tuple(builder, values[0]))
+        emit(Emitter(context, builder, target.real), *cgutils.unpack_tuple(builder, values[0]))
         return context.get_dummy_value()
 
     def signature_of(args: Sequence[Any]) -> Any:
@@ -122,10 +122,10 @@ def tile(target: Target) -> Any:
     ``addend[i * addend_row + j]`` unless ``addend_row`` is negative. It takes up to ``ROWS`` rows and ``panel_width``
     columns, and reads the rows of ``b`` in whole vectors.
     """
-    return _vector_intrinsic(target, _emit_tile)
+    return vector_intrinsic(target, _emit_tile)
 
 
-def _emit_tile(e: _Emitter, rows: Any, columns: Any, *operands: Any) -> None:
+def _emit_tile(e: Emitter, rows: Any, columns: Any, *operands: Any) -> None:
     b, word, most_vectors = e.builder, e.word, host.registers().number // 8
     pairs = b.lshr(b.sub(rows, word(1)), word(1))
     vectors = b.udiv(b.sub(columns, word(1)), word(e.lanes))
@@ -140,7 +140,7 @@ def _emit_tile(e: _Emitter, rows: Any, columns: Any, *operands: Any) -> None:
     b.position_at_end(done)
 
 
-def _emit_case(e: _Emitter, height: int, width: int, rows: Any, columns: Any, depth: Any, *operands: Any) -> None:
+def _emit_case(e: Emitter, height: int, width: int, rows: Any, columns: Any, depth: Any, *operands: Any) -> None:
     from numba.core import cgutils
 
     a, a_row, a_step, panel, panel_step, addend, addend_row, c, c_row = operands
@@ -180,10 +180,10 @@ def transpose_square(target: Target) -> Any:
     Sets ``out[j * out_row + i]`` to ``source[i * source_row + j]``. The same bits arrive, so it can move any dtype of
     the compute type's size.
     """
-    return _vector_intrinsic(target, _emit_transpose)
+    return vector_intrinsic(target, _emit_transpose)
 
 
-def _emit_transpose(e: _Emitter, rows: Any, columns: Any, source: Any, source_row: Any, out: Any, out_row: Any) -> None:
+def _emit_transpose(e: Emitter, rows: Any, columns: Any, source: Any, source_row: Any, out: Any, out_row: Any) -> None:
     b, word, lanes = e.builder, e.word, e.lanes
 
     def emit(read_mask: Any, write_mask: Any) -> None:
@@ -213,7 +213,7 @@ def _emit_transpose(e: _Emitter, rows: Any, columns: Any, source: Any, source_ro
 def copy_vector(target: Target) -> Any:
     """``copy_vector(count, source, source_at, out, out_at)`` writes a whole vector: ``count`` elements, then zeros."""
 
-    def emit(e: _Emitter, count: Any, source: Any, source_at: Any, out: Any, out_at: Any) -> None:
+    def emit(e: Emitter, count: Any, source: Any, source_at: Any, out: Any, out_at: Any) -> None:
         b = e.builder
         destination = e.at(out, out_at, e.word(e.lanes))
         with b.if_else(b.icmp_signed(">=", count, e.word(e.lanes))) as (whole, ragged):
@@ -222,17 +222,17 @@ def copy_vector(target: Target) -> Any:
             with ragged:
                 e.store(e.load(e.at(source, source_at, count), 0, e.mask(count)), destination)
 
-    return _vector_intrinsic(target, emit)
+    return vector_intrinsic(target, emit)
 
 
 @Builtin
 def prefetch(target: Target) -> Any:
     """``prefetch(array, index)`` asks for the cache line of an element, which need not exist."""
 
-    def emit(e: _Emitter, array: Any, index: Any) -> None:
+    def emit(e: Emitter, array: Any, index: Any) -> None:
         e.prefetch(e.builder.gep(e.builder.extract_value(array, 0), [index]))
 
-    return _vector_intrinsic(target, emit)
+    return vector_intrinsic(target, emit)
 
 
 @Builtin

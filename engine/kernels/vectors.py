@@ -11,7 +11,7 @@ from typing import Any
 
 from . import host
 from .builtin import Builtin, Target
-from .tile import _Emitter, _vector_intrinsic
+from .tile import Emitter, vector_intrinsic
 
 LONGEST_ROW = 1 << 29  # positions within a row are 32-bit
 
@@ -30,7 +30,7 @@ def _on_vectors(emit: Callable[..., Any], returns: bool = True) -> Builtin:
             kinds = [types.unliteral(arg) for arg in args]
             count = max(getattr(kind, "count", 1) for kind in kinds)
 
-            def unpack(e: _Emitter, kind: Any, value: Any) -> Any:
+            def unpack(e: Emitter, kind: Any, value: Any) -> Any:
                 if isinstance(kind, types.Float):
                     return [e.splat(e.context.cast(e.builder, value, kind, from_dtype(target.real)))] * count
                 if isinstance(kind, Vectors | types.UniTuple):
@@ -38,7 +38,7 @@ def _on_vectors(emit: Callable[..., Any], returns: bool = True) -> Builtin:
                 return value
 
             def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-                e = _Emitter(context, builder, target.real)
+                e = Emitter(context, builder, target.real)
                 pairs = zip(kinds, cgutils.unpack_tuple(builder, values[0]), strict=True)
                 results = emit(e, *(unpack(e, kind, value) for kind, value in pairs))
                 return cgutils.pack_array(builder, results) if returns else context.get_dummy_value()
@@ -55,12 +55,12 @@ def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def shuffle(e: _Emitter, first: Any, second: Any, order: Sequence[int]) -> Any:
+def shuffle(e: Emitter, first: Any, second: Any, order: Sequence[int]) -> Any:
     """Emits the chosen lanes of two vectors laid end to end."""
     return e.builder.shuffle_vector(first, second, e.ir.VectorType(e.int32, len(order))(list(order)))
 
 
-def _lanes(e: _Emitter, span: Any, origin: Any, size: Any, x: Any, stride: Any) -> tuple[Any, Any, Any]:
+def _lanes(e: Emitter, span: Any, origin: Any, size: Any, x: Any, stride: Any) -> tuple[Any, Any, Any]:
     """Each lane's distance from the first, whether it is in the row, and a pointer to the first."""
     b = e.builder
     first, step, length = (e.splat(b.trunc(value, e.int32)) for value in (x, stride, size))
@@ -71,13 +71,13 @@ def _lanes(e: _Emitter, span: Any, origin: Any, size: Any, x: Any, stride: Any) 
     return distances, b.icmp_unsigned("<", b.add(first, distances), length), pointer
 
 
-def _addresses(e: _Emitter, pointer: Any, distances: Any) -> Any:
+def _addresses(e: Emitter, pointer: Any, distances: Any) -> Any:
     b, words = e.builder, e.ir.VectorType(e.word, e.lanes)
     addresses = b.add(e.splat(b.ptrtoint(pointer, e.word)), b.mul(b.sext(distances, words), e.splat(e.word(e.align))))
     return b.inttoptr(addresses, e.ir.VectorType(pointer.type, e.lanes))
 
 
-def _switch(e: _Emitter, value: Any, cases: dict[int | None, Callable[[], Any]]) -> Any:
+def _switch(e: Emitter, value: Any, cases: dict[int | None, Callable[[], Any]]) -> Any:
     """Emits the case that a value selects, or else the one under ``None``, and merges any vectors that they give."""
     b = e.builder
     blocks, done, ends = {key: b.append_basic_block() for key in cases}, b.append_basic_block(), []
@@ -97,7 +97,7 @@ def _switch(e: _Emitter, value: Any, cases: dict[int | None, Callable[[], Any]])
     return merged
 
 
-def _unmasked_if_whole(e: _Emitter, size: Any, x: Any, mask: Any, access: Callable[[Any], Any]) -> Any:
+def _unmasked_if_whole(e: Emitter, size: Any, x: Any, mask: Any, access: Callable[[Any], Any]) -> Any:
     """Only AVX-512 has masks that cost nothing."""
     if host.registers().nbytes == 64:
         return access(mask)
@@ -106,7 +106,7 @@ def _unmasked_if_whole(e: _Emitter, size: Any, x: Any, mask: Any, access: Callab
     return _switch(e, is_whole, {1: lambda: access(None), None: lambda: access(mask)})
 
 
-def _load_row(e: _Emitter, span: Any, origin: Any, size: Any, x: Any, stride: Any) -> list[Any]:
+def _load_row(e: Emitter, span: Any, origin: Any, size: Any, x: Any, stride: Any) -> list[Any]:
     def adjacent(x: Any) -> Any:
         _, inside, pointer = _lanes(e, span, origin, size, x, e.word(1))
         return _unmasked_if_whole(e, size, x, inside, lambda mask: e.load(pointer, 0, mask))
@@ -122,7 +122,7 @@ def _load_row(e: _Emitter, span: Any, origin: Any, size: Any, x: Any, stride: An
     return [_switch(e, stride, {1: lambda: adjacent(x), 2: alternate, None: gathered})]
 
 
-def _add_to_row(e: _Emitter, span: Any, origin: Any, size: Any, x: Any, stride: Any, vectors: list[Any]) -> None:
+def _add_to_row(e: Emitter, span: Any, origin: Any, size: Any, x: Any, stride: Any, vectors: list[Any]) -> None:
     b, (vector,) = e.builder, vectors
 
     def adjacent(x: Any, terms: Any) -> None:
@@ -145,16 +145,16 @@ def _add_to_row(e: _Emitter, span: Any, origin: Any, size: Any, x: Any, stride: 
     _switch(e, stride, {1: lambda: adjacent(x, vector), 2: alternate, None: scattered})
 
 
-def _store_row(e: _Emitter, span: Any, origin: Any, size: Any, x: Any, vectors: list[Any]) -> None:
+def _store_row(e: Emitter, span: Any, origin: Any, size: Any, x: Any, vectors: list[Any]) -> None:
     _, inside, pointer = _lanes(e, span, origin, size, x, e.word(1))
     _unmasked_if_whole(e, size, x, inside, lambda mask: e.store(vectors[0], pointer, 0, mask))
 
 
-def _load(e: _Emitter, span: Any, positions: Any) -> list[Any]:
+def _load(e: Emitter, span: Any, positions: Any) -> list[Any]:
     return [e.load(e.at(span, position, e.word(e.lanes))) for position in _listed(positions)]
 
 
-def _store(e: _Emitter, span: Any, positions: Any, vectors: list[Any]) -> None:
+def _store(e: Emitter, span: Any, positions: Any, vectors: list[Any]) -> None:
     for position, vector in zip(_listed(positions), vectors, strict=True):
         e.store(vector, e.at(span, position, e.word(e.lanes)))
 
@@ -163,12 +163,12 @@ def _lanewise(emit: Callable[..., Any]) -> Builtin:
     return _on_vectors(lambda e, *lists: [emit(e, *each) for each in zip(*lists, strict=True)])
 
 
-def multiply_add_on(e: _Emitter, a: Any, b: Any, c: Any) -> Any:
+def multiply_add_on(e: Emitter, a: Any, b: Any, c: Any) -> Any:
     """Emits ``a * b + c``."""
     return e.call(f"llvm.fmuladd.{e.suffix}", e.vector, a, b, c)
 
 
-def where_beats_on(e: _Emitter, a: Any, b: Any, chosen: Any, other: Any) -> Any:
+def where_beats_on(e: Emitter, a: Any, b: Any, chosen: Any, other: Any) -> Any:
     """Emits ``where_beats``."""
     beats = e.builder.and_(e.builder.fcmp_unordered(">", a, b), e.builder.fcmp_ordered("ord", b, b))
     return e.builder.select(beats, chosen, other)
@@ -208,7 +208,7 @@ where_equal = _lanewise(
 def linear_map(matrix: Sequence[Sequence[float]]) -> Builtin:
     """``f(source, at, step, out, to, out_step)``: a constant matrix times a column of whole vectors ``step`` apart."""
 
-    def emit(e: _Emitter, source: Any, at: Any, step: Any, out: Any, to: Any, out_step: Any) -> None:
+    def emit(e: Emitter, source: Any, at: Any, step: Any, out: Any, to: Any, out_step: Any) -> None:
         b, word = e.builder, e.word
         column = [e.load(e.at(source, b.add(at, b.mul(step, word(j))), word(e.lanes))) for j in range(len(matrix[0]))]
         for i, row in enumerate(matrix):
@@ -219,4 +219,4 @@ def linear_map(matrix: Sequence[Sequence[float]]) -> Builtin:
                 total = multiply_add_on(e, factor, vector, total)
             e.store(total, e.at(out, b.add(to, b.mul(out_step, word(i))), word(e.lanes)))
 
-    return Builtin(lambda target: _vector_intrinsic(target, emit))
+    return Builtin(lambda target: vector_intrinsic(target, emit))

@@ -1,6 +1,6 @@
 """How the scheduler's functions are compiled.
 
-Numba optimises a callee again inside each caller, and once more for each literal argument. So large functions get an
+Numba optimises a callee again inside each caller. So large functions get an
 object file of their own, which halves the time of a cold start.
 """
 
