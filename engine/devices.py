@@ -7,7 +7,7 @@ import functools
 import os
 import sys
 import threading
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 from . import cpu as cpu_backend
 from . import tasks
@@ -76,7 +76,7 @@ class Context(metaclass=_HasDefault):
     @functools.cached_property
     def backend(self) -> Backend:
         """What stores this device's arrays and runs its kernels."""
-        return _gpu_backend(self.device_id) if self.is_gpu else cpu_backend
+        return _gpu_backend(self.device_id) if self.is_gpu else cast(Backend, cpu_backend)
 
     def empty_cache(self) -> None:
         """Give the memory that a GPU's pool keeps for reuse back to the driver. The CPU's pool has a cap instead."""

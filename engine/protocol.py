@@ -53,4 +53,5 @@ FAULT, EXCEPTION, NO_SCRATCH = 1, 2, 3
 # Statistics.
 LIVE_BYTES, PEAK_BYTES, KEPT_BYTES, PENDING_TASKS = range(4)
 
+UNSEEN_ERRORS = 64  # how many are kept for waitall
 ENGINE_BYTES = 1 << 15

@@ -9,13 +9,14 @@ import struct
 import sys
 import threading
 import traceback
+import weakref
 from array import array
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 from . import protocol, settings
-from .errors import OutOfMemory, final
+from .errors import MXNetError, OutOfMemory, final
 from .kernels import loader
 from .launch import Fault
 
@@ -99,8 +100,24 @@ def number_of(label: Label) -> int:
         return _numbers[label]
 
 
-def raise_failure(report: BaseException | bytes) -> NoReturn:
+class TaskFailure:
+    """Holds a Python task's exception for its variables. The scheduler refers to it weakly, since a traceback tends to
+    lead back to those variables, and the collector cannot see a cycle through native memory."""
+
+    unseen: ClassVar[set["TaskFailure"]] = set()
+
+    def __init__(self, exception: BaseException) -> None:
+        self.exception = exception
+        if len(self.unseen) < protocol.UNSEEN_ERRORS:
+            self.unseen.add(self)
+
+
+def raise_failure(report: weakref.ref[TaskFailure] | BaseException | bytes) -> NoReturn:
     """Raise what a wait returned."""
+    if isinstance(report, weakref.ref):
+        failure = report() or TaskFailure(MXNetError("an earlier task has failed"))
+        TaskFailure.unseen.discard(failure)
+        report = failure.exception
     if isinstance(report, BaseException):
         raise final(report)
     reason, first, second, number = struct.unpack("qddq", report)

@@ -2,12 +2,13 @@
 
 import os
 import threading
+import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from . import settings
 from .errors import BadType, MXNetError
-from .runtime import native, raise_failure
+from .runtime import TaskFailure, native, raise_failure
 
 _MOST_THREADS = 64
 
@@ -15,10 +16,11 @@ _MOST_THREADS = 64
 class Var:
     """A token for what tasks read and write. Readers share it, a writer has it alone, and push order holds."""
 
-    __slots__ = ("_buffer",)
+    __slots__ = ("_buffer", "_failures")
 
     def __init__(self) -> None:
         self._buffer = native.adopt(0, 0, None)
+        self._failures: tuple[TaskFailure | None, ...] = (None, None)  # its own, and the last that a write replaced
 
 
 class _Running(threading.local):
@@ -63,25 +65,32 @@ os.register_at_fork(after_in_child=_threads.reset)
 
 
 def _carry_out(task: int, job: Any, has_failed: int, then: Callable[[], None] = lambda: None) -> None:
-    function, buffers = job
-    outer, raised = _running.tasks, []
+    function, buffers, variables = job
+    outer, raised = _running.tasks, None
     _running.tasks = (*outer, buffers)
     try:
         if not has_failed:
             function()
     except BaseException as error:
-        raised.append(error)
+        raised = error
     _running.tasks = outer
     then()
-    native.finish_host(task, *raised)
+    if variables is None:
+        native.finish_host(task, *([] if raised is None else [raised]))
+        return
+    inherited = (var._failures[0] for var in variables[0])
+    failure = next(filter(None, inherited), None) if raised is None else TaskFailure(raised)
+    for var in variables[1]:
+        var._failures = failure, var._failures[0] or var._failures[1]
+    native.finish_host(task, *([] if raised is None else [weakref.ref(failure)]))
 
 
-def _buffers(role: str, variables: Var | Iterable[Var]) -> list[Any]:
+def _listed(role: str, variables: Var | Iterable[Var]) -> list[Var]:
     listed = [variables] if isinstance(variables, Var) or not isinstance(variables, Iterable) else list(variables)
     for variable in listed:
         if not isinstance(variable, Var):
             raise BadType(f"{role} takes engine.Var objects, not {type(variable).__name__}", "engine.push")
-    return [variable._buffer for variable in listed]
+    return listed
 
 
 def push(fn: Callable[[], object], reads: Var | Iterable[Var] = (), writes: Var | Iterable[Var] = ()) -> None:
@@ -92,14 +101,15 @@ def push(fn: Callable[[], object], reads: Var | Iterable[Var] = (), writes: Var 
     """
     if not callable(fn):
         raise BadType(f"fn must be callable, not {type(fn).__name__}", "engine.push")
-    push_on_buffers(fn, _buffers("reads", reads), _buffers("writes", writes))
+    variables = _listed("reads", reads), _listed("writes", writes)
+    push_on_buffers(fn, [var._buffer for var in variables[0]], [var._buffer for var in variables[1]], variables)
 
 
-def push_on_buffers(fn: Callable[[], object], reads: list[Any], writes: list[Any]) -> None:
+def push_on_buffers(fn: Callable[[], object], reads: list[Any], writes: list[Any], variables: Any = None) -> None:
     """``push`` for the variables of CPU buffers, which are kept alive until the task is over."""
     if not (is_serial := settings.is_serial()):
         _threads.keep_one_idle()  # first, so that no task is left without a thread
-    native.push_host((fn, (*reads, *writes)), len(reads), *reads, *writes)
+    native.push_host((fn, (*reads, *writes), variables), len(reads), *reads, *writes)
     while is_serial and (taken := native.take_host(False)):
         _carry_out(*taken)
 
@@ -119,4 +129,7 @@ def wait_all() -> None:
     if _running.tasks:
         raise MXNetError("a task cannot wait for all tasks, since it is one of them", "waitall")
     if report := native.wait_all():
-        raise_failure(report)
+        try:
+            raise_failure(report)
+        finally:
+            TaskFailure.unseen.clear()

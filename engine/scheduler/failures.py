@@ -1,8 +1,8 @@
 """How a failure travels from a task to its variables. All of this runs under the mutex."""
 
-from ..protocol import KEEPS, MARKS, READS, WRITES
+from ..protocol import KEEPS, MARKS, READS, UNSEEN_ERRORS, WRITES
 from .linking import inline, routine
-from .records import ERROR_BYTES, TASK_BYTES, UNSEEN, UNSEEN_ERRORS, USE_BYTES, Block, Engine, Error, Task, Use
+from .records import ERROR_BYTES, TASK_BYTES, UNSEEN, USE_BYTES, Block, Engine, Error, Task, Use
 from .system import calloc, words
 
 

@@ -6,10 +6,9 @@ import numpy as np
 from numba import from_dtype, types
 from numba.extending import intrinsic
 
-from ..protocol import ENGINE_BYTES
+from ..protocol import ENGINE_BYTES, UNSEEN_ERRORS
 
 SIZE_CLASSES = 512
-UNSEEN_ERRORS = 64
 MOST_WORKERS = 1024
 
 

@@ -1,6 +1,9 @@
 """Python callables on the engine."""
 
+import contextlib
+import gc
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -118,6 +121,19 @@ def test_tasks_go_on_when_no_further_thread_can_be_started():
         engine.push(lambda: print("done"), writes=[var])
     """
     assert run_python(code) == "done"
+
+
+def test_a_failure_goes_when_its_variable_does():
+    def fail_holding(array):
+        var = engine.Var()
+        engine.push(lambda: (var, array, fail()), writes=[var])
+        with contextlib.suppress(KeyError):
+            engine.wait(var)
+        return weakref.ref(array)
+
+    held = [fail_holding(np.ones(3)) for _ in range(20)]
+    gc.collect()
+    assert sum(reference() is not None for reference in held) <= 1  # a thread may not have left the last one yet
 
 
 def test_bad_arguments():
