@@ -110,7 +110,7 @@ class Profile:
             file.write(json.dumps({"traceEvents": records, "displayTimeUnit": "ms"}).encode())
 
 
-class _Session:
+class _Current:
     """What MXNet's functions work on."""
 
     profile = Profile()
@@ -128,14 +128,14 @@ def _collect() -> None:
     """Wait for the work that has been pushed, and hand its events out. Its errors stay for whoever reads it."""
     native.drain()
     events = collector.take_events()
-    for listener in _Session.listeners:
+    for listener in _Current.listeners:
         listener.events += events
 
 
 def _listen(listener: Profile, on: bool) -> None:
     _collect()
-    _Session.listeners = (*(other for other in _Session.listeners if other is not listener), *[listener] * on)
-    _switch(bool(_Session.listeners))
+    _Current.listeners = (*(other for other in _Current.listeners if other is not listener), *[listener] * on)
+    _switch(bool(_Current.listeners))
 
 
 def set_config(filename: str | os.PathLike[str] | None = None, **options: Any) -> None:
@@ -147,46 +147,46 @@ def set_config(filename: str | os.PathLike[str] | None = None, **options: Any) -
             raise Unsupported(
                 f"{name}={value!r} is not supported; call dump() to write the file", "profiler.set_config"
             )
-    _Session.filename = filename or _Session.filename
+    _Current.filename = filename or _Current.filename
 
 
 def set_state(state: str = "stop") -> None:
     """Start ("run") or end ("stop") collecting."""
     try:
-        _Session.is_running = one_of(state, "state", "run", "stop") == "run"
+        _Current.is_running = one_of(state, "state", "run", "stop") == "run"
     except BAD_INPUT as error:
         raise blame("profiler.set_state", error) from None
-    _listen(_Session.profile, _Session.is_running)
+    _listen(_Current.profile, _Current.is_running)
 
 
 def pause() -> None:
     """Leave out what runs until ``resume``."""
-    _listen(_Session.profile, False)
+    _listen(_Current.profile, False)
 
 
 def resume() -> None:
     """Go on after ``pause``."""
-    _listen(_Session.profile, _Session.is_running)
+    _listen(_Current.profile, _Current.is_running)
 
 
 def dump(finished: bool = True) -> None:
     """Write the trace, and stop unless ``finished`` is false."""
     set_state("stop") if finished else _collect()
-    _Session.profile.save(_Session.filename)
+    _Current.profile.save(_Current.filename)
 
 
 def dumps(reset: bool = False, format: str = "table", sort_by: str = "total", ascending: bool = False) -> str:
     """The statistics as a "table" or as "json". ``reset`` forgets the events so far."""
     _collect()
     try:
-        table = _Session.profile.table(sort_by, ascending)
+        table = _Current.profile.table(sort_by, ascending)
         text = (
-            json.dumps(_Session.profile.statistics()) if one_of(format, "format", "table", "json") == "json" else table
+            json.dumps(_Current.profile.statistics()) if one_of(format, "format", "table", "json") == "json" else table
         )
     except BAD_INPUT as error:
         raise blame("profiler.dumps", error) from None
     if reset:
-        _Session.profile.events = []
+        _Current.profile.events = []
     return text
 
 

@@ -1,5 +1,6 @@
 """The engine's figures, each beside its peer. Name sections on the command line to run only those."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -61,6 +62,28 @@ def dot():
         report(f"`dot`, {m} x {k} x {n}", ours, theirs, "OpenBLAS", 1e-3, "ms")
 
 
+def dot_avx2():
+    """The products again, with both libraries held to AVX2."""
+    print("| With AVX2 alone: | | | |", flush=True)
+    forced = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma", "OPENBLAS_CORETYPE": "Haswell"}
+    print(*in_another_process("dot", **forced), sep="\n")
+
+
+def in_another_process(section, **environment):
+    output = subprocess.check_output([sys.executable, __file__, section], env=os.environ | environment, text=True)
+    return output.splitlines()[2:]
+
+
+def mixed_tasks():
+    arrays = [nd.random.uniform(shape=(size, size)) for size in (8, 128, 256, 512)]
+    print(median_seconds(lambda: [nd.dot(x, x).tanh().sum(0) * x for x in arrays * 5], nd.waitall, seconds=1))
+
+
+def oversubscribed():
+    few, many = (float(*in_another_process("mixed_tasks", GRADLOOM_NUM_THREADS=count)) for count in ("2", "16"))
+    report("80 mixed operators on 16 threads", many, few, "2 threads", 1e-3, "ms")
+
+
 def functions():
     import torch
 
@@ -99,6 +122,6 @@ def idle():
 
 if __name__ == "__main__":
     print("| | gradloom | Peer | Speed ratio |\n|---|---|---|---|")
-    for section in (call, background, dot, functions, start, idle):
-        if section.__name__ in sys.argv[1:] or not sys.argv[1:]:
-            section()
+    usual = (call, background, oversubscribed, functions, start, idle, dot, dot_avx2)
+    for name in sys.argv[1:] or [section.__name__ for section in usual]:
+        {section.__name__: section for section in (*usual, mixed_tasks)}[name]()
