@@ -114,7 +114,7 @@ class Properties:
                 outputs = [y for y in as_function(self.op, call)(*arrays) if y.spec.dtype.kind == "f"]
                 pairs: list[Any] = [(y, to_array(head)) for y, head in zip(outputs, heads, strict=True) if y._node]
                 pairs += [(nd.zeros_like(x), None) for x in arrays]
-            autograd.backward(*zip(*pairs, strict=True))
+            autograd.backward([y for y, _ in pairs], [g for _, g in pairs])
         for array, request, g in zip(arrays, requests, expected, strict=True):
             wanted = {"write": g, "add": 7 + g + g, "null": np.full_like(g, 7)}[request]
             assert_close(array.grad, wanted, message=f"grad_req={request!r} is not followed")
