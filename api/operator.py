@@ -13,6 +13,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from gradloom.autograd.tape import is_live, read_only
 from gradloom.engine import cpu as host
 from gradloom.engine.devices import Context, cpu, current_context
 from gradloom.engine.errors import Unsupported, users_code
@@ -193,6 +194,7 @@ class _Site:
         def gradients(g: list[Array], out: list[Array], wanted: Sequence[bool], *inputs: Array) -> Any:
             return self._gradients(g[:-1], inputs, out, wanted)
 
+        self.recorded = [i for i, x in enumerate(arrays[: self.count]) if state.recorder and is_live(x._node)]
         # The states are not saved: they reach backward as they are by then.
         rule = with_parameters(gradients, ["g", "out", "wanted", *(f"x{i}" for i in range(self.count))])
         made = _InPython(self.name, len(arrays), [*self.outputs, _TICKET], self._forward, rule).apply(arrays, {})
@@ -201,7 +203,8 @@ class _Site:
     def _forward(self, *arrays: NDArray) -> list[NDArray]:
         inputs, states = list(arrays[: self.count]), list(arrays[self.count :])
         outputs = [filled(spec) for spec in self.outputs]
-        with as_user(self.name, self.training), _to_fill(outputs) as out_data:
+        guard = read_only([inputs[i] for i in self.recorded], self.name)
+        with guard, as_user(self.name, self.training), _to_fill(outputs) as out_data:
             shapes, kinds = [list(x.shape) for x in inputs], [x.dtype for x in inputs]
             self.operator = operator = self.operator or self.prop.create_operator(self.context, shapes, kinds)
             operator.forward(

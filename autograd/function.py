@@ -13,7 +13,7 @@ from gradloom.ops.core.primitive import symbol_among
 from gradloom.ops.core.state import as_user
 
 from .modes import pause
-from .tape import Node
+from .tape import Node, is_live, read_only
 
 
 class Function:
@@ -50,7 +50,8 @@ class Function:
         nested = [item for x in inputs if isinstance(x, list | tuple) for item in x]
         if state.recorder is not None and any(getattr(item, "_node", None) for item in nested):
             raise BadType("arrays in a list would get no gradient; pass each as an argument", name)
-        with as_user(name, state.training):
+        recorded = [x for x in inputs if state.recorder and is_live(getattr(x, "_node", None))]
+        with read_only(recorded, name), as_user(name, state.training):
             result = self.forward(*inputs)
         outputs = _arrays(result, f"{name}.forward")
         parents = tuple(getattr(x, "_node", None) for x in inputs)

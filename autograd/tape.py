@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from gradloom.engine.errors import MXNetError
@@ -83,6 +84,15 @@ def sink_of(entry: Entry | None) -> Sink | None:
 def is_live(entry: Entry | None) -> bool:
     """Whether some variable wants a gradient through an entry."""
     return entry is not None and entry[0].is_live
+
+
+@contextlib.contextmanager
+def read_only(arrays: Sequence[Any], name: str) -> Iterator[None]:
+    """Raises if a user's unrecorded code writes to one of some arrays, whose history would no longer fit it."""
+    start = native.tick()
+    yield
+    if any(isinstance(x, NDArray) and x.context.backend.version(x._data) > start for x in arrays):
+        raise MXNetError("its forward wrote to an input that needs a gradient; write to a copy", name)
 
 
 class PrimitiveNode(Node):

@@ -192,6 +192,7 @@ def sum_to(data: Array, shape: Shape) -> Any:
     """An array summed down to a shape that broadcasts to its own: the adjoint of ``broadcast``."""
     if data.size == math.prod(shape):
         return reshaped(data, shape)
+    check_broadcast(shape, data.shape)
     padded = (1,) * (data.ndim - len(shape)) + shape
     return ops._sum(data, axes=tuple(axis for axis, size in enumerate(padded) if size != data.shape[axis]), shape=shape)
 

@@ -22,7 +22,18 @@ _GAMMA, _FIRST, _SECOND = map(np.uint64, (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9
 
 
 class _Keys:
-    stream: Iterator[tuple[bytes, int]] = zip(itertools.repeat(os.urandom(16)), itertools.count())
+    stream: Iterator[tuple[bytes, int]] = iter(())
+    unseeded = stream
+
+    @classmethod
+    def start_unless_seeded(cls) -> None:
+        """A process that has no seed, a forked one too, draws numbers of its own."""
+        if cls.stream is cls.unseeded:
+            cls.stream = cls.unseeded = zip(itertools.repeat(os.urandom(16)), itertools.count())
+
+
+_Keys.start_unless_seeded()
+os.register_at_fork(after_in_child=_Keys.start_unless_seeded)
 
 
 def seed(value: int) -> None:

@@ -98,6 +98,8 @@ def _softmax(data: Spec, *, logarithm: bool) -> Spec:
 def _along(data: Array, axis: int, temperature: float | None, dtype: Any, logarithm: bool, length: Any = None) -> Array:
     axis, last = as_axis(axis, data.ndim), data.ndim - 1
     scores = data if dtype is None else ops.cast(data, dtype)
+    if temperature and abs(temperature) < 1 and length is None and data.size:  # or the quotient could overflow
+        scores = scores - (ops.max if temperature > 0 else ops.min)(ops._constant(scores), axis, True)
     rows = axis_moved(scores if temperature in (None, 1) else scores / temperature, axis, last)
     return axis_moved(_softmax(rows, logarithm=logarithm) if length is None else _masked(rows, length), last, axis)
 

@@ -11,7 +11,12 @@ import tomllib
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-TESTS = ["tests/cuda/test_device.py", "tests/engine/test_failures.py", "tests/ops/test_registry.py"]
+TESTS = [
+    "tests/cuda/test_device.py",
+    "tests/cuda/test_own_operators.py",
+    "tests/engine/test_failures.py",
+    "tests/ops/test_registry.py",
+]
 
 
 def link_packages(folder):
