@@ -282,3 +282,16 @@ def test_results_that_replace_the_given_arrays_are_not_lost():
     )
     found = autograd.value_and_grad(lambda x: nd.Custom(x, op_type="replacing"))([3])
     assert_close(nd.concat(*found, dim=0), [6, 2])
+
+
+def test_a_forward_that_writes_to_a_recorded_input_is_refused():
+    class Doubling(Reverse):
+        def forward(self, x):
+            return x.__imul__(2)
+
+    register("doubling", lambda x: x.__imul__(2))
+    for run in (Doubling(), lambda x: nd.Custom(x, op_type="doubling")):
+        assert_close(run(nd.ones(1)), [2])
+        x = leaf([1])
+        with autograd.record(), pytest.raises(MXNetError, match="wrote to an input"):
+            run(x * 3)

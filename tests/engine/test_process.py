@@ -217,3 +217,16 @@ def test_work_goes_on_after_hitting_a_memory_limit():
         print((nd.ones(1 << 25) + 1)[0].asscalar())  # needs the pool to give back what it kept
     """
     assert run_python(code) == "2.0"
+
+
+@pytest.mark.parametrize(("start", "distinct"), [("pass", 2), ("mx.random.seed(1)", 1)])
+def test_a_forked_child_draws_other_numbers_unless_there_is_a_seed(start, distinct):
+    code = f"""
+        import os, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        {start}
+        if child := os.fork():
+            os.waitpid(child, 0)
+        print(nd.random.uniform(dtype="float64").asscalar())
+    """
+    assert len(set(run_python(code).split())) == distinct

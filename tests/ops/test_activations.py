@@ -86,3 +86,8 @@ def test_dropout_draws_nothing_in_prediction_and_returns_a_copy():
 def test_bad_arguments(call, message):
     with pytest.raises(MXNetError, match=message):
         call(nd.ones((2, 3, 4)))
+
+
+def test_a_low_temperature_does_not_overflow():
+    scores = nd.array([3e37, 0])
+    assert_close(nd.stack(nd.softmax(scores, temperature=1e-3), nd.softmin(-scores, temperature=1e-3)), [[1, 0]] * 2)
