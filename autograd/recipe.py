@@ -22,7 +22,9 @@ class Recipe:
         known = (*plan.inputs, *plan.outputs)
         self.specs = [of if isinstance(of := known[place], Spec) else None for place in self.places]
         self.versions = [(i, spec.context.backend.version) for i, spec in enumerate(self.specs) if spec]
-        self.takes_uniform = isinstance(plan.op, Elementwise)
+        # Fused rules are elementwise themselves, so they take any gradient that broadcasts, and numbers as they come.
+        is_elementwise = isinstance(plan.op, Elementwise)
+        self.takes_uniform = is_elementwise and all(isinstance(rule, Fused) for _, rule, _ in self.fast.steps)
         # Beside large arrays a script would save nothing, and their gradients may be uniform.
         self.calls = HOT if any(isinstance(of, Spec) and of.size >= LARGE_GRADIENT for of in known) else 0
         self.present: list[bool] = []  # the outputs whose gradients the shortcut takes
@@ -49,10 +51,7 @@ class Recipe:
     def note_call(self, heads: Sequence[Any]) -> None:
         """Count a call of the fast rules on real arrays, and make the shortcut when it is time."""
         self.calls += 1
-        passes_numbers_on = isinstance(self.plan.op, Elementwise) and all(
-            isinstance(s[1], Fused) for s in self.fast.steps
-        )
-        if self.calls != HOT or (None in self.specs and not passes_numbers_on):
+        if self.calls != HOT or (None in self.specs and not self.takes_uniform):
             return
         present = [i for i, g in enumerate(heads) if g is not None]
         script, count = Script([*(self.plan.outputs[i] for i in present), *self.specs]), len(present)

@@ -282,6 +282,7 @@ def test_bad_input_leaves_the_graph_usable(call, kind, words):
     [
         lambda x, b: x + b,
         lambda x, b: (-x * b).exp() + b.sum(),
+        lambda x, b: nd.InstanceNorm(x.reshape(2, 256, 256), b, b),
         lambda x, b: nd.split(x * 2, 2, axis=0)[0].reshape(-1),
         lambda x, b, graph=CachedFunction(lambda x, b: [x * x + b]): graph(x, b)[0],  # noqa: B008
     ],
