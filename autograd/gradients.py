@@ -153,13 +153,13 @@ def _writer(spec: Spec, adds: bool) -> Callable[[Any, Any], None]:
     return spec.context.backend.compile(Program(launches, [source], [target], [], keeps=False))
 
 
-def deliver(sink: Sink, gradient: NDArray) -> None:
-    """Write or add a gradient that nothing else holds. If it has failed, the sink's array fails too."""
+def deliver(sink: Sink, gradient: NDArray, is_own: bool = True) -> None:
+    """Write or add a gradient, taking its storage if nothing else holds that. If it has failed, so does the sink."""
     grad, spec, adds = sink.grad, gradient.spec, sink.req == "add"
     if adds and (gradient._node or grad._node):  # a graph may have saved the old sum
         with record(state.training) if gradient._node else pause(state.training):
-            gradient, adds = grad + gradient, False
-    if not adds and spec.context.backend.is_sole(grad._data, spec.nbytes):
+            gradient, adds, is_own = grad + gradient, False, True
+    if is_own and not adds and spec.context.backend.is_sole(grad._data, spec.nbytes):
         grad._data = gradient._data
     else:  # its views must see the new values, and threads that add must not lose one another's
         _writer(spec, adds)(gradient._data, grad._data)
@@ -188,8 +188,26 @@ def backward(
         if (sink := entry[0].sinks[entry[1]]).req != "null":  # type: ignore[index]
             sinks.append(sink)
             order.append(entry)
-    for i, gradient in enumerate(_own(found, order, since, create_graph)):
-        deliver(sinks[i], gradient)
+    if create_graph:
+        deliveries = [(g, True) for g in _own(found, order, since, True)]
+    else:
+        deliveries = []
+        taken: set[Any] = set()
+        for entry in order:
+            g = found[entry]
+            if _is_new(g, since, taken):
+                deliveries.append((g, True))
+            elif g is None or g._node or any(_overlap(g, sink.grad) for sink in sinks):
+                deliveries.append((_own(found, [entry], native.tick(), False)[0], True))
+            else:  # such as a head gradient, which is copied straight in
+                deliveries.append((g, False))
+    for i, (gradient, is_own) in enumerate(deliveries):
+        deliver(sinks[i], gradient, is_own)
+
+
+def _overlap(a: Array, b: Array) -> bool:
+    backend = a.spec.context.backend
+    return backend is b.spec.context.backend and backend.overlaps(a._data, b._data)
 
 
 def grad(

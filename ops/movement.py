@@ -227,9 +227,19 @@ def _lower_join(*slots: Slot, axis: int) -> Iterator[Launch]:
             yield copy_launch(window.shape, Window.whole(window.shape).on(part), window.on(out))
 
 
+def _parts_of(g: Array, parts_spec: list[Spec], axis: int) -> list[Array]:
+    """Contiguous parts of a gradient are views. In a recorded pass, each would be padded to the whole again."""
+    sizes = [spec.shape[axis] for spec in parts_spec]
+    if math.prod(g.shape[:axis]) != 1:
+        return divided(g, axis, tuple(sizes))
+    pieces = zip(_pieces(g.shape, axis, sizes), parts_spec, strict=True)
+    return [_view(g, shape=spec.shape, offset=window.offset if spec.size else 0) for window, spec in pieces]
+
+
 @kernel(
     _lower_join,
     grad=lambda g, parts_spec, axis: divided(g, axis, tuple(spec.shape[axis] for spec in parts_spec)),
+    fused_grad=_parts_of,
     dtypes=dtypes.ALL,
     takes_half=True,
 )
