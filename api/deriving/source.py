@@ -25,9 +25,9 @@ def definition_of(function: types.FunctionType) -> ast.FunctionDef | ast.Lambda:
     """The ``def`` or ``lambda`` that made a function."""
     code = function.__code__
     try:
-        text = "".join(inspect.findsource(code)[0])
+        text = _command_that_made(code) if code.co_filename == "<string>" else "".join(inspect.findsource(code)[0])
     except OSError:
-        text = _command_that_made(code)
+        text = ""
     spans = [place for place in code.co_positions() if None not in place and place[2:] != (0, 0)]
     for node in reversed(_definitions(text)):  # the innermost first, since a lambda may be within another
         first = min(part.lineno for part in [node, *getattr(node, "decorator_list", ())])

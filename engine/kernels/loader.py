@@ -21,6 +21,7 @@ from ..launch import DType
 from . import host, store
 from .builtin import OnArrays
 from .fingerprint import digest, fingerprint
+from .interrupts import interruptible_between_passes
 
 SHARED_PREFIX = "gradloom_shared_"
 _IN_C_LIBRARY = {"numba_gamma": "tgamma"}  # which spares a warm process the import of Numba
@@ -72,9 +73,9 @@ def address_of(key: str, build: Callable[[ModuleType], store.Compiled]) -> int:
     if key not in _addresses:
         with lock:
             if not _load(key):
-                from . import compiler
+                with interruptible_between_passes(), _without_collections():
+                    from . import compiler
 
-                with _without_collections():
                     compiled = build(compiler)
                 if compiled.is_portable:
                     store.write(key, compiled)

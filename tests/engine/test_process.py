@@ -72,17 +72,17 @@ def test_ctrl_c_ends_a_wait_or_a_held_push(block):
 
 def test_ctrl_c_during_a_compilation_leaves_the_library_usable(tmp_path):
     code = f"""
-        import os, signal
+        import os, signal, threading, time
         x = nd.array([0, 1])
         os.environ["GRADLOOM_CACHE_DIR"] = {str(tmp_path)!r}
-        x.exp()
-        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         interrupted = 0
-        for delay in (0.001, 0.005, 0.01, 0.02, 0.04, 0.08):
+        for delay in (0.1, 0.005, 0.01, 0.02, 0.04, 0.08):  # the first comes while Numba is being imported
             try:
-                signal.setitimer(signal.ITIMER_REAL, delay)
+                threading.Timer(delay, os.kill, (os.getpid(), signal.SIGINT)).start()
                 x.cos()
-                signal.pause()
+                for _ in range(300):
+                    time.sleep(0.1)
             except KeyboardInterrupt:
                 interrupted += 1
         print(interrupted, x.cos()[0].asscalar())
