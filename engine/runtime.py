@@ -1,9 +1,10 @@
 """Loads the native scheduler on first use, and sees it through forks and the end of the process."""
 
 import atexit
+import concurrent.futures.thread  # noqa: F401  (see _before_fork)
 import ctypes
 import importlib
-import logging  # noqa: F401  (so that our fork hook runs before its own takes a lock that a compilation needs)
+import logging  # noqa: F401  (see _before_fork)
 import os
 import struct
 import sys
@@ -138,6 +139,8 @@ _fork_lock = threading.RLock()
 
 
 def _before_fork() -> None:
+    """A compilation imports modules that have fork hooks of their own. They are imported above, so that their hooks
+    neither take a lock before this one has waited, nor appear in the middle of a fork."""
     _fork_lock.acquire()
     try:
         if native.is_started:

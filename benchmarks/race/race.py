@@ -37,7 +37,7 @@ def main():
     parser.add_argument("workloads", nargs="*")
     parser.add_argument("--mxnet", required=True, help="a Python with MXNet 1.9.1; this one needs torch and jax")
     parser.add_argument("--sizes", type=lambda path: json.loads(Path(path).read_text()), default=SIZES)
-    parser.add_argument("--rounds", type=int, default=3, help="each time is the least of this many medians")
+    parser.add_argument("--rounds", type=int, default=2, help="each time is the least of this many medians")
     parser.add_argument("--chart", default=HERE.parents[1] / "docs" / "race.png")
     options = parser.parse_args()
     sizes = {workload: options.sizes[workload] for workload in options.workloads or options.sizes}
