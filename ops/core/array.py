@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
@@ -12,6 +13,8 @@ from gradloom.engine.launch import Shape
 from .dtypes import REAL
 from .op import ops, registry
 from .spec import Spec
+
+data_of, node_of = operator.attrgetter("_data"), operator.attrgetter("_node")
 
 ARITHMETIC = {
     "add": "broadcast_add",
