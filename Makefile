@@ -47,6 +47,7 @@ bench: .venv-peers/.ready .venv-mxnet/.ready
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE sh -ec '\
 		.venv-peers/bin/python benchmarks/core.py; \
 		.venv-peers/bin/python benchmarks/operators.py; \
+		.venv-peers/bin/python benchmarks/convolution.py; \
 		.venv-peers/bin/python benchmarks/graphs.py; \
 		.venv-peers/bin/python benchmarks/race/race.py --mxnet .venv-mxnet/bin/python; \
 		.venv-peers/bin/python benchmarks/race/scaling.py'
