@@ -1,7 +1,7 @@
 """Attaching gradients to arrays, and computing them."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from gradloom.engine.errors import BadType, BadValue, MXNetError, Unsupported
@@ -183,31 +183,31 @@ def backward(
     entries, seeds = _seeds(heads, head_grads, "backward")
     since = native.tick()
     found = walk(entries, seeds, None, create_graph if retain_graph is None else retain_graph, create_graph)
-    sinks: dict[Entry, Any] = {}
+    sinks, order = [], []
     for entry in found:
         if (sink := entry[0].sinks[entry[1]]).req != "null":  # type: ignore[index]
-            sinks[entry] = sink
+            sinks.append(sink)
+            order.append(entry)
     if create_graph:
-        for sink, g in zip(sinks.values(), _own(found, list(sinks), since, True), strict=True):
-            deliver(sink, g)
-        return
-    deliveries = []
-    taken: set[Any] = set()
-    for entry, sink in sinks.items():
-        g = found[entry]
-        if _is_new(g, since, taken):
-            deliveries.append((sink, g, True))
-        elif g is None or g._node or _is_in_a_sink(g, sinks.values()):
-            deliveries.append((sink, _own(found, [entry], native.tick(), False)[0], True))
-        else:  # such as a head gradient, which is copied straight in
-            deliveries.append((sink, g, False))
-    for sink, g, is_own in deliveries:
-        deliver(sink, g, is_own)
+        deliveries = [(g, True) for g in _own(found, order, since, True)]
+    else:
+        deliveries = []
+        taken: set[Any] = set()
+        for entry in order:
+            g = found[entry]
+            if _is_new(g, since, taken):
+                deliveries.append((g, True))
+            elif g is None or g._node or any(_overlap(g, sink.grad) for sink in sinks):
+                deliveries.append((_own(found, [entry], native.tick(), False)[0], True))
+            else:  # such as a head gradient, which is copied straight in
+                deliveries.append((g, False))
+    for i, (gradient, is_own) in enumerate(deliveries):
+        deliver(sinks[i], gradient, is_own)
 
 
-def _is_in_a_sink(g: Array, sinks: Iterable[Sink]) -> bool:
-    backend = g.spec.context.backend
-    return any(sink.grad.context.backend is backend and backend.overlaps(g._data, sink.grad._data) for sink in sinks)
+def _overlap(a: Array, b: Array) -> bool:
+    backend = a.spec.context.backend
+    return backend is b.spec.context.backend and backend.overlaps(a._data, b._data)
 
 
 def grad(

@@ -30,20 +30,18 @@ def set_training(train_mode: bool) -> bool:
 
 
 class _Scope:
-    __slots__ = ("earlier", "recording", "training")
-
     def __init__(self, recording: bool | None, training: bool) -> None:
         self.recording, self.training = recording, training
-        self.earlier: Any = None  # the modes to go back to, and the same for an outer use of this scope
+        self.earlier: list[tuple[Any, bool]] = []
 
     def __enter__(self) -> None:
-        self.earlier = state.recorder, state.training, self.earlier
+        self.earlier.append((state.recorder, state.training))
         if self.recording is not None:
             state.recorder = TAPE if self.recording else None
         state.training = bool(self.training)
 
-    def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        state.recorder, state.training, self.earlier = self.earlier
+    def __exit__(self, *exception: object) -> None:
+        state.recorder, state.training = self.earlier.pop()
 
 
 def record(train_mode: bool = True) -> _Scope:

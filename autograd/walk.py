@@ -70,10 +70,6 @@ def _spread(g: Any, spec: Spec) -> Any:
     return g if g is None or g.spec is spec else broadcast(g, spec.shape)
 
 
-def _take(totals: dict[Entry, Any], node: Node) -> list[Any]:
-    return [_spread(totals.pop((node, i), None), spec) for i, spec in enumerate(node.outputs)]
-
-
 def walk(
     heads: Sequence[Entry],
     seeds: Sequence[Array],
@@ -112,8 +108,8 @@ def walk(
                 is_ready = g is None or g.spec is node.outputs[0] or (node.takes_uniform and not create_graph)
                 arriving = [g if is_ready else _spread(g, node.outputs[0])]
             else:
-                arriving = _take(totals, node)
-                g = next((each for each in arriving if each is not None), None)
+                arriving = [_spread(totals.pop((node, i), None), spec) for i, spec in enumerate(node.outputs)]
+                g = next((g for g in arriving if g is not None), None)
             state.operator = node.name + BACKWARD
             gradients = [None] * len(wanted) if g is None else node.gradients(arriving, wanted, create_graph)
             if observer is not None:

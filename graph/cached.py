@@ -10,7 +10,6 @@ from gradloom.autograd.walk import walk
 from gradloom.engine.errors import BadType, MXNetError
 from gradloom.engine.runtime import native
 from gradloom.ops.core import Array, NDArray, Spec, ops, state
-from gradloom.ops.core.array import data_of, node_of
 from gradloom.ops.random_bits import random_key
 
 from .planning import GraphPlan, lock
@@ -63,26 +62,23 @@ class CachedFunction:
         if plan is None:
             return list(self.function(*arrays))
         if observer:
-            for array, edge in zip(arrays, plan.inputs, strict=True):
-                if edge in plan.trace.writes:
-                    observer.will_write(array)
-        buffers = (*map(data_of, arrays + plan.extras),)
+            for array in (x for x, edge in zip(arrays, plan.inputs, strict=True) if edge in plan.trace.writes):
+                observer.will_write(array)
+        buffers = [x._data for x in (*arrays, *plan.extras)]
         keys = [random_key() for _ in range(plan.trace.key_count)] if plan.trace.key_count else ()
         started = native.tick()
         results = plan.forward.run(*buffers, *keys)
-        node = None
-        if plan.is_on_tape:
-            parents = [*map(node_of, arrays)]
+        outputs = list(map(NDArray.wrap, results, plan.specs))
+        if True in plan.is_recorded:
+            parents = [x._node for x in arrays]
             for i in plan.idle:
                 parents[i] = None
             node = _GraphNode(self.name, tuple(parents), plan.specs, plan.wanted)
             node.plan, node.keys, node.started, node.buffers = plan, keys, started, buffers
-            node.saved = [*map((buffers + results).__getitem__, plan.saved_places)]
-        outputs = []
-        for i, spec, is_recorded in plan.results:
-            output = object.__new__(NDArray)
-            output._data, output.spec, output._node = results[i], spec, (node, i) if is_recorded else None
-            outputs.append(output)
+            node.saved = list(map([*buffers, *results].__getitem__, plan.saved_places))
+            for i, output in enumerate(outputs):
+                if plan.is_recorded[i]:
+                    output._node = node, i
         if observer:
             observer.called(arrays, outputs, self.name)
         return outputs
@@ -99,7 +95,7 @@ class _GraphNode(Node):
     __slots__ = ("buffers", "keys", "plan", "saved", "started")
 
     plan: GraphPlan
-    buffers: Sequence[Any]
+    buffers: list[Any]
     saved: list[Any]
     keys: Sequence[int]
     started: int
@@ -129,11 +125,10 @@ class _GraphNode(Node):
             backward = self.plan.backward(tuple([None if g is None else g.spec for g in heads]))
             seeds = [g._data for g in heads if g is not None]
         gradients: list[Any] = [None] * len(wanted)
-        if backward.results:
+        if backward.positions:
             results = backward.replay.run(*self.saved, *backward.constants, *seeds, *self.keys)
-            for i, position, spec in backward.results:
-                gradients[position] = g = object.__new__(NDArray)
-                g._data, g.spec, g._node = results[i], spec, None
+            for i, position in enumerate(backward.positions):
+                gradients[position] = NDArray.wrap(results[i], backward.specs[i])
         return gradients
 
     def _recorded_gradients(self, heads: list[Any], wanted: tuple[bool, ...]) -> Sequence[Any]:

@@ -54,8 +54,7 @@ class GraphPlan:
         self.outputs = [self.trace.edge(y) for y in results]
         self.specs = [y.spec for y in results]
         self._entries = [y._node for y in results]
-        self.results = [(i, y.spec, y._node is not None) for i, y in enumerate(results)]  # and whether each is recorded
-        self.is_on_tape = any(self._entries)
+        self.is_recorded = [entry is not None for entry in self._entries]
 
         self._simple = Simplifier(predicts=True not in tracked)
         variables_in = [*self.inputs, *self.trace.captured.values()]
@@ -64,7 +63,7 @@ class GraphPlan:
         writes = dict(zip(*map(self._simplified, (self.trace.writes, self.trace.writes.values())), strict=True))
         self._forward_nodes = set(self._simple.nodes)
         self._given = [*self._simplified(variables_in), *self._simple.constants]
-        self.extras = (*self.trace.captured, *self._simple.constants.values())
+        self.extras: list[NDArray] = [*self.trace.captured, *self._simple.constants.values()]
 
         self._backwards: dict[Heads, Backward] = {}
         every = tuple(y.spec if y._node else None for y in results)
@@ -163,9 +162,9 @@ class Backward:
     """Its replay takes the saved values, its constants and the head gradients, and gives some inputs' gradients."""
 
     def __init__(self, replay: Replay, constants: list[NDArray], positions: list[int]) -> None:
-        self.replay = replay
+        self.replay, self.positions = replay, positions
         self.constants = [array._data for array in constants]
-        self.results = [(i, positions[i], spec_of(edge)) for i, edge in enumerate(replay.outputs)]
+        self.specs = [spec_of(edge) for edge in replay.outputs]
 
 
 class _Where:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
@@ -13,8 +12,6 @@ from gradloom.engine.launch import Shape
 from .dtypes import REAL
 from .op import ops, registry
 from .spec import Spec
-
-data_of, node_of = operator.attrgetter("_data"), operator.attrgetter("_node")
 
 ARITHMETIC = {
     "add": "broadcast_add",

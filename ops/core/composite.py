@@ -107,7 +107,7 @@ class Composite(Op):
         if any(getattr(step.plan.op, "is_comparison", False) for step in script.steps[-1:]):
             return None  # its result is marked
         if True in tracked:
-            return script.player(place)
+            return lambda arrays: script.play(arrays, state.recorder)[place]
         if not script.is_one_program:
             return None
         run, spec = script.compile([place]), script.specs[place]

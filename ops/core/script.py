@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from gradloom.engine.launch import Launch, Number, Program, Slot
 
-from .array import Array, data_of
+from .array import Array
 from .kernel import OnHost, View
 from .ndarray import NDArray
 from .primitive import Plan
@@ -128,21 +128,6 @@ class Script(Tracer):
         """Whether ``compile`` would do just what the steps do. An empty array is left to pass failures on by itself."""
         specs = [spec for spec in self.specs if spec]
         return len({spec.context for spec in specs}) == 1 and all(spec.size for spec in specs)
-
-    def player(self, place: int) -> Callable[[list[Any]], Any]:
-        """A function from the inputs to one value, which records its steps. Most scripts are a single primitive."""
-        plan, operands, is_recorded = self.steps[0]
-        if len(self.specs) > self.arity + 1 or not is_recorded or operands != [(i, None) for i in range(self.arity)]:
-            return lambda arrays: self.play(arrays, state.recorder)[place]
-
-        def play_one(arrays: list[Any]) -> Any:
-            output, recorder = object.__new__(NDArray), state.recorder
-            output._data, output.spec, output._node = plan.run(*map(data_of, arrays)), plan.outputs[0], None
-            assert recorder
-            recorder.record(plan, arrays, (output,))
-            return output
-
-        return play_one
 
     def play(self, values: list[Any], recorder: Any) -> list[Any]:
         """Run and record the steps one by one, adding their outputs to the inputs."""
