@@ -13,7 +13,7 @@ from gradloom.autograd.gradients import deliver
 from gradloom.autograd.tape import Sink, sink_of
 from gradloom.engine.devices import Context
 from gradloom.engine.errors import BadType, BadValue, Unsupported
-from gradloom.graph.node import Edge, Node
+from gradloom.node import Edge, Node
 from gradloom.ops.core import NDArray, Spec, ops
 from gradloom.ops.creation import filled
 
@@ -336,7 +336,7 @@ def allocated(
         )
 
     def provide(node: Node, arrays: dict[str, Any], key: str | None) -> None:
-        device = (group2ctx or {}).get(node.notes.get("__ctx_group__"), ctx)
+        device = (group2ctx or {}).get(node.notes.get("__ctx_group__", ""), ctx)
         spec = Spec(inference.shape(Edge(node)), inference.dtypes[Edge(node)], device)
         if arrays.get(node.name) is None and buffer is not None and key:
             if _reusing(buffer.get(key), spec) is None:

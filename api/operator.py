@@ -22,7 +22,7 @@ from gradloom.ops.core import Array, NDArray, Spec, dtypes, ops, state
 from gradloom.ops.core.composite import Composite
 from gradloom.ops.core.kernel import OnHost
 from gradloom.ops.core.op import with_parameters
-from gradloom.ops.core.primitive import Plan
+from gradloom.ops.core.plan import Plan
 from gradloom.ops.core.spec import as_shape, one_of
 from gradloom.ops.core.state import as_user
 from gradloom.ops.creation import filled
@@ -48,7 +48,10 @@ class CustomOp:
         in_grad: list[Any],
         aux: list[Any],
     ) -> None:
-        """Fill ``in_grad``. Without it, the gradients are zero, as in MXNet."""
+        """Fill ``in_grad``, which begins as zeros."""
+        raise Unsupported(
+            "a gradient is wanted, but it has no backward method. Add one, or detach() its inputs", type(self).__name__
+        )
 
     def assign(self, dst: NDArray, req: str, src: Any) -> None:
         """Write, add or ignore a result, as its request says."""
@@ -148,7 +151,7 @@ _TICKET = Spec((1,), dtypes.INT64, cpu())
 class _InPython(OnHost):
     """A primitive whose work is a function from arrays to arrays. Each is made for one call."""
 
-    is_pure = False
+    calls_user = True
 
     def __init__(self, name: str, count: int, outputs: Sequence[Spec], compute: Callable[..., Any], grad: Any) -> None:
         infer = with_parameters(lambda *specs: outputs, [f"x{i}" for i in range(count)])
@@ -214,7 +217,7 @@ class _Site:
         ticket[0] = self.latest = id(ticket)
         ticket.operator, ticket.members, ticket.states = operator, dict(vars(operator)), states
         _Ticket.live[id(ticket)] = ticket
-        return [*outputs, NDArray.wrap(host.adopt(ticket), _TICKET)]
+        return [*outputs, NDArray.wrap(host.take_over(ticket), _TICKET)]
 
     def _gradients(
         self, heads: list[Array], inputs: Sequence[Array], outputs: list[Array], wanted: Sequence[bool]
@@ -253,6 +256,8 @@ def _custom(*data: Array, op_type: str, **kwargs: Any) -> Any:
     """
     named = {key: kwargs.pop(key) for key, value in list(kwargs.items()) if isinstance(value, Array)}
     prop = _prop({"op_type": op_type, **kwargs})
+    if state.tracer is not None:
+        state.tracer.depends_on(lambda: _registered[op_type] is type(prop))
     names = _names(prop)
     if set(named) != set(names[len(data) :]) or len(data) > len(names):
         raise TypeError(f"{op_type} takes the arrays {', '.join(names)}, but was given {len(data) + len(named)}")

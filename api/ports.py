@@ -13,7 +13,7 @@ from typing import Any
 
 from gradloom.engine.launch import Shape
 from gradloom.files.attributes import as_text, from_text
-from gradloom.graph.node import Node
+from gradloom.node import Node
 from gradloom.ops.core import Array, Op
 from gradloom.ops.core.spec import as_int, as_ints
 
@@ -161,3 +161,8 @@ def state_positions(node: Node) -> list[int]:
 def attribute_text(node: Node) -> dict[str, str]:
     """A node's attributes and annotations, as strings."""
     return {**(ports_of(node.op).as_text(node.attributes, len(node.inputs)) if node.op else {}), **node.notes}
+
+
+def draws(node: Node) -> bool:
+    """Whether a node may take random numbers from the stream."""
+    return bool(node.op and node.op.declared.get("draws"))

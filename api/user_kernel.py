@@ -15,7 +15,7 @@ from gradloom.engine.kernels.builtin import OnArrays
 from gradloom.engine.kernels.fingerprint import plain
 from gradloom.engine.kernels.snapshot import Snapshot
 from gradloom.engine.launch import Launch, Slot, Update
-from gradloom.ops.core import Array, Spec, dtypes, store
+from gradloom.ops.core import NO_GRADIENT, Array, Spec, dtypes, state, store
 from gradloom.ops.core.composite import Composite
 from gradloom.ops.core.gradient import Rules, parameter_names
 from gradloom.ops.core.kernel import Kernel
@@ -96,13 +96,14 @@ class UserKernel(Composite):
 
     def _build(self) -> None:
         snapshot = Snapshot(*(body.function for body in (self.body, self.backward, self.cuda) if body))
-        fast = self._backward_rule() if self.backward else None
         given = self.options["grad"]
         given = (
             list(map(self._adapted, given, itertools.count())) if isinstance(given, Sequence) else self._adapted(given)
         )
+        fast = self._backward_rule() if self.backward else None
         grad = given or fast
         self.primitive = self._primitive(self.body, self.arguments, self._infer, grad=grad, fused_grad=fast)
+        self.primitive.calls_user = self.options["grad"] not in (None, NO_GRADIENT)
         self.snapshot = snapshot
 
     def _adapted(self, rule: Any, position: int | None = None) -> Any:
@@ -131,6 +132,8 @@ class UserKernel(Composite):
     def _call(self, *values: Any) -> Any:
         if not self.snapshot.is_current():
             self._build()
+        if state.tracer is not None:
+            state.tracer.depends_on(self.snapshot.is_current)
         arrays, home = values[: len(self.arguments)], values[0].context
         attributes: list[Any] = [tuple(x) if isinstance(x, list) else x for x in values[len(arrays) :]]
         there = [moved(x, cpu()) for x in arrays] if home.is_gpu and not self.cuda else arrays
@@ -207,8 +210,12 @@ class UserKernel(Composite):
             body, inputs, lambda known: [dict(known["sizes_"])[name] for name in targets], grad=never
         )
 
-        def rule(*values: Any) -> list[Any]:
+        def rule(wanted: Sequence[bool], *values: Any) -> list[Any]:
             arrays, specs = values[: len(inputs)], values[len(inputs) :][: len(self.arguments)]
+            for name, spec, is_wanted in zip(self.arguments, specs, wanted, strict=True):
+                if is_wanted and spec.dtype.kind == "f" and name not in (*targets, *self.states):
+                    problem = f"the gradient of {name} is wanted, but its backward kernel has no parameter d{name}"
+                    raise BadValue(f"{problem}. Add one, which begins as zeros, or pass {name}.detach()", self.name)
             attributes = dict(zip(self.body.attributes, values[len(inputs) + len(specs) :], strict=True))
             sizes = tuple((name, Spec(x.shape, x.dtype, cpu())) for name, x in zip(self.arguments, specs, strict=True))
             made = primitive(*[moved(x, cpu()) for x in arrays], **attributes, sizes_=sizes)
@@ -219,6 +226,7 @@ class UserKernel(Composite):
             ]
 
         asked = [
+            "wanted",
             *(spellings[name] for name in inputs),
             *(f"{name}_spec" for name in self.arguments),
             *self.body.attributes,

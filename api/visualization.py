@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gradloom.engine.errors import BadType, BadValue
-from gradloom.graph.node import Edge, Node, in_order
 from gradloom.internal_names import spelling
+from gradloom.node import Edge, Node, in_order
 from gradloom.ops.core.spec import as_ints
 from gradloom.ports import input_names, state_positions
 from gradloom.sym import Symbol

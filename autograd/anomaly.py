@@ -11,6 +11,7 @@ from gradloom.engine.errors import MXNetError
 from gradloom.ops.core import Array, NDArray
 from gradloom.ops.core.state import Observer
 
+from .pullback import array_of
 from .walk import BACKWARD
 
 
@@ -50,6 +51,6 @@ class detect_anomaly(Observer):
 
     def differentiated(self, node: Any, gradients: Sequence[Any]) -> None:
         super().differentiated(node, gradients)
-        if _has_nan(gradients):
+        if _has_nan([array_of(g) for g in gradients if g is not None]):
             line = self.lines.get(node.clock, "  a line that ran outside detect_anomaly()")
             raise Anomaly(f"its gradient holds NaN in the backward pass. It was called at\n{line}", node.name)

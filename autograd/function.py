@@ -9,11 +9,13 @@ from typing import Any
 from gradloom.engine.errors import BadType, BadValue, Unsupported
 from gradloom.ops.core import Array, NDArray, Spec, state
 from gradloom.ops.core.composite import Composite
+from gradloom.ops.core.gradient import Gradient
+from gradloom.ops.core.ndarray import is_shared, safe_to_keep
 from gradloom.ops.core.primitive import symbol_among
 from gradloom.ops.core.state import as_user
 
 from .modes import pause
-from .tape import Node, is_live, read_only
+from .tape import TapeNode, is_live, read_only
 
 
 class Function:
@@ -59,12 +61,24 @@ class Function:
             return result
         with pause():  # an output must not be an input, which has a history of its own
             outputs = [y.copy() if any(y is x for x in inputs) or y._node else y for y in outputs]
+        function = self._as_it_is_now()
         node = _FunctionNode(name, parents, [y.spec for y in outputs])
-        # A copy, so that the instance can be called again before the backward pass.
-        node.function, node.training = copy.copy(self), state.training
+        node.function, node.training = function, state.training
         node.inputs = [getattr(x, "spec", None) for x in inputs]
         recorded = [type(y).wrap(y._data, y.spec, (node, i)) for i, y in enumerate(outputs)]
         return recorded[0] if isinstance(result, Array) else rebuilt(result, recorded)
+
+    def _as_it_is_now(self) -> Function:
+        """A copy, so that the instance can be called again, and shared memory written, before the backward pass."""
+        function = copy.copy(self)
+        vars(function).update({name: _kept(value) for name, value in vars(self).items() if isinstance(value, NDArray)})
+        function.saved_tensors = tuple(map(_kept, self.saved_tensors))
+        return function
+
+
+def _kept(x: Any) -> Any:
+    is_exposed = isinstance(x, NDArray) and is_shared(x._data, x.spec)
+    return NDArray.wrap(safe_to_keep(x._data, x.spec), x.spec) if is_exposed else x
 
 
 def rebuilt(like: Any, items: list[Any]) -> Any:
@@ -80,7 +94,7 @@ def _arrays(result: Any, method: str) -> list[Any]:
     return items
 
 
-class _FunctionNode(Node):
+class _FunctionNode(TapeNode):
     __slots__ = ("function", "inputs", "training")
 
     function: Any
@@ -94,8 +108,8 @@ class _FunctionNode(Node):
         super().free(clock)
         self.function = None
 
-    def gradients(self, heads: list[Any], wanted: tuple[bool, ...], create_graph: bool) -> Sequence[Any]:
-        method, seeds = f"{self.name}.backward", self.with_zeros(heads)
+    def gradients(self, heads: list[Gradient], wanted: tuple[bool, ...], create_graph: bool) -> Sequence[Gradient]:
+        method, seeds = f"{self.name}.backward", self.as_arrays(heads)
         with as_user(method, self.training):
             # Copies both ways: it may edit what it is given, and keep what it returns.
             gradients = _arrays(self.function.backward(*[g.copy() for g in seeds]), method)
@@ -110,10 +124,10 @@ class _FunctionNode(Node):
         return gradients
 
 
-class _Opaque(Node):
+class _Opaque(TapeNode):
     """What ``forward`` kept has no history, so a second derivative would silently miss terms."""
 
     __slots__ = ()
 
-    def gradients(self, heads: list[Any], wanted: tuple[bool, ...], create_graph: bool) -> Sequence[Any]:
+    def gradients(self, heads: list[Gradient], wanted: tuple[bool, ...], create_graph: bool) -> Sequence[Gradient]:
         raise Unsupported("a Function's backward cannot be differentiated", self.name)

@@ -1,8 +1,6 @@
 """Recording and training modes. Each thread has its own."""
 
-from typing import Any
-
-from gradloom.ops.core import state
+from gradloom.ops.core import modes, state
 
 from .tape import TAPE
 
@@ -29,36 +27,21 @@ def set_training(train_mode: bool) -> bool:
     return earlier
 
 
-class _Scope:
-    def __init__(self, recording: bool | None, training: bool) -> None:
-        self.recording, self.training = recording, training
-        self.earlier: list[tuple[Any, bool]] = []
-
-    def __enter__(self) -> None:
-        self.earlier.append((state.recorder, state.training))
-        if self.recording is not None:
-            state.recorder = TAPE if self.recording else None
-        state.training = bool(self.training)
-
-    def __exit__(self, *exception: object) -> None:
-        state.recorder, state.training = self.earlier.pop()
-
-
-def record(train_mode: bool = True) -> _Scope:
+def record(train_mode: bool = True) -> modes:
     """A ``with`` scope in which operators are recorded, by default in training mode."""
-    return _Scope(True, train_mode)
+    return modes(recorder=TAPE, training=bool(train_mode))
 
 
-def pause(train_mode: bool = False) -> _Scope:
+def pause(train_mode: bool = False) -> modes:
     """A ``with`` scope in which nothing is recorded, by default in prediction mode."""
-    return _Scope(False, train_mode)
+    return modes(recorder=None, training=bool(train_mode))
 
 
-def train_mode() -> _Scope:
+def train_mode() -> modes:
     """A ``with`` scope in training mode. It leaves recording as it is."""
-    return _Scope(None, True)
+    return modes(training=True)
 
 
-def predict_mode() -> _Scope:
+def predict_mode() -> modes:
     """A ``with`` scope in prediction mode. It leaves recording as it is."""
-    return _Scope(None, False)
+    return modes(training=False)

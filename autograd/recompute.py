@@ -2,37 +2,50 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+import random
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
+from gradloom.engine.backend import Buffer
 from gradloom.engine.errors import MXNetError
 from gradloom.engine.runtime import native
-from gradloom.ops.core import Array, NDArray, Spec, state
+from gradloom.ops.core import Array, NDArray, Spec, modes, state
+from gradloom.ops.core.gradient import Gradient
+from gradloom.ops.core.ndarray import is_shared
+from gradloom.ops.core.primitive import as_list
 from gradloom.ops.core.state import Observer
 
 from .function import rebuilt
-from .modes import pause, record
-from .tape import Entry, Node
+from .modes import pause
+from .tape import TAPE, TapeNode
 from .walk import entries_from_before, walk
 
 
 class _Watch(Observer):
-    """Notes what a function takes from outside: the arrays that it reads and writes, and its random keys."""
+    """Notes what a function takes from outside: the arrays that it reads and writes, and its random numbers."""
 
     def __init__(self, keys: Sequence[int] = ()) -> None:
         self.start, self.replayed = native.tick(), iter(keys)
         self.keys: list[int] = []
-        self.read: dict[int, tuple[Any, Spec]] = {}
+        self.generators = _generator_states()
+        self.read: dict[int, tuple[Buffer, Spec]] = {}
+        self.shared: dict[int, tuple[NDArray, bytes]] = {}  # what it read of other libraries' memory
         self.written: list[tuple[NDArray, NDArray]] = []  # each with its earlier value
 
-    def is_older(self, buffer: Any, spec: Spec) -> bool:
+    def is_older(self, buffer: Buffer, spec: Spec) -> bool:
         return bool(spec.context.backend.version(buffer) < self.start)
 
     def called(self, inputs: Sequence[Any], outputs: Sequence[Array], name: str) -> None:
         super().called(inputs, outputs, name)
-        older = (x for x in inputs if isinstance(x, NDArray) and self.is_older(x._data, x.spec))
-        self.read.update((id(x._data), (x._data, x.spec)) for x in older)
+        for x in inputs:
+            if isinstance(x, NDArray) and is_shared(x._data, x.spec) and id(x._data) not in self.shared:
+                self.shared[id(x._data)] = x, x.asnumpy().tobytes()
+            if isinstance(x, NDArray) and self.is_older(x._data, x.spec):
+                self.read[id(x._data)] = x._data, x.spec
 
     def will_write(self, target: Array) -> None:
         super().will_write(target)
@@ -45,53 +58,73 @@ class _Watch(Observer):
         self.keys.append(super().random_key(draw) if key is None else key)
         return self.keys[-1]
 
+    def finish(self) -> None:
+        """Forget what the function has written itself, which is put back and not checked."""
+        self.read = {key: array for key, array in self.read.items() if self.is_older(*array)}
+        self.shared = {key: pair for key, pair in self.shared.items() if pair[0].asnumpy().tobytes() == pair[1]}
 
-def _overwrite(pairs: Sequence[tuple[NDArray, NDArray]]) -> None:
+
+def _generator_states() -> tuple[Any, Any]:
+    """Those of NumPy's and Python's own generators, which a function or a ``CustomOp`` in it may draw from."""
+    return np.random.get_state(legacy=False), random.getstate()
+
+
+def _restore(generators: tuple[Any, Any], arrays: Sequence[tuple[NDArray, NDArray]]) -> None:
+    np.random.set_state(generators[0])
+    random.setstate(generators[1])
     with pause():
-        for target, value in pairs:
+        for target, value in arrays:
             target[...] = value
 
 
-class _Checkpoint(Node):
-    __slots__ = ("call", "keys", "read", "training", "written")
+@contextlib.contextmanager
+def _rewound(first: _Watch) -> Iterator[None]:
+    """A scope in which a function finds its states as it first did. Afterwards they have not moved again."""
+    with pause():
+        present = _generator_states(), [(target, target.copy()) for target, _ in first.written]
+    _restore(first.generators, first.written)
+    try:
+        yield
+    finally:
+        _restore(*present)
 
-    call: Any
-    keys: list[int]
-    read: list[tuple[Any, Spec]]
+
+class _Checkpoint(TapeNode):
+    __slots__ = ("call", "first", "training")
+
+    call: Callable[[], Any]
+    first: _Watch  # of the forward pass
     training: bool
-    written: list[tuple[NDArray, NDArray]]
 
-    def saved_arrays(self) -> Sequence[tuple[Any, Spec]]:
-        return self.read
+    def saved_arrays(self) -> Sequence[tuple[Buffer, Spec]]:
+        return list(self.first.read.values())
+
+    def check_saved(self) -> None:
+        super().check_saved()
+        for array, contents in self.first.shared.values():
+            if array.asnumpy().tobytes() != contents:
+                raise self.overwritten(array.spec)
 
     def free(self, clock: int) -> None:
         super().free(clock)
-        self.call, self.read, self.written = None, [], []
+        del self.call, self.first
 
-    def gradients(self, heads: list[Any], wanted: tuple[bool, ...], create_graph: bool) -> Sequence[Any]:
-        with pause():
-            present = [(target, target.copy()) for target, _ in self.written]
-        _overwrite(self.written)  # it must see its states as it first did, and they must not move again
-        operator, state.operator = state.operator, None
-        try:
-            with _Watch(self.keys) as watch, record(self.training):
+    def gradients(self, heads: list[Gradient], wanted: tuple[bool, ...], create_graph: bool) -> Sequence[Gradient]:
+        with _rewound(self.first):
+            with _Watch(self.first.keys) as again, modes(recorder=TAPE, training=self.training, operator=None):
                 outputs = _outputs(self.call())
             pairs = [(y._node, g) for y, g in zip(outputs, heads, strict=False) if g is not None and y._node]
-            entries = [entry for entry, _ in pairs]
-            if [y.spec for y in outputs] != self.outputs or not set(entries_from_before(entries, watch.start)) <= set(
-                self.parents
-            ):
+            entries, seeds = [entry for entry, _ in pairs], [g for _, g in pairs]
+            has_new_parents = not set(entries_from_before(entries, again.start)) <= set(self.parents)
+            if has_new_parents or [y.spec for y in outputs] != self.outputs:
                 raise MXNetError("the function did not do the same when it was run again", "checkpoint")
             chosen = {entry for entry, is_wanted in zip(self.parents, wanted, strict=True) if entry and is_wanted}
-            found = walk(entries, [g for _, g in pairs], chosen, create_graph, create_graph, since=watch.start)
-        finally:
-            state.operator = operator
-            _overwrite(present)
-        return [entry and found.get(entry) for entry in self.parents]
+            found = walk(entries, seeds, chosen, create_graph, create_graph, since=again.start)
+        return [found.get(entry) if entry else None for entry in self.parents]
 
 
 def _outputs(result: Any) -> list[Array]:
-    return [y for y in (result if isinstance(result, list | tuple) else [result]) if isinstance(y, Array)]
+    return [y for y in as_list(result) if isinstance(y, Array)]
 
 
 def checkpoint(f: Callable[..., Any], *args: Any) -> Any:
@@ -108,12 +141,12 @@ def checkpoint(f: Callable[..., Any], *args: Any) -> Any:
         with _Watch() as watch:
             result = f(*args, **kwargs)
         outputs = _outputs(result)
-        parents: tuple[Entry, ...] = tuple(entries_from_before([y._node for y in outputs if y._node], watch.start))
+        parents = entries_from_before([y._node for y in outputs if y._node], watch.start)
         if not parents:
             return result
-        node = _Checkpoint("checkpoint", parents, [y.spec for y in outputs])
-        node.call, node.keys, node.training = functools.partial(f, *args, **kwargs), watch.keys, state.training
-        node.read, node.written = [each for each in watch.read.values() if watch.is_older(*each)], watch.written
+        watch.finish()
+        node = _Checkpoint("checkpoint", tuple(parents), [y.spec for y in outputs])
+        node.call, node.first, node.training = functools.partial(f, *args, **kwargs), watch, state.training
         fresh = iter([type(y).wrap(y._data, y.spec, y._node and (node, i)) for i, y in enumerate(outputs)])
         if isinstance(result, Array):
             return next(fresh)

@@ -6,13 +6,22 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from gradloom.engine.errors import MXNetError
+from gradloom.engine import cpu as host
+from gradloom.engine.backend import Buffer
+from gradloom.engine.errors import GradientWouldBeLost, MXNetError
 from gradloom.engine.runtime import native
 from gradloom.ops.core import Array, NDArray, Spec, state
-from gradloom.ops.core.primitive import Plan
+from gradloom.ops.core.gradient import Gradient
+from gradloom.ops.core.ndarray import safe_to_keep
+from gradloom.ops.core.plan import Plan
+from gradloom.ops.core.record import Value
+from gradloom.ops.core.trace import Traced
 from gradloom.ops.creation import filled
+from gradloom.ops.movement import spread
 
-from .recipe import Recipe
+from .pullback import Pullback, pullback_of
+
+_new = object.__new__
 
 
 class Sink:
@@ -25,8 +34,8 @@ class Sink:
         self.is_fresh = False  # set by each backward pass that reaches it
 
 
-class Node:
-    """A step of a recorded computation. This class itself, with no parents, is a variable."""
+class TapeNode:
+    """A recorded call. This class itself, with no parents, is a variable."""
 
     __slots__ = ("clock", "freed_at", "is_live", "name", "outputs", "parents", "sinks", "wanted")
 
@@ -42,18 +51,17 @@ class Node:
         self.wanted = tuple(map(is_live, parents)) if wanted is None else wanted
         self.freed_at = 0
         self.is_live = True in self.wanted or not parents  # False if all the variables behind it have grad_req 'null'
-        self.sinks: dict[int, Sink] | None = None
+        self.sinks: dict[int, Sink] | None = None  # by output
 
-    def gradients(self, heads: list[Any], wanted: tuple[bool, ...], create_graph: bool) -> Sequence[Any]:
-        """The gradient or ``None`` for each parent, in its shape, from the gradient or ``None`` of each output."""
+    def gradients(self, heads: list[Gradient], wanted: tuple[bool, ...], create_graph: bool) -> Sequence[Gradient]:
+        """Each parent's gradient in its shape, from those of the outputs. At least one of these is present."""
         return ()
 
-    @property
-    def takes_uniform(self) -> bool:
-        """Whether the gradient of its one output may be a single number for all elements."""
-        return False
+    def passes_to(self, position: int) -> bool:
+        """Whether some gradient may reach a parent."""
+        return self.wanted[position]
 
-    def saved_arrays(self) -> Sequence[tuple[Any, Spec]]:
+    def saved_arrays(self) -> Sequence[tuple[Buffer, Spec]]:
         """The buffers that must not have been written since the call, with their specs."""
         return ()
 
@@ -61,19 +69,31 @@ class Node:
         """Raise if any of them has been."""
         for buffer, spec in self.saved_arrays():
             if spec.context.backend.version(buffer) > self.clock:
-                problem = f"an array of shape {spec.shape} that {self.name} saved for its gradient has been overwritten"
-                raise MXNetError(problem, "backward")
+                raise self.overwritten(spec)
+
+    def overwritten(self, spec: Spec) -> MXNetError:
+        """The error for that."""
+        problem = f"an array of shape {spec.shape} that {self.name} saved for its gradient has been overwritten"
+        return MXNetError(problem, "backward")
 
     def free(self, clock: int) -> None:
         """Let go of what was saved."""
         self.parents, self.wanted, self.freed_at = (), (), clock
 
-    def with_zeros(self, heads: list[Any]) -> list[Any]:
-        """The outputs' gradients, with zeros for the missing ones."""
-        return [filled(spec) if g is None else g for g, spec in zip(heads, self.outputs, strict=True)]
+    def as_arrays(self, heads: Sequence[Gradient]) -> list[Array]:
+        """The outputs' gradients in full, with zeros for the missing ones."""
+        pairs = zip(heads, self.outputs, strict=True)
+        return [filled(spec) if g is None else spread(g, spec.shape) for g, spec in pairs]
 
 
-Entry = tuple[Node, int]
+Entry = tuple[TapeNode, int]
+
+
+def new_variable(spec: Spec, is_wanted: bool = True) -> Entry:
+    """The entry of an array that has no history."""
+    node = TapeNode("a variable", (), (spec,))
+    node.is_live = is_wanted
+    return node, 0
 
 
 def sink_of(entry: Entry | None) -> Sink | None:
@@ -86,57 +106,68 @@ def is_live(entry: Entry | None) -> bool:
     return entry is not None and entry[0].is_live
 
 
+def _carries_gradient(entry: Entry) -> bool:
+    """Whether a gradient could still flow from an entry to a variable. A comparison's result has none, for one."""
+    pending, seen = [entry], {entry}
+    while pending:
+        node, index = entry = pending.pop()
+        if node.is_live and node.outputs[index].dtype.kind == "f":
+            if sink_of(entry) or not (node.parents or node.freed_at):
+                return True
+            parents = {parent for i, parent in enumerate(node.parents) if parent and node.passes_to(i)} - seen
+            seen |= parents
+            pending += parents
+    return False
+
+
 @contextlib.contextmanager
 def read_only(arrays: Sequence[Any], name: str) -> Iterator[None]:
     """Raises if a user's unrecorded code writes to one of some arrays, whose history would no longer fit it."""
-    start = native.tick()
+    real = [x for x in arrays if isinstance(x, NDArray)]
+    before = [x.context.backend.version(x._data) for x in real]
     yield
-    if any(isinstance(x, NDArray) and x.context.backend.version(x._data) > start for x in arrays):
+    if before != [x.context.backend.version(x._data) for x in real]:
         raise MXNetError("its forward wrote to an input that needs a gradient; write to a copy", name)
 
 
-class PrimitiveNode(Node):
+class PrimitiveNode(TapeNode):
     """A primitive's call. It saves buffers and not arrays, so that it is in no reference cycle."""
 
-    __slots__ = ("classes", "recipe", "saved")
+    __slots__ = ("pullback", "saved")
 
-    recipe: Recipe
-    saved: list[Any]  # the data of an array, or a number
-    classes: list[Any] | None  # of the arrays, in a trace
+    pullback: Pullback
+    saved: list[Any]  # for each of the pullback's places, an array's data or a number
 
-    def gradients(self, heads: list[Any], wanted: tuple[bool, ...], create_graph: bool) -> Sequence[Any]:
-        recipe = self.recipe
-        is_usual = not create_graph and wanted == recipe.wanted and state.tracer is None and state.observer is None
-        if is_usual and recipe.shortcut and (len(heads) == 1 or recipe.present == [g is not None for g in heads]):
-            return recipe.shortcut(heads, self.saved)
-        if is_usual:
-            recipe.note_call(heads)
-        values, count = {}, len(wanted)
-        for i, (place, spec, data) in enumerate(zip(recipe.places, recipe.specs, self.saved, strict=True)):
-            entry = None if not create_graph else self.parents[place] if place < count else (self, place - count)
-            values[place] = (self.classes[i] if self.classes else NDArray).wrap(data, spec, entry) if spec else data
-        recipe = recipe_for(recipe.plan, wanted)
-        return recipe.apply(recipe.exact if create_graph else recipe.fast, heads, [values[i] for i in recipe.places])
+    def gradients(self, heads: list[Gradient], wanted: tuple[bool, ...], create_graph: bool) -> Sequence[Gradient]:
+        pullback, saved = self.pullback, self.saved
+        if wanted != pullback.wanted:  # ``grad`` asks for fewer than were recorded
+            by_place = dict(zip(pullback.places, saved, strict=True))
+            pullback = pullback_of(pullback.plan, wanted)
+            saved = [by_place[place] for place in pullback.places]
+        if not create_graph and state.tracer is None and (program := pullback.program(heads)):
+            return program(heads, saved)
+        arrays = [
+            self._as_array(data, spec, place, create_graph) if spec else data
+            for data, spec, place in zip(saved, pullback.specs, pullback.places, strict=True)
+        ]
+        return pullback.by_operators(heads, arrays, is_exact=create_graph)
 
-    @property
-    def takes_uniform(self) -> bool:
-        return self.recipe.takes_uniform
+    def _as_array(self, data: Buffer | Value, spec: Spec, place: int, with_history: bool) -> Array:
+        output = place - len(self.parents)
+        entry = None if not with_history else self.parents[place] if output < 0 else (self, output)
+        return (Traced if isinstance(data, Value) else NDArray).wrap(data, spec, entry)
 
-    def saved_arrays(self) -> Sequence[tuple[Any, Spec]]:
-        return [(data, spec) for data, spec in zip(self.saved, self.recipe.specs, strict=True) if spec]
+    def passes_to(self, position: int) -> bool:
+        return self.pullback.passes_to(position)
 
     def check_saved(self) -> None:
-        for i, version in () if self.classes else self.recipe.versions:
-            if version(self.saved[i]) > self.clock:
-                super().check_saved()
+        for i, version in self.pullback.versions:
+            data = self.saved[i]
+            if type(data) is not Value and version(data) > self.clock:  # a trace's values are never written
+                raise self.overwritten(self.pullback.specs[i])  # type: ignore[arg-type]
 
     def free(self, clock: int) -> None:
         self.parents, self.wanted, self.freed_at, self.saved = (), (), clock, []
-
-
-def recipe_for(plan: Plan, wanted: tuple[bool, ...]) -> Recipe:
-    """The recipe, which is kept with its plan."""
-    return plan.recipes.get(wanted) or plan.recipes.setdefault(wanted, Recipe(plan, wanted))
 
 
 class Tape:
@@ -151,18 +182,18 @@ class Tape:
             flags.append(entry is not None and entry[0].is_live)
         if not any(parents):
             return
-        node = object.__new__(PrimitiveNode)
+        wanted = tuple(flags)
+        pullback, saved = plan.pullbacks.get(wanted) or pullback_of(plan, wanted), []
+        if pullback.places:
+            operands = (*inputs, *outputs)
+            for place in pullback.places:
+                saved.append(getattr(operands[place], "_data", operands[place]))
+            if host.has_shared and state.tracer is None:
+                saved = [safe_to_keep(x, of) if of else x for x, of in zip(saved, pullback.specs, strict=True)]
+        node = _new(PrimitiveNode)  # and what its __init__ would do, without the cost of calling it
         node.name, node.parents, node.outputs = state.operator or plan.op.label, tuple(parents), plan.outputs
-        node.clock, node.freed_at, node.sinks, node.is_live = native.tick(), 0, None, True in flags
-        node.wanted = wanted = tuple(flags)
-        node.recipe = recipe = plan.recipes.get(wanted) or recipe_for(plan, wanted)
-        node.saved, node.classes = [], None
-        if recipe.places:
-            values = (*inputs, *outputs)
-            for place in recipe.places:
-                node.saved.append(getattr(values[place], "_data", values[place]))
-            if type(outputs[0]) is not NDArray:
-                node.classes = [type(values[place]) for place in recipe.places]
+        node.clock, node.wanted, node.is_live = native.tick(), wanted, True in wanted
+        node.freed_at, node.sinks, node.pullback, node.saved = 0, None, pullback, saved
         for i, output in enumerate(outputs):
             output._node = node, i
 
@@ -172,10 +203,20 @@ class Tape:
             raise MXNetError(
                 "an array with a gradient attached cannot be written while recording; use autograd.pause()"
             )
-        if isinstance(target, NDArray) and not target.context.backend.is_sole(target._data, target.spec.nbytes):
+        if not target._is_sole():
             raise MXNetError(
                 "a write to a view, or to an array that has one, cannot be recorded: the other would lose its gradient."
                 " Compute a new array, or assign with x[...] = value to an array that has no views"
+            )
+
+    def check_escape(self, array: Array, route: str) -> None:
+        """See ``Recorder``."""
+        if _carries_gradient(array._node):
+            raise GradientWouldBeLost(
+                "the array is being recorded, and what is computed from its values outside gradloom would have no"
+                " gradient. Keep to NDArrays and their operators. To log it or to make it a constant, use asscalar(),"
+                " asnumpy() or detach()",
+                route,
             )
 
 

@@ -16,7 +16,7 @@ from gradloom.ops.movement import reshaped
 from .function import rebuilt
 from .gradients import gradients_or_zeros
 from .modes import is_recording, record
-from .tape import Node, is_live
+from .tape import is_live, new_variable
 
 Function = Callable[..., Any]
 
@@ -27,7 +27,7 @@ def _as_array(value: Any, like: Array | None = None) -> Array:
     if like is not None:
         return ops._array(value, like.context, like.dtype)
     is_float = isinstance(value, np.ndarray | np.generic) and value.dtype.kind == "f"
-    return ops._array(value, dtype=value.dtype if is_float else None)
+    return ops._array(value, dtype=value.dtype if is_float else dtypes.FLOAT64)  # what a Python number is
 
 
 def _holds_arrays(value: Any) -> bool:
@@ -65,7 +65,7 @@ def _variable(value: Any, caller: str) -> Array:
         raise BadType(f"only floats can be differentiated, not {x.spec.dtype}", caller)
     view = ops._view(x, shape=x.shape)
     if not is_live(view._node):
-        view._node = Node("a variable", (), (x.spec,)), 0
+        view._node = new_variable(x.spec)
     return view
 
 

@@ -2,20 +2,21 @@
 
 import operator
 from collections.abc import Collection, Sequence
-from typing import Any
 
 from gradloom.engine.errors import MXNetError
 from gradloom.engine.runtime import native
-from gradloom.ops.core import Array, Spec, state
-from gradloom.ops.movement import broadcast
+from gradloom.ops.core import Array, modes, state
+from gradloom.ops.core.gradient import Gradient, Uniform
+from gradloom.ops.movement import spread
 
-from .tape import TAPE, Entry, Node, sink_of
+from .pullback import array_of
+from .tape import TAPE, Entry, TapeNode, sink_of
 
 BACKWARD = " backward"  # follows the name of an operator whose gradient is being computed
 _CLOCK = operator.attrgetter("clock")
 
 
-def _freed(node: Node) -> MXNetError:
+def _freed(node: TapeNode) -> MXNetError:
     return MXNetError(
         f"the graph behind {node.name} was freed by an earlier backward pass. Pass retain_graph=True to that one,"
         " or detach() an array that is carried over from it",
@@ -23,16 +24,19 @@ def _freed(node: Node) -> MXNetError:
     )
 
 
-def _reachable(heads: Sequence[Entry], oldest: int, since: int) -> list[Node]:
-    """The nodes behind some entries, oldest first, as far back as a clock time. Those before ``since`` are ends."""
-    floor, found, pending = oldest if oldest > since else since, set(), []
+def _reachable(heads: Sequence[Entry], oldest: int, since: int) -> list[TapeNode]:
+    """The nodes behind some entries, oldest first, back to the clock time ``oldest``.
+
+    The parents of a node from before ``since`` are not looked at.
+    """
+    floor, found, nodes = max(oldest, since), set(), []
     for node, _ in heads:
         if node.freed_at and node.clock > since:
             raise _freed(node)
         if node not in found:
             found.add(node)
-            pending.append(node)
-    for node in pending:
+            nodes.append(node)
+    for node in nodes:  # which grows meanwhile
         for entry in node.parents if node.clock > floor else ():
             if entry is None:
                 continue
@@ -42,9 +46,9 @@ def _reachable(heads: Sequence[Entry], oldest: int, since: int) -> list[Node]:
                 raise _freed(parent)
             if parent not in found and parent.is_live and parent.clock >= oldest:
                 found.add(parent)
-                pending.append(parent)
-    pending.sort(key=_CLOCK)
-    return pending
+                nodes.append(parent)
+    nodes.sort(key=_CLOCK)
+    return nodes
 
 
 def entries_from_before(heads: Sequence[Entry], since: int) -> list[Entry]:
@@ -54,30 +58,37 @@ def entries_from_before(heads: Sequence[Entry], since: int) -> list[Entry]:
     return list(dict.fromkeys(entry for entry in entries if entry and entry[0].clock < since))
 
 
-def _leading_to(nodes: Sequence[Node], variables: Collection[Entry], since: int) -> dict[Node, tuple[bool, ...]]:
+def _leading_to(
+    nodes: Sequence[TapeNode], variables: Collection[Entry], since: int
+) -> dict[TapeNode, tuple[bool, ...]]:
     """For each node, the parents through which some variables are reached."""
-    wanted: dict[Node, tuple[bool, ...]] = {}
+    wanted: dict[TapeNode, tuple[bool, ...]] = {}
+
+    def leads_on(entry: Entry | None) -> bool:
+        return entry is not None and entry[0].is_live and (entry in variables or True in wanted.get(entry[0], ()))
+
     for node in nodes:
-        parents = node.parents if node.clock > since else ()
-        wanted[node] = tuple(
-            [bool(e and e[0].is_live and (e in variables or True in wanted.get(e[0], ()))) for e in parents]
-        )
+        wanted[node] = tuple(map(leads_on, node.parents)) if node.clock > since else ()
     return wanted
 
 
-def _spread(g: Any, spec: Spec) -> Any:
-    """A gradient in its full shape, if it is a uniform one."""
-    return g if g is None or g.spec is spec else broadcast(g, spec.shape)
+def _added(a: Gradient, b: Gradient) -> Gradient:
+    if a is None or b is None:
+        return b if a is None else a
+    if isinstance(a, Array) and isinstance(b, Array):
+        return a + b
+    total = array_of(a) + array_of(b)
+    return Uniform(total) if isinstance(a, Uniform) and isinstance(b, Uniform) else total
 
 
 def walk(
     heads: Sequence[Entry],
-    seeds: Sequence[Array],
+    seeds: Sequence[Gradient],
     variables: Collection[Entry] | None,
     retain_graph: bool,
     create_graph: bool,
     since: int = 0,
-) -> dict[Entry, Any]:
+) -> dict[Entry, Array | None]:
     """The gradients of the given variables, or else of all entries with a sink, that lie behind the heads.
 
     One that is reached but gets no contribution maps to ``None``. With variables, the walk can be kept to the nodes
@@ -88,39 +99,45 @@ def walk(
     for node in nodes:  # before anything changes
         if True in (node.wanted if pruned is None else pruned[node]):
             node.check_saved()
-    totals: dict[Entry, Any] = {}
-    found: dict[Entry, Any] = {}
-    outer, clock, observer = (state.recorder, state.operator), native.tick(), state.observer
-    state.recorder = TAPE if create_graph else None
-    try:
-        for i, head in enumerate(heads):
-            totals[head] = totals[head] + seeds[i] if head in totals else seeds[i]
+    totals: dict[Entry, Gradient] = {}  # what has reached each entry so far
+    found: dict[Entry, Array | None] = {}
+    clock, observer = native.tick(), state.observer
+    with modes(recorder=TAPE if create_graph else None, operator=state.operator):
+        for head, seed in zip(heads, seeds, strict=True):
+            totals[head] = _added(totals[head], seed) if head in totals else seed
         while nodes:
             node = nodes.pop()
+            if node.sinks or variables is not None:
+                _collect(node, totals, variables, found)
             wanted = node.wanted if pruned is None else pruned.pop(node)
-            for i in node.sinks or () if variables is None else range(len(node.outputs)):
-                if (entry := (node, i)) in totals and (variables is None or entry in variables):
-                    found[entry] = _spread(totals[entry], node.outputs[i])
             if True not in wanted:
                 continue
-            if len(node.outputs) == 1:
-                g = totals.pop((node, 0), None)
-                is_ready = g is None or g.spec is node.outputs[0] or (node.takes_uniform and not create_graph)
-                arriving = [g if is_ready else _spread(g, node.outputs[0])]
-            else:
-                arriving = [_spread(totals.pop((node, i), None), spec) for i, spec in enumerate(node.outputs)]
-                g = next((g for g in arriving if g is not None), None)
+            arriving, has_arrived, g = [], False, None
+            for i in range(len(node.outputs)):
+                arriving.append(g := totals.pop((node, i), None))
+                has_arrived |= g is not None
             state.operator = node.name + BACKWARD
-            gradients = [None] * len(wanted) if g is None else node.gradients(arriving, wanted, create_graph)
+            gradients = node.gradients(arriving, wanted, create_graph) if has_arrived else [None] * len(wanted)
             if observer is not None:
                 observer.differentiated(node, gradients)
             for i, parent in enumerate(node.parents):
                 if parent and wanted[i]:
-                    earlier, g = totals.get(parent), gradients[i]
-                    totals[parent] = g if earlier is None else earlier if g is None else earlier + g
+                    totals[parent] = _added(totals[parent], gradients[i]) if parent in totals else gradients[i]
             if not retain_graph:
                 node.free(clock)
-            arriving = gradients = g = earlier = None  # type: ignore[assignment]
-    finally:
-        state.recorder, state.operator = outer
+            del arriving, gradients, g  # so that the next node can reuse their memory
     return found
+
+
+def _collect(
+    node: TapeNode,
+    totals: dict[Entry, Gradient],
+    variables: Collection[Entry] | None,
+    found: dict[Entry, Array | None],
+) -> None:
+    """Add to ``found`` the finished gradients of a node's outputs that are asked for."""
+    for i, spec in enumerate(node.outputs):
+        entry = node, i
+        if entry in totals and (sink_of(entry) if variables is None else entry in variables):
+            g = totals[entry]
+            found[entry] = None if g is None else spread(g, spec.shape)

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from gradloom import autograd
-from gradloom.graph.node import Edge, Node
 from gradloom.graph.trace import NeedsValues, Trace, edges_of, spec_of
+from gradloom.node import Edge, Node
 from gradloom.ops import Array, registry
 from gradloom.ops.core import NO_GRADIENT, Call, Draw, Op, dtypes
 from gradloom.ops.core.kernel import OnHost

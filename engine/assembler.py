@@ -32,11 +32,13 @@ class _Assembler:
         self.targets = {target.region for target in program.targets}
         self.filled: set[Region] = set()
         self.words = [len(program.inputs) + len(program.targets), 0, len(program.outputs)]
-        for argument in (*program.inputs, *program.targets):
+        for argument in program.inputs:
             if isinstance(argument, Slot):
                 self._declare(protocol.TAKE_BUFFER, argument.region, argument.region.nbytes)
             else:
                 self._declare(protocol.TAKE_INT if argument.kind is int else protocol.TAKE_FLOAT, argument, 0)
+        for target in program.targets:
+            self._declare(protocol.TAKE_TARGET, target.region, target.region.nbytes)
         kept = {*self.slots, *(output.region for output in program.outputs)}
         written = {slot.region for launch in program.launches for slot, _, writes in launch.uses() if writes}
         defined = {*written, *self.slots}

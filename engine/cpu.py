@@ -13,6 +13,8 @@ from .launch import DType, Program, Shape
 from .runtime import native, raise_failure
 from .tasks import push_on_buffers
 
+has_shared = False  # until some memory is shared, no caller need ask whether a buffer is
+
 
 def _address(values: NDArray[Any]) -> int:
     return int(values.__array_interface__["data"][0])
@@ -34,7 +36,7 @@ def download(buffer: Buffer, shape: Shape, dtype: DType) -> NDArray[Any]:
     wait(buffer)
     if not native.read(buffer, _address(values), values.nbytes):
         # Another thread keeps writing, so the copy takes its turn as a task.
-        done = native.adopt(0, 0, None)
+        done = native.adopt(0, 0, None, protocol.PRIVATE)
         push_on_buffers(lambda: np.copyto(values, as_numpy(buffer, shape, dtype)), [buffer], [done])
         wait(done)
     return values
@@ -58,7 +60,8 @@ class _Exposed:
 
     def __init__(self, buffer: Buffer, address: int, shape: Shape, dtype: DType) -> None:
         self.buffer = buffer
-        self.__array_interface__ = {"version": 3, "data": (address, False), "shape": shape, "typestr": dtype.str}
+        data = address, not is_writable(buffer)
+        self.__array_interface__ = {"version": 3, "data": data, "shape": shape, "typestr": dtype.str}
 
 
 def as_numpy(buffer: Buffer, shape: Shape, dtype: DType) -> NDArray[Any]:
@@ -68,11 +71,32 @@ def as_numpy(buffer: Buffer, shape: Shape, dtype: DType) -> NDArray[Any]:
 
 def share(buffer: Buffer, shape: Shape, dtype: DType) -> NDArray[Any]:
     """A buffer's own memory, for another library. From now on, work on it is finished before each call returns."""
+    global has_shared
+    has_shared, was_shared = True, is_shared(buffer)
     native.address(buffer, True)
     wait(buffer, for_readers=True)
+    if not was_shared:
+        native.version(buffer)  # notes the contents, against which the other library's writes will show
     return as_numpy(buffer, shape, dtype)
 
 
-def adopt(values: NDArray[Any]) -> Buffer:
+def adopt(values: NDArray[Any], may_write: bool) -> Buffer:
     """A buffer on a contiguous array's own memory. Work on it is finished before each call returns."""
-    return native.adopt(_address(values), values.nbytes, values)
+    global has_shared
+    has_shared = True
+    return native.adopt(_address(values), values.nbytes, values, protocol.SHARED if may_write else protocol.READ_ONLY)
+
+
+def take_over(values: NDArray[Any]) -> Buffer:
+    """A buffer that owns a contiguous array, whose memory nothing else will touch."""
+    return native.adopt(_address(values), values.nbytes, values, protocol.PRIVATE)
+
+
+def is_shared(buffer: Buffer) -> bool:
+    """Whether another library can see a buffer's memory."""
+    return bool(native.sharing(buffer) != protocol.PRIVATE)
+
+
+def is_writable(buffer: Buffer) -> bool:
+    """Whether a program may have a buffer as its target."""
+    return bool(native.sharing(buffer) != protocol.READ_ONLY)

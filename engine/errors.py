@@ -27,6 +27,10 @@ class BadType(MXNetError, TypeError):
     """A wrong dtype, keyword or kind of argument."""
 
 
+class GradientWouldBeLost(BadType):
+    """A conversion would turn a recorded array into a constant."""
+
+
 class BadIndex(MXNetError, IndexError):
     """An index outside its array."""
 

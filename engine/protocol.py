@@ -14,6 +14,7 @@ a program. A program is its counts of arguments, slots and outputs, then instruc
     VERSION,
     TICK,
     IS_SOLE,
+    SHARING,
     OVERLAPS,
     READ,
     WAIT,
@@ -28,7 +29,7 @@ a program. A program is its counts of arguments, slots and outputs, then instruc
     PROFILE,
     NAME_CALL,
     TAKE_EVENTS,
-) = range(23)
+) = range(24)
 
 # Instructions and their operands.
 TAKE_BUFFER = 0  # slot, bytes
@@ -38,6 +39,7 @@ CREATE = 3  # slot, bytes
 RELEASE = 4  # slot, unused
 LAUNCH = 5  # kernel, items, grain, is small, scratch bytes, label, counts of operands and words; operands; words
 RETURN = 6  # then a slot and a byte offset for each output
+TAKE_TARGET = 7  # slot, bytes: a buffer that the program writes
 LAUNCH_HEADER = 9
 OPERAND_WORDS = 3  # slot, mode, the index of the word that its address or value is added to
 
@@ -46,6 +48,9 @@ READS = 1  # it fails if the variable has failed
 WRITES = 2
 KEEPS = 4  # on failure the variable keeps its value, and its next wait raises once
 MARKS = 8  # only takes its turn, and changes nothing
+
+# Whether another library sees a block's memory, and whether it forbids writing to it.
+PRIVATE, SHARED, READ_ONLY = range(3)
 
 # What kind of failure a wait reports.
 FAULT, EXCEPTION, NO_SCRATCH = 1, 2, 3

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, ClassVar, NoReturn
 
 from . import protocol, settings
-from .errors import MXNetError, OutOfMemory, final
+from .errors import BadValue, MXNetError, OutOfMemory, final
 from .kernels import loader
 from .launch import Fault
 
@@ -36,6 +36,14 @@ class _NoStorage(OutOfMemory):
 
     def __init__(self, cause: int | str, operator: str | None = None) -> None:
         super().__init__(cause if isinstance(cause, str) else f"cannot allocate {cause:,} bytes", operator)
+
+
+class _ReadOnly(BadValue):
+    """The scheduler raises this with no arguments."""
+
+    def __init__(self, cause: str = "", operator: str | None = None) -> None:
+        usual = "the array is on another library's memory, which is not marked writable; write to a copy()"
+        super().__init__(cause or usual, operator)
 
 
 def _entry_point(module: str, function: str) -> int:
@@ -80,7 +88,7 @@ class _Native:
         self._engine = (ctypes.c_longdouble * (protocol.ENGINE_BYTES // ctypes.sizeof(ctypes.c_longdouble)))()
         loader.keep_forever((self._method, self._engine))
         entries = _entry_point("queues", "work"), _entry_point("pool", "drop_handle")
-        self._builtin(protocol.START, ())(*limits, *entries, _NoStorage)
+        self._builtin(protocol.START, ())(*limits, *entries, _NoStorage, _ReadOnly)
         self.threads, self.is_started = limits[0], True
 
 

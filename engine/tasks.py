@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from . import settings
+from . import protocol, settings
 from .errors import BadType, MXNetError
 from .runtime import TaskFailure, native, raise_failure
 
@@ -19,7 +19,7 @@ class Var:
     __slots__ = ("_buffer", "_failures")
 
     def __init__(self) -> None:
-        self._buffer = native.adopt(0, 0, None)
+        self._buffer = native.adopt(0, 0, None, protocol.PRIVATE)
         self._failures: tuple[TaskFailure | None, ...] = (None, None)  # its own, and the last that a write replaced
 
 

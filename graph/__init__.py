@@ -1,6 +1,5 @@
-"""Graphs: tracing, passes, fusion and replay."""
+"""Graphs that are kept and replayed: passes, fusion and replay."""
 
 from .cached import CachedFunction
-from .trace import infer
 
-__all__ = ["CachedFunction", "infer"]
+__all__ = ["CachedFunction"]

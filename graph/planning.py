@@ -5,190 +5,123 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import NamedTuple
 
-from gradloom.autograd import tape
-from gradloom.autograd.walk import walk
-from gradloom.ops.core import Array, NDArray, Spec
-from gradloom.ops.core.kernel import View
-from gradloom.ops.movement import broadcast
+from gradloom.autograd.tape import new_variable
+from gradloom.ops.core import Array, Spec, modes, state
+from gradloom.ops.core.gradient import Uniform
+from gradloom.ops.core.record import Graph, Input, Value
+from gradloom.ops.core.trace import Trace
+from gradloom.ops.core.unknown import NeedsValues
 
-from .bundle import bundle_of
-from .fusion import Group, fuse
-from .node import Edge, Node
+from .bundle import Bundle, bundle_of
+from .differentiate import Differentiated, Tracked, with_gradients, with_uniform_inputs
 from .replay import Replay
-from .simplify import Simplifier
-from .trace import NeedsValues, Trace, array_inputs, edges_of, run_nodes, spec_of
-
-_MOST_RECOMPUTED = 12  # values of one group
+from .simplify import simplified
+from .splitting import behind_outputs, choose_saved
 
 lock = threading.RLock()  # held while planning, which a forked child could not finish for another thread
 os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
-Heads = tuple[Spec | None, ...]  # of each output's gradient, which may be uniform or absent
+Function = Callable[..., Sequence[Array]]
+Heads = tuple[type, ...]  # the class of each output's gradient, which may be uniform or absent
+
+
+class BackwardReplay(NamedTuple):
+    """It takes what was saved and the head gradients that are present, and gives some inputs' gradients."""
+
+    replay: Replay
+    positions: list[int]  # of those inputs
+    specs: list[Spec]
+
+
+class Saved(NamedTuple):
+    """What a call keeps for its backward pass."""
+
+    values: list[Input]
+    places: list[int]  # of each among forward's arguments, followed by its results
+    exposed: list[tuple[int, Spec]]  # those, by their index, that the caller can overwrite
+    bundle: Bundle | None
 
 
 class GraphPlan:
-    """The forward replay, and a backward one for each set of outputs that have gradients.
+    """The forward replay, and a backward one for each kind of head gradients.
 
-    Both take the call's inputs, then ``extras``, which are real arrays that the graph holds. Forward returns the
-    outputs and then the saved values.
+    Forward takes the inputs of ``traced``: the call's arrays, then those that the trace has captured, then the numbers
+    that it draws. It returns the outputs, and then what it saves.
     """
 
-    def __init__(
-        self, function: Callable[..., Sequence[Array]], specs: Sequence[Spec], tracked: Sequence[bool | None]
-    ) -> None:
-        """``tracked`` is None for an input that is not on the tape, and else whether its gradient is wanted."""
-        self.trace = Trace()
-        variables = [self.trace.variable(spec) for spec in specs]
-        self.inputs: list[Edge] = [x._data for x in variables]
-        for x, wanted in zip(variables, tracked, strict=True):
-            if wanted is not None:
-                x._node = tape.Node("an input", (), (x.spec,)), 0
-                x._node[0].is_live = wanted
-        self._leaves = [x._node for x in variables]
-        with self.trace.active(tape.TAPE if any(self._leaves) else None):
-            results = list(function(*variables))
-        if any(array._node for array in self.trace.captured):
-            raise NeedsValues("it uses an array that has a gradient and is not one of its arguments")
-        self.outputs = [self.trace.edge(y) for y in results]
-        self.specs = [y.spec for y in results]
-        self._entries = [y._node for y in results]
-        self.is_recorded = [entry is not None for entry in self._entries]
+    def __init__(self, function: Function, specs: Sequence[Spec], tracked: Tracked) -> None:
+        trace, self.traced = _traced(function, specs, tracked)
+        self.tracked, self.specs = tracked, [value.spec for value in self.traced.outputs]
+        self.captured, self.draws, self.conditions = list(trace.captured), trace.draws, trace.conditions
+        self.written = [i for i, x in enumerate(self.traced.inputs) if x in self.traced.writes]
+        self._whole = self._differentiated(None)
+        self.wanted, self.recorded = tuple(self._whole.reached), self._whole.recorded
+        self.idle = [i for i, wanted in enumerate(tracked) if wanted and not self.wanted[i]]  # inputs that it ignores
+        forward, self.saved = _split(self._whole.graph, self.traced)
+        self.forward = Replay(forward, len(self.specs), self.saved.bundle)
+        self._backwards: dict[Heads, BackwardReplay] = {}
 
-        self._simple = Simplifier(predicts=True not in tracked)
-        variables_in = [*self.inputs, *self.trace.captured.values()]
-        self._values: dict[Edge, Any] = {edge: self._simple.variable(spec_of(edge)) for edge in variables_in}
-        outputs = self._simplified(self.outputs)
-        writes = dict(zip(*map(self._simplified, (self.trace.writes, self.trace.writes.values())), strict=True))
-        self._forward_nodes = set(self._simple.nodes)
-        self._given = [*self._simplified(variables_in), *self._simple.constants]
-        self.extras: list[NDArray] = [*self.trace.captured, *self._simple.constants.values()]
+    def _differentiated(self, has_head: Sequence[bool] | None) -> Differentiated:
+        found = with_gradients(self.traced, self.tracked, has_head)
+        return found._replace(graph=simplified(found.graph))
 
-        self._backwards: dict[Heads, Backward] = {}
-        every = tuple(y.spec if y._node else None for y in results)
-        heads, gradients, self.reached = self._differentiate(every)
-        saved = self._choose_saved([*outputs, *writes.values()], [g for g in gradients if g])
-        # The old value of a written input comes from forward, as a copy.
-        at_hand = {*outputs, *(edge for edge in self._given if edge not in writes)}
-        passed = [edge for edge in saved if edge not in at_hand]
-        nodes = self._simple.needed_for([*outputs, *passed, *writes.values()])
-        exposed = at_hand.union(map(_storage_of, outputs))  # what the caller can write to
-        self._known = set(saved)
-        self._bundle = bundle_of([edge for edge in passed if edge not in exposed], self._simple.nodes)
-        if self._bundle:
-            loose = ([edge for edge in edges if edge not in self._bundle.offsets] for edges in (passed, saved))
-            passed, saved = ([*edges, self._bundle.edge] for edges in loose)
-        results_out = [*outputs, *passed]
-        self.forward = Replay(nodes, self._given, self.trace.key_count, results_out, writes, len(outputs), self._bundle)
-        # Where each saved value is among forward's arguments followed by its results.
-        places = {edge: i for i, edge in enumerate([*self._given, *results_out])}
-        self.saved, self.saved_places = saved, [places[edge] for edge in saved]
-        self.saved_specs = [spec_of(edge) for edge in saved]
-        self.versions = [(i, spec_of(edge).context.backend.version) for i, edge in enumerate(saved) if edge in exposed]
-        self.wanted = tuple(self.reached)
-        self.idle = [i for i, wanted in enumerate(tracked) if wanted and not self.reached[i]]  # inputs that it ignores
-        self.full_backward = self._backwards[every] = self._replay_backward(heads, gradients)
-
-    def _simplified(self, edges: Any) -> list[Edge]:
-        with self._simple.active():
-            run_nodes(self.trace.needed_for(edges, self._values), self._values)
-        return [self._values[edge]._data for edge in edges]
-
-    def _differentiate(self, present: Heads) -> tuple[list[Edge], list[Edge | None], list[bool]]:
-        """Variables for the head gradients that are present; each input's gradient; and whether it is reached."""
-        chosen = [i for i, spec in enumerate(present) if spec]
-        seeds = [self.trace.variable(spec) for spec in present if spec]
-        self._values.update((seed._data, self._simple.variable(seed.spec)) for seed in seeds)
-        found: dict[Any, Any] = {}
-        if chosen and any(map(tape.is_live, self._leaves)):
-            with self.trace.active():
-                whole = [broadcast(seed, self.specs[i].shape) for i, seed in zip(chosen, seeds, strict=True)]
-                found = walk(
-                    [self._entries[i] for i in chosen], whole, set(filter(tape.is_live, self._leaves)), True, False
-                )
-        edges = [None if found.get(leaf) is None else self.trace.edge(found[leaf]) for leaf in self._leaves]
-        for array, edge in self.trace.captured.items():
-            if edge not in self._values:  # a gradient rule has made a constant
-                self._values[edge] = self._simple.variable(array.spec)
-                self._simple.constants[self._values[edge]._data] = array
-        simple = iter(self._simplified([edge for edge in edges if edge]))
-        heads = self._simplified([seed._data for seed in seeds])
-        return heads, [edge and next(simple) for edge in edges], [leaf in found for leaf in self._leaves]
-
-    def _frontier(self, gradients: Sequence[Edge], is_known: Callable[[Edge], bool]) -> list[Edge]:
-        """The known edges that some gradients are computed from."""
-        nodes = self._simple.needed_for(gradients, _Where(is_known))
-        used = [*gradients, *(edge for node in nodes for edge in array_inputs(node))]
-        return list(dict.fromkeys(filter(is_known, used)))
-
-    def _choose_saved(self, outputs: Sequence[Edge], gradients: Sequence[Edge]) -> list[Edge]:
-        """What backward takes from forward. Values that never leave a fused loop are recomputed if that stores less."""
-        given = set(self._given)
-
-        def is_forward(edge: Edge) -> bool:
-            return edge in given or edge.node in self._forward_nodes
-
-        needed = set(self._frontier(gradients, is_forward))
-        recomputed = {node for node in self._forward_nodes if isinstance(node.op, View)}
-        for group in fuse(self._simple.needed_for(outputs), outputs) if needed else ():
-            recomputed.update(_worth_recomputing(group, needed, given))
-        return self._frontier(gradients, lambda edge: is_forward(edge) and edge.node not in recomputed)
-
-    def _replay_backward(self, heads: list[Edge], gradients: list[Edge | None]) -> Backward:
-        outputs = [edge for edge in gradients if edge]
-        given = set(self._given)
-        constants = {edge: array for edge, array in self._simple.constants.items() if edge not in given}
-        nodes = self._simple.needed_for(outputs, self._known)
-        replay = Replay(nodes, [*self.saved, *constants, *heads], self.trace.key_count, outputs, {}, 0, self._bundle)
-        return Backward(replay, list(constants.values()), [i for i, edge in enumerate(gradients) if edge])
-
-    def backward(self, present: Heads) -> Backward:
+    def backward(self, heads: Heads) -> BackwardReplay:
         """The backward pass from some of the outputs."""
-        if present not in self._backwards:
+        if heads not in self._backwards:
             with lock:
-                self._backwards[present] = self._replay_backward(*self._differentiate(present)[:2])
-        return self._backwards[present]
+                self._backwards[heads] = self._planned_backward(heads)
+        return self._backwards[heads]
+
+    def _planned_backward(self, heads: Heads) -> BackwardReplay:
+        has_head = [kind is not type(None) for kind in heads]
+        found = self._whole if has_head == self.recorded else self._differentiated(has_head)
+        bundled = list(self.saved.bundle.offsets) if self.saved.bundle else []
+        gradients = found.graph.outputs[len(heads) :]
+        steps = found.graph.steps_for(gradients, {*self.saved.values, *bundled})
+        graph = Graph([*self.saved.values, *found.heads], steps, gradients, held=found.graph.held)
+        kinds = [kind for kind in heads if kind is not type(None)]
+        graph = with_uniform_inputs(graph, [x for x, kind in zip(found.heads, kinds, strict=True) if kind is Uniform])
+        specs = [self.traced.inputs[position].spec.like() for position in found.positions]  # type: ignore[union-attr]
+        return BackwardReplay(Replay(graph, 0, self.saved.bundle), found.positions, specs)
 
     def describe(self) -> str:
         """The kernels of each pass."""
         passes = {"forward": self.forward}
-        if any(self.reached):
-            passes["backward"] = self.full_backward.replay
+        if any(self.wanted):
+            passes["backward"] = self.backward(tuple(Array if y else type(None) for y in self.recorded)).replay
         return "\n".join(f"{name}:\n  " + "\n  ".join(replay.describe()) for name, replay in passes.items())
 
 
-class Backward:
-    """Its replay takes the saved values, its constants and the head gradients, and gives some inputs' gradients."""
-
-    def __init__(self, replay: Replay, constants: list[NDArray], positions: list[int]) -> None:
-        self.replay, self.positions = replay, positions
-        self.constants = [array._data for array in constants]
-        self.specs = [spec_of(edge) for edge in replay.outputs]
-
-
-class _Where:
-    """The set of edges that pass a test."""
-
-    def __init__(self, test: Callable[[Any], bool]) -> None:
-        self.test = test
-
-    def __contains__(self, edge: object) -> bool:
-        return self.test(edge)
+def _traced(function: Function, specs: Sequence[Spec], tracked: Tracked) -> tuple[Trace, Graph]:
+    trace = Trace()
+    entries = [
+        None if wanted is None else new_variable(spec, wanted) for spec, wanted in zip(specs, tracked, strict=True)
+    ]
+    with modes(tracer=trace, operator=None):
+        graph = trace.graph(function(*map(trace.variable, specs, entries)))
+    if state.recorder is not None and any(array._node for array in trace.captured):
+        raise NeedsValues("it uses an array that has a gradient and is not one of its arguments")
+    return trace, graph
 
 
-def _storage_of(edge: Edge) -> Edge:
-    while isinstance(edge.node.op, View):
-        edge = edge.node.inputs[0]
-    return edge
-
-
-def _worth_recomputing(group: Group, needed: set[Edge], given: set[Edge]) -> list[Node]:
-    if group.loop is None or group.head or group.loop.dtype.name == "float16":
-        return []
-    # A reduction's gradient may compare its input with its result, so that must be the very same number.
-    stored = group.results | set(array_inputs(group.nodes[-1]) if group.reduces else ())
-    inner = [node for node in group.nodes if stored.isdisjoint(edges_of(node))]
-    spared = sum(edge in needed for node in inner for edge in edges_of(node))
-    added = sum(e not in needed and e not in given and spec_of(e).size >= group.loop.size for e in group.inputs)
-    return inner if added < spared <= _MOST_RECOMPUTED else []
+def _split(joint: Graph, traced: Graph) -> tuple[Graph, Saved]:
+    """The forward part of a simplified graph with gradients, whose further outputs are for backward."""
+    count, originals = len(traced.outputs), traced.makers()
+    forward = replace(joint, inputs=traced.inputs, outputs=joint.outputs[:count]).pruned()
+    backward = replace(joint, outputs=joint.outputs[count:], writes={})
+    saved = choose_saved(forward, [step for step in joint.steps if step.outputs[0] in originals], backward)
+    # The old contents of an input that is written come from forward, as a copy.
+    at_hand: set[Input] = {*forward.outputs, *(x for x in forward.inputs if x not in forward.writes)}
+    passed = [x for x in saved if isinstance(x, Value) and x not in at_hand]
+    exposed = at_hand | behind_outputs(forward)
+    forward = replace(joint, inputs=traced.inputs, outputs=[*forward.outputs, *passed]).pruned()
+    if bundle := bundle_of([value for value in passed if value not in exposed], joint):
+        saved = [*(x for x in saved if x not in bundle.offsets), bundle.whole]
+        loose = [value for value in passed if value not in bundle.offsets]
+        forward = replace(forward, outputs=[*forward.outputs[:count], *loose, bundle.whole])
+    places = {x: i for i, x in enumerate([*forward.inputs, *forward.outputs])}
+    writable = [(i, x.spec) for i, x in enumerate(saved) if isinstance(x, Value) and x in exposed]
+    return forward, Saved(saved, [places[x] for x in saved], writable, bundle)

@@ -2,160 +2,162 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
-from gradloom.engine.launch import Number, Program, Slot, named
-from gradloom.ops.core.kernel import OnHost
+from gradloom.engine.backend import Backend, Buffer
+from gradloom.engine.launch import Program, Slot, named
 from gradloom.ops.core.loops import convert_launch
+from gradloom.ops.core.lowering import Lowering
+from gradloom.ops.core.record import Graph, Input, Step, Value
+from gradloom.ops.core.unknown import TracedNumber
 
 from .bundle import Bundle
 from .fusion import Group, fuse
-from .lowering import Lowering, name_of
-from .node import Edge, Node
-from .trace import Key, edges_of, spec_of
+from .lowering import launches_of, name_of
 
-Run = Callable[..., tuple[Any, ...]]
+Run = Callable[..., tuple[Buffer, ...]]
 
 
 class Replay:
-    """``run`` takes a buffer for each input and then the random keys, and returns a buffer for each output.
+    """``run`` takes a buffer or a number for each of a graph's inputs, and returns a buffer for each output.
 
-    ``writes`` gives new values for some inputs. The first ``owned`` outputs share their storage with nothing else.
+    The first ``owned`` outputs share their storage with nothing else.
     """
 
-    def __init__(
-        self,
-        nodes: Sequence[Node],
-        inputs: Sequence[Edge],
-        key_count: int,
-        outputs: Sequence[Edge],
-        writes: Mapping[Edge, Edge],
-        owned: int,
-        bundle: Bundle | None,
-    ) -> None:
-        self.inputs, self.key_count, self.outputs, self.writes, self.owned = inputs, key_count, outputs, writes, owned
-        self.bundle = bundle
-        self.groups = fuse(nodes, [*outputs, *writes.values(), *(bundle.offsets if bundle else ())])
+    def __init__(self, graph: Graph, owned: int = 0, bundle: Bundle | None = None) -> None:
+        self.graph, self.owned, self.bundle = graph, owned, bundle
+        self.groups = fuse(graph, bundle.offsets if bundle else ())
         self.run: Run = self._first_run
 
-    def _first_run(self, *values: Any) -> tuple[Any, ...]:
-        segments = [(place, list(groups)) for place, groups in itertools.groupby(self.groups, _place)]
-        ends = {spec_of(edge).context.backend for edge in (*self.inputs, *self.outputs)}
-        if len(ends | {place for place, _ in segments}) == 1:
-            self.run = self._program(ends.pop(), self.groups, self.inputs, self.outputs, self.writes, self.owned)
+    def _first_run(self, *arguments: Any) -> tuple[Buffer, ...]:
+        graph = self.graph
+        whole = Graph([*graph.held, *graph.inputs], graph.steps, graph.outputs, graph.writes)
+        places = {x.spec.context.backend for x in (*whole.inputs, *whole.outputs) if isinstance(x, Value)}
+        if len(places | set(map(_place, self.groups))) == 1:
+            run = _program(places.pop(), whole, self.groups, self.owned, self.bundle)
         else:
-            self.run = self._in_segments(segments)
-        return self.run(*values)
-
-    def _program(
-        self,
-        backend: Any,
-        groups: Sequence[Group],
-        inputs: Sequence[Edge],
-        outputs: Sequence[Edge],
-        writes: Mapping[Edge, Edge],
-        owned: int,
-    ) -> Run:
-        given, keys = [spec_of(edge).slot() for edge in inputs], [Number(int) for _ in range(self.key_count)]
-        lowering = Lowering(dict(zip(inputs, given, strict=True)), keys)
-        if self.bundle:
-            whole = lowering.slots.setdefault(self.bundle.edge, spec_of(self.bundle.edge).slot())
-            lowering.slots |= self.bundle.slots_in(whole)
-        for group in groups:
-            lowering.add(group)
-        slots, launches = lowering.slots, lowering.launches
-        taken, overwritten = {slot.region for slot in given}, {slots[edge].region for edge in writes}
-
-        def copied(slot: Slot) -> Slot:
-            copy = slot.temporary(*slot.shape)
-            launches.extend(named("copy", [convert_launch(slot, copy)]))
-            return copy
-
-        results = []
-        for i, slot in enumerate(slots[edge] for edge in outputs):
-            must_copy = slot.region in taken if i < owned else slot.region in overwritten
-            results.append(copied(slot) if must_copy else slot)
-            taken.add(slot.region)
-        values = [copied(slots[edge]) if slots[edge].region in overwritten else slots[edge] for edge in writes.values()]
-        targets = [spec_of(edge).slot() for edge in writes]
-        launches += named("state update", map(convert_launch, values, targets))
-        run = backend.compile(Program(launches, [*given, *keys], targets, results))
-        positions = {edge: i for i, edge in enumerate(inputs)}
-        written = [positions[edge] for edge in writes]
-        pushes = (lambda *args: run(*args, *[args[i] for i in written])) if written else run
-        return (lambda *args: (pushes(*args),)) if len(results) == 1 else pushes
-
-    def _in_segments(self, segments: list[tuple[Any, list[Group]]]) -> Run:
-        """Python runs between the programs, and holds the buffers that pass from one to another."""
-        finals = list(dict.fromkeys([*self.outputs, *self.writes, *self.writes.values()]))
-        needed, steps = set(finals), []
-        for place, groups in reversed(segments):
-            made = dict.fromkeys(edge for group in groups for node in group.nodes for edge in edges_of(node))
-            inputs = list(dict.fromkeys(edge for group in groups for edge in group.sources if edge not in made))
-            outputs = list(made) if isinstance(place, Node) else [edge for edge in made if edge in needed]
-            step = (
-                _python_step(place, inputs)
-                if isinstance(place, Node)
-                else self._program(place, groups, inputs, outputs, {}, 0)
-            )
-            steps.append((step, inputs, outputs, [edge for edge in (*inputs, *outputs) if edge not in needed]))
-            needed.update(inputs)
-        # Last, the copies and the writes. What a segment hands on may be a view of anything.
-        for backend in {spec_of(edge).context.backend for edge in finals}:
-            ours = dict.fromkeys(edge for edge in finals if spec_of(edge).context.backend is backend)
-            places = [i for i, edge in enumerate(self.outputs) if edge in ours]
-            writes = {target: value for target, value in self.writes.items() if target in ours}
-            step = self._program(
-                backend, [], list(ours), [self.outputs[i] for i in places], writes, sum(i < self.owned for i in places)
-            )
-            steps.insert(0, (step, list(ours), places, []))  # type: ignore[arg-type]
-
-        def run(*args: Any) -> tuple[Any, ...]:
-            held: dict[Any, Any] = dict(zip(self.inputs, args, strict=False))
-            for step, inputs, outputs, finished in reversed(steps):
-                held.update(
-                    zip(outputs, step(*[held[edge] for edge in inputs], *args[len(self.inputs) :]), strict=True)
-                )
-                for edge in finished:
-                    del held[edge]
-            return tuple(held[i] for i in range(len(self.outputs)))
-
-        return run
+            run = _in_segments(whole, self.groups, self.owned)
+        self.run = functools.partial(run, *[array._data for array in graph.held.values()]) if graph.held else run
+        return self.run(*arguments)
 
     def describe(self) -> list[str]:
         """A line for each group that does work."""
-        names = {edge: f"x{i}" for i, edge in enumerate(self.inputs)}
+        given = [x for x in (*self.graph.inputs, *self.graph.held) if isinstance(x, Value)]
+        names = {value: f"x{i}" for i, value in enumerate(given)}
         if self.bundle:
-            names |= dict.fromkeys([*self.bundle.offsets, self.bundle.edge], names.get(self.bundle.edge, "saved"))
+            names |= dict.fromkeys([*self.bundle.offsets, self.bundle.whole], names.get(self.bundle.whole, "saved"))
         numbers, lines = itertools.count(), []
         for group in self.groups:
-            results = [edge for node in group.nodes for edge in edges_of(node) if edge in group.results]
-            if group.nodes[0].notes.op.name == "_view":
-                names[results[0]] = names[group.sources[0]]
+            if group.steps[0].op.is_view:
+                names[group.outputs[0]] = names[group.sources[0]]
                 continue
-            names.update((edge, f"t{next(numbers)}") for edge in results)
-            made = ", ".join(f"{names[edge]}: {spec_of(edge).dtype}{list(spec_of(edge).shape)}" for edge in results)
-            lines.append(
-                f"{made} = {name_of(group)} of {', '.join(names[edge] for edge in group.sources) or 'nothing'}"
-            )
-        lines += [f"{names[target]} is set to {names[value]}" for target, value in self.writes.items()]
-        return [*lines, f"return {', '.join(names[edge] for edge in self.outputs)}"]
+            names.update((value, f"t{next(numbers)}") for value in group.outputs)
+            made = ", ".join(f"{names[value]}: {value.spec.dtype}{list(value.spec.shape)}" for value in group.outputs)
+            lines.append(f"{made} = {name_of(group)} of {', '.join(names[x] for x in group.sources) or 'nothing'}")
+        lines += [f"{names[target]} is set to {names[value]}" for target, value in self.graph.writes.items()]
+        return [*lines, f"return {', '.join(names[value] for value in self.graph.outputs)}"]
 
 
-def _place(group: Group) -> Any:
-    """The back end that runs a group, or its node if Python does."""
-    node = group.nodes[0]
-    return node if isinstance(node.op, OnHost) else spec_of(Edge(node)).context.backend
+def _place(group: Group) -> Backend | Step:
+    """The back end that runs a group, or its step if Python does."""
+    step = group.steps[0]
+    return step if step.op.runs_in_python else step.outputs[0].spec.context.backend
 
 
-def _python_step(node: Node, inputs: Sequence[Edge]) -> Run:
-    def step(*args: Any) -> tuple[Any, ...]:
-        values, keys = dict(zip(inputs, args, strict=False)), args[len(inputs) :]
-        made = node.notes.run(
-            *[values[x] if isinstance(x, Edge) else keys[x] if type(x) is Key else x for x in node.inputs]
-        )
-        return made if len(node.notes.outputs) > 1 else (made,)
+def _program(backend: Backend, graph: Graph, groups: Sequence[Group], owned: int, bundle: Bundle | None = None) -> Run:
+    """One native call that runs some groups, between a graph's inputs and its outputs and writes."""
+    lowering = Lowering(graph.inputs)
+    slots, taken = lowering.slots, {slot.region for slot in lowering.slots.values()}
+    if bundle:
+        slots |= bundle.slots_in(*lowering.room_for([bundle.whole]))
+    launches = [launch for group in groups for launch in launches_of(group, lowering)]
+    overwritten = {slots[target].region for target in graph.writes}
 
-    return step
+    def copied_if(must_copy: bool, slot: Slot) -> Slot:
+        copy = slot.temporary(*slot.shape) if must_copy else slot
+        launches.extend(named("copy", [convert_launch(slot, copy)]) if must_copy else ())
+        return copy
+
+    outputs = []
+    for i, slot in enumerate(slots[value] for value in graph.outputs):
+        outputs.append(copied_if(slot.region in (taken if i < owned else overwritten), slot))
+        taken.add(slot.region)
+    # The writes come last, and all their values are read before the first of them.
+    contents = [copied_if(slots[value].region in overwritten, slots[value]) for value in graph.writes.values()]
+    targets = [target.spec.slot() for target in graph.writes]
+    launches += named("state update", map(convert_launch, contents, targets))
+    push = backend.compile(Program(launches, lowering.inputs, targets, outputs))
+    if not targets and len(outputs) != 1:
+        return push
+    positions = {x: i for i, x in enumerate(graph.inputs)}
+    written = [positions[target] for target in graph.writes]
+
+    def run(*arguments: Any) -> tuple[Buffer, ...]:
+        made = push(*arguments, *map(arguments.__getitem__, written))
+        return made if type(made) is tuple else (made,)
+
+    return run
+
+
+class _Segment(NamedTuple):
+    run: Run
+    inputs: Sequence[Input]
+    outputs: Sequence[Value]
+    finished: Sequence[Input] = ()  # what no later segment needs
+
+
+def _in_segments(graph: Graph, groups: Sequence[Group], owned: int) -> Run:
+    """Python runs between the programs, and holds the buffers that pass from one to another."""
+    numbers = [x for x in graph.inputs if isinstance(x, TracedNumber)]
+    results = [Value(value.spec) for value in graph.outputs]
+    segments = _endings(graph, results, owned)
+    needed: set[Input] = {*numbers, *(x for segment in segments for x in segment.inputs)}
+    for place, members in reversed([(place, list(members)) for place, members in itertools.groupby(groups, _place)]):
+        made = dict.fromkeys(value for group in members for step in group.steps for value in step.outputs)
+        sources = dict.fromkeys(value for group in members for value in group.sources if value not in made)
+        inputs: list[Input] = [*sources, *numbers]
+        if isinstance(place, Step):
+            outputs, run = list(made), _python_step(place, inputs)
+        else:
+            outputs = [value for value in made if value in needed]
+            run = _program(place, Graph(inputs, (), outputs), members, 0)
+        segments.insert(0, _Segment(run, inputs, outputs, [x for x in (*inputs, *outputs) if x not in needed]))
+        needed.update(inputs)
+
+    def run_segments(*arguments: Any) -> tuple[Buffer, ...]:
+        held = dict(zip(graph.inputs, arguments, strict=True))
+        for segment in segments:
+            held.update(zip(segment.outputs, segment.run(*[held[x] for x in segment.inputs]), strict=True))
+            for x in segment.finished:
+                del held[x]
+        return tuple(held[value] for value in results)
+
+    return run_segments
+
+
+def _endings(graph: Graph, results: Sequence[Value], owned: int) -> list[_Segment]:
+    """For each device, the program that copies the outputs to the results and makes the writes.
+
+    What an earlier segment hands on may be a view of anything.
+    """
+    finals, segments = dict.fromkeys([*graph.outputs, *graph.writes, *graph.writes.values()]), []
+    for backend in {value.spec.context.backend for value in finals}:
+        inputs = [value for value in finals if value.spec.context.backend is backend]
+        places = [i for i, value in enumerate(graph.outputs) if value.spec.context.backend is backend]
+        writes = {target: value for target, value in graph.writes.items() if target.spec.context.backend is backend}
+        ending = Graph(inputs, (), [graph.outputs[i] for i in places], writes)
+        run = _program(backend, ending, [], sum(i < owned for i in places))
+        segments.append(_Segment(run, inputs, [results[i] for i in places]))
+    return segments
+
+
+def _python_step(step: Step, inputs: Sequence[Input]) -> Run:
+    def run(*arguments: Any) -> tuple[Buffer, ...]:
+        given: dict[Any, Any] = dict(zip(inputs, arguments, strict=True))
+        made = step.plan.run(*map(given.get, step.inputs, step.inputs))
+        return made if len(step.outputs) > 1 else (made,)
+
+    return run

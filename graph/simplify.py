@@ -1,113 +1,147 @@
-"""The passes that rewrite primitives. A graph is simplified by being traced once more, with this tracer."""
+"""The pass that rewrites steps. None of its rewrites changes a bit of any result.
 
-from collections.abc import Callable, Sequence
+A value that is still computed stays the same object, and equal graphs are rewritten alike. So two graphs that begin
+with the same forward pass still share its values afterwards.
+"""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from gradloom.ops.core import Array, NDArray, ops, state
-from gradloom.ops.core.elementwise import Elementwise
-from gradloom.ops.core.primitive import Plan
-from gradloom.ops.movement import Window
-
-from .folding import fold_channel_affine
-from .node import Edge
-from .trace import Key, Trace, traced
+from gradloom.ops.core import NDArray, dtypes, ops
+from gradloom.ops.core.caching import exact_key
+from gradloom.ops.core.fused import Pointwise
+from gradloom.ops.core.record import Argument, Graph, Step, Value, new_step, run_step
+from gradloom.ops.core.state import for_real
+from gradloom.ops.core.unknown import TracedNumber
+from gradloom.ops.core.window import Window
 
 _LARGEST_CONSTANT = 1 << 20  # bytes; it is kept for as long as its plan
+_LARGEST_FILL = 64  # bytes; a larger array of one number is better made where it is used
+
+Makers = Mapping[Value, Step]
+Rewrite = Callable[[Step, Makers], Sequence[Step] | None]  # gives steps that compute the same outputs
 
 
-class Simplifier(Trace):
-    """Merges repeated nodes, evaluates constants, drops copies, and folds operators into their neighbours."""
-
-    def __init__(self, predicts: bool) -> None:
-        super().__init__()
-        self.constants: dict[Edge, NDArray] = {}
-        self._seen: dict[tuple[Any, ...], list[Edge]] = {}
-        self._rewrites: list[Callable[[Plan, Sequence[Any]], Array | None]] = [
-            _drop_copy,
-            _merge_views,
-            _fill_as_number,
-            _fold_transposition,
-            *[fold_channel_affine] * predicts,  # a gradient would need the unfolded values too
-        ]
-
-    def trace(self, plan: Plan, inputs: Sequence[Any]) -> Sequence[Array]:
-        for rewrite in self._rewrites:
-            if (simpler := rewrite(plan, inputs)) is not None:
-                return [simpler]
-        if not plan.op.is_pure:
-            return super().trace(plan, inputs)
-        operands = [x._data if isinstance(x, Array) else (type(x), repr(x)) for x in inputs]
-        key = (plan.op, *operands, *plan.attributes.items())
-        if key not in self._seen:
-            self._seen[key] = [x._data for x in self._evaluated(plan, inputs) or super().trace(plan, inputs)]
-        return [traced(edge) for edge in self._seen[key]]
-
-    def _evaluated(self, plan: Plan, inputs: Sequence[Any]) -> Sequence[Array] | None:
-        """The outputs as constants, if the inputs are."""
-        if plan.op is ops._full or sum(spec.nbytes for spec in plan.outputs) > _LARGEST_CONSTANT:
-            return None
-        values = [self._value(x._data) if isinstance(x, Array) else None if type(x) is Key else x for x in inputs]
-        if any(value is None for value in values):
-            return None
-        results = _eagerly(plan, values)
-        outputs = [self.variable(result.spec) for result in results]
-        self.constants.update((output._data, result) for output, result in zip(outputs, results, strict=True))
-        return outputs
-
-    def _value(self, edge: Edge) -> Any:
-        fill = None if edge in self.constants else _fill_value(edge)
-        if fill is not None and (spec := edge.node.notes.outputs[0]).nbytes <= 64:
-            return _eagerly(ops._full.plan([fill], {"spec": spec}), [fill])[0]
-        return self.constants.get(edge)
+def simplified(graph: Graph) -> Graph:
+    """The graph without dead steps, repeated ones and copies; with its constants evaluated and its steps rewritten."""
+    simplifier = _Simplifier()
+    for step in graph.pruned().steps:
+        simplifier.add(step)
+    outputs = list(map(simplifier.renamed, graph.outputs))
+    writes = {target: simplifier.renamed(value) for target, value in graph.writes.items()}
+    return Graph(graph.inputs, simplifier.steps, outputs, writes, {**graph.held, **simplifier.constants}).pruned()
 
 
-def _eagerly(plan: Plan, inputs: Sequence[Any]) -> list[NDArray]:
-    tracer, state.tracer = state.tracer, None
-    try:
-        result = plan.op.apply(inputs, plan.attributes)
-    finally:
-        state.tracer = tracer
-    return result if isinstance(result, list) else [result]
+class _Simplifier:
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self.constants: dict[Value, NDArray] = {}
+        self._makers: dict[Value, Step] = {}
+        self._equal_to: dict[Value, Value] = {}
+        self._seen: dict[Hashable, Step] = {}
+
+    def renamed(self, value: Value) -> Value:
+        """The value that has taken one's place, or else itself."""
+        return self._equal_to.get(value, value)
+
+    def add(self, step: Step) -> None:
+        if not self._equal_to.keys().isdisjoint(step.arrays):
+            step = replace(step, inputs=tuple([self.renamed(x) if isinstance(x, Value) else x for x in step.inputs]))
+        if (source := _copied_value(step)) is not None:
+            self._equal_to[step.outputs[0]] = source
+            return
+        for rewrite in _REWRITES:
+            if (simpler := rewrite(step, self._makers)) is not None:
+                for each in simpler:
+                    self.add(each)
+                return
+        inputs = [x if isinstance(x, Value | TracedNumber) else exact_key(x) for x in step.inputs]
+        earlier = self._seen.setdefault((step.op, *inputs, *map(exact_key, step.plan.attributes.values())), step)
+        if earlier is not step:
+            self._equal_to.update(zip(step.outputs, earlier.outputs, strict=True))
+        elif not self._evaluate(step):
+            self.steps.append(step)
+            self._makers.update(dict.fromkeys(step.outputs, step))
+
+    def _evaluate(self, step: Step) -> bool:
+        """Make a step's outputs constants, if its inputs are."""
+        is_users_python = step.op.calls_user and step.op.runs_in_python
+        if step.op is ops._full or is_users_python or not all(map(self._is_known, step.inputs)):
+            return False
+        if sum(value.spec.nbytes for value in step.outputs) > _LARGEST_CONSTANT:
+            return False
+        values = {x: self.constants[x] for x in step.arrays if x in self.constants}
+        with for_real():
+            for x in step.arrays:
+                if x not in values:
+                    values[x] = ops._full(_fill_value(x, self._makers), spec=x.spec)
+            run_step(step, values)
+        self.constants.update({value: values[value] for value in step.outputs})
+        return True
+
+    def _is_known(self, x: Argument) -> bool:
+        if not isinstance(x, Value):
+            return not isinstance(x, TracedNumber)
+        return x in self.constants or (x.spec.nbytes <= _LARGEST_FILL and _fill_value(x, self._makers) is not None)
 
 
-def _drop_copy(plan: Plan, inputs: Sequence[Any]) -> Array | None:
-    """Nothing in a graph is written in place, so a copy is its source."""
-    is_copy = plan.op in (ops.identity, ops._constant, ops._view) and plan.outputs[0].shape == inputs[0].shape
-    return inputs[0] if is_copy else None
-
-
-def _merge_views(plan: Plan, inputs: Sequence[Any]) -> Array | None:
-    if plan.op is not ops._view or (inner := inputs[0]._data.node).op is not ops._view:
-        return None
-    offset = plan.attributes["offset"] + inner.attributes["offset"]
-    return ops._view(traced(inner.inputs[0]), shape=plan.attributes["shape"], offset=offset)
-
-
-def _fill_value(edge: Edge) -> Any:
-    """The number that an array is full of, or ``None``."""
-    if edge.node.op is ops._full_like:
-        return edge.node.attributes["value"]
-    return edge.node.inputs[0] if edge.node.op is ops._full else None
-
-
-def _fill_as_number(plan: Plan, inputs: Sequence[Any]) -> Array | None:
-    if not isinstance(plan.op, Elementwise) or len(plan.outputs) > 1 or plan.outputs[0].dtype.name == "float16":
-        return None
-    numbers = [_fill_value(x._data) if isinstance(x, Array) else None for x in inputs]
-    simpler = [x if number is None else number for x, number in zip(inputs, numbers, strict=True)]
-    keeps_shape = any(isinstance(x, Array) and x.shape == plan.outputs[0].shape for x in simpler)
-    return plan.op.apply(simpler, plan.attributes) if keeps_shape and numbers != [None] * len(numbers) else None
-
-
-def _fold_transposition(plan: Plan, inputs: Sequence[Any]) -> Array | None:
-    if plan.op is not ops._product:
-        return None
-    for position, flag in enumerate(("transpose_a", "transpose_b")):
-        node, shape = inputs[position]._data.node, inputs[position].shape
-        swapped = (*shape[:-2], shape[-1], shape[-2])
-        order = (*range(len(shape) - 2), len(shape) - 1, len(shape) - 2)
-        if node.op is ops._extract and node.attributes["window"] == Window.whole(swapped).permuted(order):
-            source = ops._view(traced(node.inputs[0]), shape=swapped)
-            operands = [source if i == position else x for i, x in enumerate(inputs)]
-            return plan.op.apply(operands, {**plan.attributes, flag: not plan.attributes[flag]})
+def _copied_value(step: Step) -> Value | None:
+    """Nothing in a graph is written in place, and its gradients have been found by now. So a copy is its source."""
+    if step.op in (ops.identity, ops._constant, ops._view, ops._cast, ops._replaced):
+        source, copy = step.arrays[-1], step.outputs[0]
+        if (source.spec.shape, source.spec.dtype) == (copy.spec.shape, copy.spec.dtype):
+            return source
     return None
+
+
+def _fill_value(value: Value, makers: Makers) -> Any:
+    """The number that an array is full of, or ``None``."""
+    step = makers.get(value)
+    if step is not None and step.op is ops._full_like:
+        return step.plan.attributes["value"]
+    is_fixed = step is not None and step.op is ops._full and not isinstance(step.inputs[0], TracedNumber)
+    return step.inputs[0] if step and is_fixed else None
+
+
+def _merge_views(step: Step, makers: Makers) -> list[Step] | None:
+    inner = makers.get(step.source) if step.op is ops._view else None
+    if inner is None or inner.op is not ops._view:
+        return None
+    place = {**step.plan.attributes, "offset": step.plan.attributes["offset"] + inner.plan.attributes["offset"]}
+    return [new_step(ops._view, inner.inputs, place, step.name, step.outputs)]
+
+
+def _fill_as_number(step: Step, makers: Makers) -> list[Step] | None:
+    """A formula takes the number in place of an array that is full of it. float16 would round only the array's."""
+    if not isinstance(step.op, Pointwise) or step.arrays[0].spec.dtype in (dtypes.FLOAT16, dtypes.BOOL):
+        return None
+    numbers = {x: number for x in step.arrays if (number := _fill_value(x, makers)) is not None}
+    if not numbers or not any(x.spec.shape == step.outputs[0].spec.shape for x in step.arrays if x not in numbers):
+        return None
+    inputs = [
+        step.plan.number(i, numbers[x]) if isinstance(x, Value) and x in numbers else x
+        for i, x in enumerate(step.inputs)
+    ]
+    return [new_step(step.op, inputs, step.plan.attributes, step.name, step.outputs)]
+
+
+def _fold_transposition(step: Step, makers: Makers) -> list[Step] | None:
+    """A product reads a matrix either way round."""
+    for position, flag in enumerate(("transpose_a", "transpose_b") if step.op is ops._product else ()):
+        *batch, rows, columns = step.arrays[position].spec.shape
+        shape, order = (*batch, columns, rows), (*range(len(batch)), len(batch) + 1, len(batch))
+        maker = makers.get(step.arrays[position])
+        if (
+            maker
+            and maker.op is ops._extract
+            and maker.plan.attributes["window"] == Window.whole(shape).permuted(order)
+        ):
+            view = new_step(ops._view, maker.inputs, {"shape": shape}, maker.name)
+            inputs = [view.outputs[0] if i == position else x for i, x in enumerate(step.inputs)]
+            attributes = {**step.plan.attributes, flag: not step.plan.attributes[flag]}
+            return [view, new_step(step.op, inputs, attributes, step.name, step.outputs)]
+    return None
+
+
+_REWRITES: tuple[Rewrite, ...] = (_merge_views, _fill_as_number, _fold_transposition)

@@ -19,10 +19,16 @@ _TERMS_AT_ONCE = 4  # each count of terms is a kernel of its own
 _hypot = scalar.library_function(np.hypot, math.hypot)
 
 
-@elementwise(grad=lambda g: g, dtypes=dtypes.ALL)
+@elementwise(grad=lambda g: g, dtypes=dtypes.ALL, moves=True)
 def identity(data: float) -> float:
     """A copy."""
     return data
+
+
+@elementwise(grad=(lambda g: g, None), dtypes=dtypes.ALL)
+def _replaced(old: float, new: float) -> float:
+    """In a graph, an array after a write that was not recorded. It has new values, and keeps its history."""
+    return new
 
 
 @elementwise(grad=lambda g: -g, dtypes=dtypes.NUMBERS)
@@ -172,8 +178,11 @@ def _select(condition: float, chosen: float, other: float) -> float:
 
 
 def _comparison(name: str, meaning: str, test: Callable[[Any, Any], Any]) -> None:
+    """Declare MXNet's operator, and one that gives real booleans."""
     test.__doc__ = f"1 where {meaning} and 0 elsewhere, in the inputs' dtype."
-    elementwise(grad=NO_GRADIENT, dtypes=dtypes.ALL, is_comparison=True, name=f"broadcast_{name}", aliases=[name])(test)
+    declare = functools.partial(elementwise, grad=NO_GRADIENT, dtypes=dtypes.ALL, is_comparison=True)
+    declare(name=f"broadcast_{name}", aliases=[name])(test)
+    declare(name=f"_boolean_{name}", result=dtypes.BOOL)(test)
 
 
 _comparison("equal", "``lhs == rhs``", lambda lhs, rhs: lhs == rhs)

@@ -52,7 +52,7 @@ def where(condition: Array, x: Array, y: Array) -> Array:
     if condition.shape not in (x.shape, x.shape[:1]):
         raise ValueError(f"the condition must have shape {x.shape} or {x.shape[:1]}, not {condition.shape}")
     if condition.dtype != x.dtype:
-        condition = ops.cast(condition != 0, x.dtype)
+        condition = ops.cast(ops._boolean_not_equal(condition, 0), x.dtype)
     return ops._select(reshaped(condition, condition.shape + (1,) * (x.ndim - condition.ndim)), x, y)
 
 

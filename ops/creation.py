@@ -1,17 +1,23 @@
 """New arrays, and copies in another dtype or on another device."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from gradloom.engine.devices import Context
+from gradloom.engine.errors import GradientWouldBeLost
 from gradloom.engine.launch import DType, Launch, Shape, Slot, Write
 
-from .core import NO_GRADIENT, Array, Call, Draw, NDArray, Spec, composite, dtypes, kernel, on_host, ops, store
+from .core import NO_GRADIENT, Array, Call, Draw, NDArray, Spec, composite, dtypes, kernel, on_host, ops, state, store
 from .core.dtypes import as_dtype
+from .core.formula import Formula
+from .core.fused import Pointwise
 from .core.loops import convert_launch, fill_launch
-from .core.spec import as_axis, as_context, as_int, as_shape
+from .core.plan import Attributes, Operand
+from .core.spec import Mask, as_axis, as_context, as_int, as_shape
+from .core.unknown import NeedsValues
 from .movement import Window, embedded
 
 
@@ -171,16 +177,22 @@ def eye(N: int, M: int | None = 0, k: int = 0, ctx: Context | None = None, dtype
     return embedded(filled(spec.like(window.shape), 1), window, spec.shape)
 
 
-@kernel(
-    lambda data, out, dtype: convert_launch(data, out),
-    grad=lambda g, data_spec, dtype: (
-        _cast(g, dtype=data_spec.dtype) if dtype.kind == data_spec.dtype.kind == "f" else None
-    ),
-    dtypes=dtypes.ALL,
-    takes_half=True,
-)
-def _cast(data: Spec, *, dtype: DType) -> Spec:
-    return data.like(dtype=dtype)
+class _Conversion(Pointwise):
+    keeps_mask = Mask.SURELY
+
+    def formula(self, dtype: DType, /, **attributes: Any) -> Formula:
+        return Formula.identity(attributes["dtype"])
+
+    def mask_of(self, inputs: Sequence[Operand], attributes: Attributes) -> Mask:
+        """A cast to integers is how a user says that a comparison's 0 and 1 are meant as positions."""
+        return Mask.NONE if attributes["dtype"].kind in "iu" else super().mask_of(inputs, attributes)
+
+
+def _cast_gradient(g: Array, data_spec: Spec, dtype: DType) -> Array | None:
+    return _cast(g, dtype=data_spec.dtype) if dtype.kind == data_spec.dtype.kind == "f" else None
+
+
+_cast = _Conversion(lambda data, *, dtype: None, name="_cast", grad=_cast_gradient, dtypes=dtypes.ALL)
 
 
 @composite(
@@ -190,7 +202,8 @@ def _cast(data: Spec, *, dtype: DType) -> Spec:
 )
 def cast(data: Array, dtype: Any) -> Array:
     """The values in another dtype. Floats become integers by dropping their fraction."""
-    return data if data.spec.dtype == as_dtype(dtype) else _cast(data, dtype=as_dtype(dtype))
+    is_ready = data.spec.dtype == as_dtype(dtype) and not data.spec.mask
+    return data if is_ready else _cast(data, dtype=as_dtype(dtype))
 
 
 @on_host(lambda data, context: data, grad=lambda g, data_spec: moved(g, data_spec.context), dtypes=dtypes.ALL)
@@ -198,11 +211,14 @@ def _transfer(data: Spec, *, context: Context) -> Spec:
     return Spec(data.shape, data.dtype, context)
 
 
+_transfer.keeps_mask = Mask.SURELY
+
+
 @kernel(
     lambda data, out, context: convert_launch(data, out),
     grad=lambda g, data_spec: moved(g, data_spec.context),
     dtypes=dtypes.ALL,
-    takes_half=True,
+    moves=True,
 )
 def _relabel(data: Spec, *, context: Context) -> Spec:
     return Spec(data.shape, data.dtype, context)
@@ -215,7 +231,7 @@ def moved(data: Array, context: Context) -> Any:
     return (_transfer if data.context.is_gpu or context.is_gpu else _relabel)(data, context=context)
 
 
-@composite(views=True)
+@composite(views=True, expands=False)
 def _copyto(data: Array, other: Any) -> Array:
     if isinstance(other, Array):
         return store(cast(moved(data, other.context), other.dtype), other)
@@ -227,7 +243,10 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> A
     """A copy of an array or of nested sequences. It is float32 by default, unless the source is an NDArray."""
     if isinstance(source_array, Array):
         return _copyto(cast(source_array, as_dtype(dtype, source_array.spec.dtype)), as_context(ctx))
-    given = np.asarray(source_array)
+    try:
+        given = np.asarray(source_array)
+    except (GradientWouldBeLost, NeedsValues):
+        return _stacked(source_array, as_context(ctx), as_dtype(dtype))
     if given.dtype.kind not in "biuf":
         if given.dtype.kind != "O" or not all(isinstance(item, dtypes.REAL) for item in given.flat):
             raise TypeError(f"the source must hold real numbers, not {given.dtype}")
@@ -238,4 +257,13 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> A
             rounded = given[values.astype(given.dtype) != given]
         if rounded.size:
             raise ValueError(f"float32, the default, would round the integer {rounded[0]}; pass dtype='int64'")
-    return NDArray.from_values(values, as_context(ctx))
+    is_mask = given.dtype.kind == "b" and values.dtype.kind == "f"
+    made = NDArray.from_values(values, as_context(ctx), Mask.SURELY if is_mask else Mask.NONE)
+    return made if state.tracer is None else made.copy()  # each run of the graph starts from these values
+
+
+def _stacked(items: Any, context: Context, dtype: DType) -> Array:
+    """Nested sequences in which there are recorded or traced arrays, as one array that has their history."""
+    if not isinstance(items, list | tuple):
+        raise TypeError(f"recorded arrays can be gathered from lists and tuples, not from a {type(items).__name__}")
+    return ops.stack(*[array(item, context, dtype) for item in items])

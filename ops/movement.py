@@ -2,62 +2,16 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from gradloom.engine.launch import Launch, Shape, Slot
 
-from .core import NO_GRADIENT, Array, Spec, composite, dtypes, kernel, ops, state, view
+from .core import NO_GRADIENT, Array, Spec, composite, dtypes, kernel, modes, ops, view
+from .core.gradient import Uniform
 from .core.layout import Strided, broadcast_strides, contiguous_strides
 from .core.loops import copy_launch, fill_launch
 from .core.spec import around, with_size
-
-LARGE_GRADIENT = 1 << 16  # elements
-
-
-class Window(NamedTuple):
-    """Some elements of a contiguous array: the one at an index is at ``offset + sum(index * strides)``.
-
-    An element may appear twice only along an axis whose stride is 0.
-    """
-
-    shape: Shape
-    strides: Shape
-    offset: int = 0
-
-    @staticmethod
-    def whole(shape: Shape) -> "Window":
-        return Window(shape, contiguous_strides(shape))
-
-    @property
-    def is_contiguous(self) -> bool:
-        triples = zip(self.shape, self.strides, contiguous_strides(self.shape), strict=True)
-        return 0 in self.shape or all(size == 1 or ours == theirs for size, ours, theirs in triples)
-
-    def sliced(self, axis: int, part: slice) -> "Window":
-        """Narrowed along one axis."""
-        chosen, stride = range(*part.indices(self.shape[axis])), self.strides[axis]
-        strides = with_size(self.strides, axis, stride * (chosen.step if len(chosen) > 1 else 1))
-        return Window(
-            with_size(self.shape, axis, len(chosen)), strides, self.offset + bool(chosen) * chosen.start * stride
-        )
-
-    def permuted(self, axes: tuple[int, ...]) -> "Window":
-        """With its axes in another order."""
-        return Window(tuple(self.shape[axis] for axis in axes), tuple(self.strides[axis] for axis in axes), self.offset)
-
-    def diagonal(self, k: int, first: int = 0, second: int = 1) -> "Window":
-        """The elements at ``i`` on one axis and ``i + k`` on another. ``i`` runs along the new last axis."""
-        corner = self.sliced(first, slice(max(-k, 0), None)).sliced(second, slice(max(k, 0), None))
-        others = [axis for axis in range(len(self.shape)) if axis not in (first, second)]
-        (*sizes, rows, columns), (*strides, down, right), offset = corner.permuted((*others, first, second))
-        return Window((*sizes, min(rows, columns)), (*strides, down + right), offset)
-
-    def on(self, slot: Slot) -> Strided:
-        """For a launch. The check is the last guard between a wrong window and stray memory."""
-        reach = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
-        first, last = (self.offset + sum(pick(0, each) for each in reach) for pick in (min, max))
-        assert 0 in self.shape or 0 <= first <= last < slot.size, f"{self} is outside an array of {slot.size} elements"
-        return Strided(slot.flat, self.strides, self.offset)
+from .core.window import Window
 
 
 def _view_gradient(g: Array, data_spec: Spec, shape: Shape, offset: int) -> Array:
@@ -80,11 +34,8 @@ def _constant(data: Spec) -> Shape:
 
 @composite(views=True)
 def _detach(data: Array) -> Array:
-    recorder, state.recorder = state.recorder, None
-    try:
+    with modes(recorder=None):
         return _constant(data)
-    finally:
-        state.recorder = recorder
 
 
 def reshaped(data: Array, shape: Shape) -> Any:
@@ -105,7 +56,7 @@ def _extract_gradient(g: Array, data_spec: Spec, window: Window) -> Array:
     lambda data, out, window: copy_launch(window.shape, window.on(data), Window.whole(window.shape).on(out)),
     grad=_extract_gradient,
     dtypes=dtypes.ALL,
-    takes_half=True,
+    moves=True,
 )
 def _extract(data: Spec, *, window: Window) -> Spec:
     return data.like(window.shape)
@@ -125,7 +76,7 @@ def _lower_embed(data: Slot, out: Slot, *, window: Window, shape: Shape) -> Iter
         yield copy_launch(window.shape, Window.whole(window.shape).on(data), window.on(out))
 
 
-@kernel(_lower_embed, grad=lambda g, window: extracted(g, window), dtypes=dtypes.ALL, takes_half=True)
+@kernel(_lower_embed, grad=lambda g, window: extracted(g, window), dtypes=dtypes.ALL, moves=True)
 def _embed(data: Spec, *, window: Window, shape: Shape) -> Spec:
     assert data.shape == window.shape
     return data.like(shape)
@@ -156,7 +107,7 @@ def _lower_overwrite(data: Slot, value: Slot, out: Slot, *, window: Window) -> I
         lambda g, window: extracted(g, window),
     ),
     dtypes=dtypes.ALL,
-    takes_half=True,
+    moves=True,
     writes_in_place=True,
 )
 def _overwrite(data: Spec, value: Spec, *, window: Window) -> Spec:
@@ -181,11 +132,11 @@ def broadcast(data: Array, shape: Shape) -> Any:
     return _extract(data, window=Window(shape, broadcast_strides(data.shape, len(shape))))
 
 
-def uniform(value: Array, shape: Shape) -> Any:
-    """One number as the gradient of a whole array. A large one is left for the backward walk to spread, or not to."""
-    if math.prod(shape) < LARGE_GRADIENT or state.tracer is not None or state.recorder is not None:
-        return broadcast(reshaped(value, ()), shape)
-    return reshaped(value, ())
+def spread(g: Array | Uniform, shape: Shape) -> Array:
+    """A gradient as an array, if it is a uniform one."""
+    if not isinstance(g, Uniform):
+        return g
+    return reshaped(g.value, shape) if math.prod(shape) == 1 else broadcast(g.value, shape)
 
 
 def sum_to(data: Array, shape: Shape) -> Any:
@@ -241,7 +192,7 @@ def _parts_of(g: Array, parts_spec: list[Spec], axis: int) -> list[Array]:
     grad=lambda g, parts_spec, axis: divided(g, axis, tuple(spec.shape[axis] for spec in parts_spec)),
     fused_grad=_parts_of,
     dtypes=dtypes.ALL,
-    takes_half=True,
+    moves=True,
 )
 def _join(*parts: Spec, axis: int) -> Spec:
     if any(
@@ -257,7 +208,7 @@ def _lower_divide(data: Slot, *parts: Slot, axis: int, sizes: Shape) -> Iterator
             yield copy_launch(window.shape, window.on(data), Window.whole(window.shape).on(part))
 
 
-@kernel(_lower_divide, grad=lambda g, axis: _join(*g, axis=axis), dtypes=dtypes.ALL, takes_half=True)
+@kernel(_lower_divide, grad=lambda g, axis: _join(*g, axis=axis), dtypes=dtypes.ALL, moves=True)
 def _divide(data: Spec, *, axis: int, sizes: Shape) -> list[Spec]:
     assert sum(sizes) == data.shape[axis]
     return [data.like(with_size(data.shape, axis, size)) for size in sizes]

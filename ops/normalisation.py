@@ -5,7 +5,7 @@ from typing import Any
 
 from gradloom.engine.launch import Shape, compute_type
 
-from .core import Array, Call, Draw, Fixed, Fused, Spec, composite, dtypes, indexed, ops, state
+from .core import Array, Call, Draw, Fixed, Fused, Spec, composite, dtypes, indexed, modes, ops, state
 from .core.spec import around, as_axis, as_int, one_of
 from .movement import axis_moved, reshaped
 from .standardise import row_norm, scaled_and_shifted, statistics
@@ -56,13 +56,10 @@ def _moved(old_mean: Array, old_variance: Array, mean: Array, variance: Array, k
 
 
 def _move_statistics(moving: list[Array], batch: list[Array], momentum: float) -> None:
-    recorder, state.recorder = state.recorder, None
-    try:
+    with modes(recorder=None):
         pairs = zip(batch, moving, strict=True)
         news = [reshaped(new.detach(), old.shape).astype(old.spec.dtype, copy=False) for new, old in pairs]
         _moved(*moving, *news, momentum, 1 - momentum, out=moving)
-    finally:
-        state.recorder = recorder
 
 
 def _batch_norm_shapes(data: Shape, axis: int) -> dict[str, Shape]:

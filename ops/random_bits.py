@@ -52,10 +52,10 @@ def seeded(value: int) -> Iterator[None]:
         _Keys.stream = earlier
 
 
-def random_key() -> int:
-    """The key for one random operator's call."""
+def random_key() -> Any:
+    """The key for one random operator's call: an int, or in a trace a stand-in for the one that each run draws."""
     if state.tracer is not None:
-        return state.tracer.random_key()
+        return state.tracer.numbers(lambda: (random_key(),), [int])[0]
     return _next_key() if state.observer is None else state.observer.random_key(_next_key)
 
 

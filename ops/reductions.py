@@ -12,10 +12,11 @@ from gradloom.engine.launch import Shape
 
 from .arithmetic import truncated_quotient
 from .core import Array, Call, Draw, Fused, Op, Spec, composite, dtypes, ops, reduction
+from .core.gradient import Uniform
 from .core.reduction import kept_shape
 from .core.spec import as_axes
 from .creation import filled
-from .movement import broadcast, divided, permuted, reshaped, sliced, uniform
+from .movement import broadcast, divided, permuted, reshaped, sliced
 
 
 def reduced_axes(ndim: int, axis: Any, exclude: bool = False) -> tuple[int, ...]:
@@ -57,9 +58,9 @@ def public_reduction(primitive: Op, **declared: Any) -> Op:
     return composite(**{"dtypes": primitive.dtypes, "sample": sample_reduction, "method": True, **declared})(reduce)
 
 
-def _spread(g: Array, data_spec: Spec, axes: tuple[int, ...]) -> Array:
+def _spread(g: Array, data_spec: Spec, axes: tuple[int, ...]) -> Array | Uniform:
     if g.size == 1:
-        return uniform(g, data_spec.shape)
+        return Uniform(reshaped(g, ()))
     return broadcast(unreduced(g, data_spec.shape, axes), data_spec.shape)
 
 
@@ -74,7 +75,7 @@ def _average(target: Target) -> Callable[[Any, Any], Any]:
     return (lambda total, count: total / count) if target.real.kind == "f" else truncated_quotient
 
 
-def _mean_gradient(g: Array, data_spec: Spec, axes: tuple[int, ...]) -> Array:
+def _mean_gradient(g: Array, data_spec: Spec, axes: tuple[int, ...]) -> Array | Uniform:
     return _spread(g / max(math.prod(data_spec.shape[axis] for axis in axes), 1), data_spec, axes)
 
 

@@ -245,7 +245,7 @@ def _lower_forward(
     steps, batch, size = out.shape
     given = data.reshape(steps * batch, data.shape[2]), input_weight, input_bias
     specs = [Spec(x.shape, x.dtype, cpu()) for x in given]
-    plan = ops._product.plan([Array.wrap(None, spec) for spec in specs], {"transpose_a": False, "transpose_b": True})
+    plan = ops._product.plan(specs, {"transpose_a": False, "transpose_b": True})
     yield from plan.launches(given, [gates.reshape(steps * batch, gates.shape[2])])
     packed, packing = _packing(weight, True)
     yield packing

@@ -130,7 +130,7 @@ def _lower_gather(data: Slot, indices: Slot, out: Slot) -> Launch:
     grad=(lambda g, indices, data_spec: scattered(g, indices, data_spec.shape[1]), None),
     dtypes=dtypes.ALL,
     any_dtype=["indices"],
-    takes_half=True,
+    moves=True,
 )
 def _gather(data: Spec, indices: Spec) -> Spec:
     assert indices.dtype == dtypes.INT64
@@ -211,7 +211,7 @@ def _gradient_of_written(g: Array, values_spec: Spec, indices: Array, sizes: Sha
     grad=(_gradient_of_kept, _gradient_of_written, None),
     dtypes=dtypes.ALL,
     any_dtype=["indices"],
-    takes_half=True,
+    moves=True,
     writes_in_place=True,
 )
 def _put(data: Spec, values: Spec, indices: Spec, *, sizes: Shape) -> Spec:

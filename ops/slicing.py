@@ -32,7 +32,7 @@ def slice_(data: Array, begin: Any, end: Any, step: Any = None) -> Array:
     return ops._getitem(data, _slices(data, begin, end, step))
 
 
-@composite(views=True)
+@composite(views=True, expands=False)
 def _slice_assign(data: Array, value: Any, begin: Any, end: Any, step: Any) -> Array:
     ops._setitem(data, _slices(data, begin, end, step), value)
     return data

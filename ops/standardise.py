@@ -12,7 +12,7 @@ from gradloom.engine.scalar import accumulate, real, sqrt
 
 from .core import NO_GRADIENT, Array, Fused, Spec, elementwise, kernel, ops
 from .core.dtypes import FLOAT64
-from .core.formula import Formula, Step
+from .core.formula import Formula, Operation
 from .core.layout import Strided
 from .core.spec import around
 
@@ -77,11 +77,12 @@ def _reduced_sums(
     """``_channel_sums`` as two ordinary reductions, which suit a GPU."""
     values = [Strided.broadcast(x.reshape(*sizes), sizes) for x in (weights or data, data)]
     values.append(Strided(centres.flat, (0, step, 0)))
-    weight, offset = 0 if weights else 3, Step(ops.subtract.function, (1, 2))
-    steps = offset, Step(ops.multiply.function, (weight, 3))
-    for i, result in enumerate((weight, 4)):
+    offset = Operation(ops.subtract.function, (1, 2), FLOAT64, FLOAT64)
+    weight = Operation.conversion(0 if weights else 3, FLOAT64)
+    operations = offset, weight, Operation(ops.multiply.function, (4, 3), FLOAT64, FLOAT64)
+    for i, result in enumerate((4, 5)):
         total = out.part(i * sizes[1], sizes[1])
-        yield from ops._sum.reduce(Formula(FLOAT64, 3, steps, (result,)), sizes, values, (0, 2), total)
+        yield from ops._sum.reduce(Formula(3, operations, (result,)), sizes, values, (0, 2), total)
 
 
 def _channel_sums(

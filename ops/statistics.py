@@ -8,8 +8,8 @@ import numpy as np
 from gradloom.engine.launch import Launch, Scratch, Shape, Slot, Write
 
 from .core import NO_GRADIENT, Array, Call, Draw, Fixed, Fused, Spec, composite, dtypes, kernel, on_host, ops
-from .core.elementwise import formula_launch
 from .core.layout import Strided
+from .core.loops import formula_launch
 from .core.reduction import kept_shape
 from .core.spec import around, as_axis, as_int, one_of
 from .movement import reshaped

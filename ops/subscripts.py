@@ -7,14 +7,18 @@ import numpy as np
 
 from gradloom.engine.launch import Shape
 
-from .core import Array, composite, dtypes, ops
+from .core import Array, composite, dtypes, modes, ops
 from .core.layout import contiguous_strides
-from .core.spec import broadcast_shapes
+from .core.spec import Mask, broadcast_shapes
 from .creation import array, filled, moved, positions
 from .movement import Window, broadcast, extracted, reshaped
 from .selection import checked_indices, taken
 
 _ALL = slice(None)
+_NO_MASKS = (
+    "a bool, a comparison's result or a mask that is made from one cannot be an index; select with"
+    " contrib.boolean_mask, assign with where, or use astype('int32') if positions 0 and 1 are meant"
+)
 _BASIC = {int, slice, type(None), type(Ellipsis)}
 
 
@@ -24,12 +28,10 @@ def _as_item(item: Any) -> Any:
         return item
     if isinstance(item, np.integer):
         return int(item)
-    index = item if isinstance(item, Array) else np.asarray(item)
-    if index.dtype == dtypes.BOOL or getattr(index, "_is_mask", False):
-        raise TypeError(
-            "a comparison's result or a bool cannot be an index; select with contrib.boolean_mask, "
-            "assign with where, or use astype('int32') if positions 0 and 1 are meant"
-        )
+    with modes(recorder=None):  # an index has no gradient to lose
+        index = item if isinstance(item, Array) else np.asarray(item)
+    if index.dtype == dtypes.BOOL or (isinstance(index, Array) and index.spec.mask is Mask.SURELY):
+        raise TypeError(_NO_MASKS)
     if isinstance(index, np.ndarray) and (index.dtype.kind not in "iuf" or np.isscalar(item)):
         raise TypeError(f"{item!r} cannot be used as an index")
     return index
@@ -87,10 +89,20 @@ class _Selection(NamedTuple):
     shape: Shape
 
 
+def _looks_like_mask(index: Any, axis: int, data: Array) -> bool:
+    """Whether an index that may come from a comparison has a mask's shape and holds only 0 and 1."""
+    may_be_one = index.spec.mask if isinstance(index, Array) else index.dtype.kind == "f"  # NumPy's lose their origin
+    if not may_be_one or not index.size or (index.shape[:1] != (data.shape[axis],) and index.size != data.size):
+        return False
+    return bool(np.isin(index.asnumpy() if isinstance(index, Array) else index, (0, 1)).all())
+
+
 def _checked(index: Any, axis: int, data: Array) -> Any:
     """An int or an index array, counted from the front. What is known on the host is refused at once."""
     if type(index) is int:
         return _in_range(index, axis, data.shape)
+    if _looks_like_mask(index, axis, data):
+        raise TypeError(_NO_MASKS)
     if isinstance(index, np.ndarray):
         for extreme in (index.min(), index.max()) if index.size else ():
             _in_range(extreme.item(), axis, data.shape)
@@ -134,7 +146,7 @@ def _has_arrays(items: list[Any]) -> bool:
     return not _BASIC.issuperset(map(type, items))
 
 
-@composite(views=True)
+@composite(views=True, expands=False)
 def _getitem(data: Array, key: Any) -> Array:
     items = _spelled_out(key, data.shape)
     if _has_arrays(items):
@@ -156,7 +168,7 @@ def _as_value(value: Any, target: Array, ndim: int) -> Array:
     return reshaped(value, value.shape[surplus:]) if set(value.shape[:surplus]) == {1} else value
 
 
-@composite(views=True)
+@composite(views=True, expands=False)
 def _setitem(data: Array, key: Any, value: Any) -> None:
     items = _spelled_out(key, data.shape)
     if _has_arrays(items):

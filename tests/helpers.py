@@ -5,6 +5,8 @@ import subprocess
 import sys
 import textwrap
 
+import numpy as np
+
 from gradloom import nd
 from gradloom.testing import assert_close as assert_close
 
@@ -15,6 +17,13 @@ def leaf(values, grad_req="write", dtype="float32"):
     array = nd.array(values, dtype=dtype)
     array.attach_grad(grad_req)
     return array
+
+
+def assert_same_bits(actual, expected, note=""):
+    """Equal down to the sign of zero. Only which NaN it is may differ."""
+    actual, expected = (x.asnumpy() if isinstance(x, nd.NDArray) else x for x in (actual, expected))
+    np.testing.assert_array_equal(actual, expected, note, strict=True)
+    np.testing.assert_array_equal(np.signbit(actual[actual == 0]), np.signbit(expected[actual == 0]), note)
 
 
 def start_python(code, **environment):

@@ -32,6 +32,36 @@ def fmod(x: float, y: float) -> float:
     return scalar.fmod(x, y)
 
 
+@elementwise(grad=NO_GRADIENT, register=False)
+def floor_divide(x: float, y: float) -> float:
+    """Python's ``x // y``. It goes by the remainder, since the floor of a rounded quotient can be one too many."""
+    if y == 0:
+        return x / y
+    rest = scalar.fmod(x, y)
+    nearly_whole = (x - rest) / y - (1 if rest != 0 and (rest < 0) != (y < 0) else 0)
+    below = scalar.floor(nearly_whole)
+    return math.copysign(0, x / y) if nearly_whole == 0 else below + 1 if nearly_whole - below > 0.5 else below
+
+
+@elementwise(grad=(lambda g: g, lambda g, x, y: -g * floor_divide(x, y)), register=False)
+def remainder(x: float, y: float) -> float:
+    """Python's ``x % y``, which has the sign of ``y`` even when it is 0."""
+    rest = scalar.fmod(x, y)
+    return math.copysign(0, y) if rest == 0 else rest + y if (rest < 0) != (y < 0) else rest
+
+
+@elementwise(grad=(lambda g, x, y: ops._keep(g, (y > x) == 0), lambda g, x, y: ops._keep(g, y > x)), register=False)
+def first_unless_less(x: float, y: float) -> float:
+    """Python's ``max``, which keeps its first argument beside a NaN."""
+    return y if y > x else x
+
+
+@elementwise(grad=(lambda g, x, y: ops._keep(g, (y < x) == 0), lambda g, x, y: ops._keep(g, y < x)), register=False)
+def first_unless_greater(x: float, y: float) -> float:
+    """Python's ``min``."""
+    return y if y < x else x
+
+
 @elementwise(grad=lambda g, out: g * out * math.log(2), register=False)
 def exp2(x: float) -> float:
     return scalar.power(2, x)
@@ -76,11 +106,15 @@ FUNCTIONS: dict[Any, Any] = {
     **{getattr(module, op.name): op for module in (math, np) for op in (copysign, fmod, exp2)},
     **dict.fromkeys((abs, math.fabs, np.abs, np.fabs), ops.abs),
     **dict.fromkeys((pow, math.pow, np.power), ops.broadcast_power),
-    **dict.fromkeys((max, np.maximum), ops.broadcast_maximum),
-    **dict.fromkeys((min, np.minimum), ops.broadcast_minimum),
     **dict.fromkeys((math.hypot, np.hypot), ops.broadcast_hypot),
     **dict.fromkeys((math.atan2, np.arctan2), atan2),
     **dict.fromkeys((round, np.rint), round_to_even),
+    max: first_unless_less,
+    min: first_unless_greater,
+    np.maximum: ops.broadcast_maximum,
+    np.minimum: ops.broadcast_minimum,
+    np.floor_divide: floor_divide,
+    np.remainder: remainder,
     math.erf: ops.erf,
     math.erfc: erfc,
     math.gamma: ops.gamma,

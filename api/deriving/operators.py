@@ -8,18 +8,19 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from gradloom.engine.kernels.fingerprint import is_foreign, plain
+from gradloom.engine.kernels.fingerprint import is_foreign
 from gradloom.engine.kernels.snapshot import Snapshot
-from gradloom.ops.core import NO_GRADIENT, Call, Draw, Fused, Real, dtypes
+from gradloom.ops.core import NO_GRADIENT, Call, Draw, Fused, Real, dtypes, state
 from gradloom.ops.core.composite import Composite
 from gradloom.ops.core.elementwise import Elementwise
 from gradloom.ops.core.gradient import Rules, parameter_names
 from gradloom.ops.core.op import with_parameters
+from gradloom.ops.core.primitive import as_list
 from gradloom.ops.core.sampling import Sampler
 
-from .program import Program, as_function
+from .program import Assign, Program, as_function, statements
 from .reader import Reader
-from .source import UnsupportedCode
+from .source import UnsupportedCode, without_wrappers
 from .tangents import partial_derivative
 
 
@@ -35,17 +36,19 @@ def _primitive(name: str, program: Program, result: int, grad: Rules | None = No
         return with_parameters(lambda g, *values: g * slope(argument)(*values), ["g", *inputs])
 
     rules = [rule(i) for i in range(program.arity)] if grad is None else grad
-    return Elementwise(as_function(program, result), grad=rules, name=name, register=False)
+    primitive = Elementwise(as_function(program, result), grad=rules, name=name, register=False)
+    primitive.compares = any(isinstance(s, Assign) and s.op and s.op.compares for s in statements(program.body))
+    return primitive
 
 
 class Derived(Composite):
     """The operator that ``elementwise`` returns. It is read again if anything that it refers to is redefined."""
 
     def __init__(self, function: Callable[..., Any], grad: Rules | None, domain: Real | Sequence[Real] | None) -> None:
-        self.source, self.grad = plain(function), grad
+        self.source, self.grad = without_wrappers(function), grad
         if not isinstance(self.source, types.FunctionType):
             raise UnsupportedCode(f"expected a Python function, not {type(function).__name__}", "elementwise")
-        self.name, parameters = self.source.__name__, inspect.signature(self.source).parameters
+        self.name, parameters = self.source.__name__, inspect.signature(self.source, follow_wrapped=False).parameters
         if not parameters or {"out", "name"} & parameters.keys():
             raise UnsupportedCode("it needs a parameter, and none can be called out or name", self.name)
         for each in parameters.values():
@@ -80,11 +83,12 @@ class Derived(Composite):
 
     def _read(self) -> None:
         """Make the primitives, and those of the functions that it calls."""
-        sources, attributes, active = [], [], []
+        sources: list[Any] = []
+        attributes, active = [], []
 
         @functools.cache
         def resolve(called: Any) -> tuple[list[Elementwise], bool] | None:
-            called = plain(inspect.unwrap(called))
+            called = without_wrappers(called)
             if isinstance(called, Elementwise):
                 return [called], False
             function, grad = (called.source, called.grad) if isinstance(called, Derived) else (called, None)
@@ -94,7 +98,7 @@ class Derived(Composite):
                 raise UnsupportedCode("a function cannot call itself; write a loop", function.__name__)
             active.append(function)
             reader = Reader(function, lambda callee: resolve(callee) if callable(callee) else None)
-            sources.append(active.pop())
+            sources.extend([active.pop(), *filter(callable, as_list(grad))])
             attributes.extend(reader.attributes)
             if grad not in (None, NO_GRADIENT) and reader.width:
                 raise UnsupportedCode("grad= needs a function with one result", function.__name__)
@@ -112,6 +116,8 @@ class Derived(Composite):
     def _call(self, *values: Any) -> Any:
         if not self.snapshot.is_current():
             self._read()
+        if state.tracer is not None:
+            state.tracer.depends_on(self.snapshot.is_current)
         if not self.returns_tuple:
             return self.results[0](*values)
         is_fusable = len(self.results) > 1 and any(hasattr(x, "spec") for x in values)
@@ -121,7 +127,7 @@ class Derived(Composite):
 
 def _positional_rules(function: types.FunctionType, grad: Rules) -> Rules:
     """A user's rules, one for each argument, with the arguments under the names that the primitive has for them."""
-    names = {name: f"v{i}" for i, name in enumerate(inspect.signature(function).parameters)}
+    names = {name: f"v{i}" for i, name in enumerate(inspect.signature(function, follow_wrapped=False).parameters)}
 
     def renamed(rule: Callable[..., Any], call: Callable[..., Any]) -> Callable[..., Any]:
         first, *rest = parameter_names(rule)

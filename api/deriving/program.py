@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradloom.engine.kernels.builtin import Scalar
+from gradloom.engine.kernels.builtin import Builtin, Scalar, Target
+from gradloom.engine.kernels.instructions import rounding_to
 from gradloom.engine.scalar import real
 from gradloom.ops.core.elementwise import Elementwise
 from gradloom.ops.core.formula import indent
@@ -74,9 +75,22 @@ def cost_of(block: Block) -> float:
     return own + sum(100 * cost_of(s.body) for s in statements(block) if isinstance(s, Loop))
 
 
+@Builtin
+def _rounded(target: Target) -> Builtin:
+    """As in Python, each operation rounds its own result."""
+    return rounding_to(target.real)
+
+
 def as_function(program: Program, result: int) -> Callable[..., Any]:
     """The function for one of a program's results, in the form that kernels take."""
-    scope: dict[str, Any] = {"real": real, "whole": np.int64, "inf": math.inf, "nan": math.nan, "__name__": __name__}
+    scope: dict[str, Any] = {
+        "real": real,
+        "rounded": _rounded,
+        "whole": np.int64,
+        "inf": math.inf,
+        "nan": math.nan,
+        "__name__": __name__,
+    }
     names: dict[Any, str] = {}
 
     def text(atom: Atom) -> str:
@@ -91,7 +105,7 @@ def as_function(program: Program, result: int) -> Callable[..., Any]:
                 return [f"v{target} = {text(source)}"]
             case Assign(target, Elementwise() as op, operands):
                 scope[names.setdefault(op, f"f{len(names)}")] = Scalar(op.function)
-                return [f"v{target} = real({names[op]}({', '.join(map(text, operands))}))"]
+                return [f"v{target} = rounded({names[op]}({', '.join(map(text, operands))}))"]
             case If(condition, then, otherwise):
                 return [f"if {text(condition)} != 0:", *indent(lines(then)), "else:", *indent(lines(otherwise))]
             case Loop(_, (), body):

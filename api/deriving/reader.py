@@ -16,16 +16,26 @@ import numpy as np
 from gradloom.ops.core import dtypes, ops
 from gradloom.ops.core.elementwise import Elementwise
 
-from .library import FOLDING, FUNCTIONS
+from .library import FOLDING, FUNCTIONS, floor_divide, remainder
 from .program import Assign, Atom, Block, If, Jump, Loop, Program, Return
-from .source import definition_of, refusal
+from .source import definition_of, refusal, without_wrappers
 
 Value = Atom | tuple[Atom, ...]
 
-_OPERATORS: dict[type, str] = {
-    **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div", ast.Mod: "mod", ast.Pow: "power"},
-    **{ast.Eq: "equal", ast.NotEq: "not_equal", ast.Lt: "lesser", ast.LtE: "lesser_equal"},
-    **{ast.Gt: "greater", ast.GtE: "greater_equal"},
+_OPERATORS: dict[type, Elementwise] = {
+    ast.Add: ops.broadcast_add,
+    ast.Sub: ops.broadcast_sub,
+    ast.Mult: ops.broadcast_mul,
+    ast.Div: ops.broadcast_div,
+    ast.FloorDiv: floor_divide,
+    ast.Mod: remainder,
+    ast.Pow: ops.broadcast_power,
+    ast.Eq: ops.broadcast_equal,
+    ast.NotEq: ops.broadcast_not_equal,
+    ast.Lt: ops.broadcast_lesser,
+    ast.LtE: ops.broadcast_lesser_equal,
+    ast.Gt: ops.broadcast_greater,
+    ast.GtE: ops.broadcast_greater_equal,
 }
 
 
@@ -162,10 +172,6 @@ class Reader:
                 return -atom if isinstance(atom, float) else self.emit(ops.negative, atom)
             case ast.UnaryOp(op=ast.Not(), operand=operand):
                 return self.emit(ops.broadcast_equal, self.number(operand), 0.0)
-            case ast.BinOp(left=left, op=ast.FloorDiv(), right=right):
-                dividend, divisor = self.number(left), self.number(right)
-                multiple = self.emit(ops.broadcast_sub, dividend, self.emit(ops.broadcast_mod, dividend, divisor))
-                return self.emit(ops._whole_quotient, multiple, divisor)
             case ast.BinOp(left=left, op=operator, right=right):
                 return self.binary(node, operator, self.number(left), self.number(right))
             case ast.Compare(left=left, ops=tests, comparators=others):
@@ -184,7 +190,7 @@ class Reader:
     def binary(self, node: ast.expr, operator: ast.AST, left: Atom, right: Atom) -> int:
         if type(operator) not in _OPERATORS:
             self.refuse(node, f"this operator ({type(operator).__name__}) is not supported")
-        return self.emit(getattr(ops, f"broadcast_{_OPERATORS[type(operator)]}"), left, right)
+        return self.emit(_OPERATORS[type(operator)], left, right)
 
     def comparison(self, node: ast.expr, left: Atom, links: list[tuple[ast.cmpop, ast.expr]]) -> Value:
         right = self.number(links[0][1])
@@ -221,7 +227,7 @@ class Reader:
         if resolved is None:
             self.refuse(node, f"{ast.unparse(node.func)} cannot be called; use math, or another such function")
         try:
-            bound = inspect.signature(called).bind(*arguments, **keywords)
+            bound = inspect.signature(without_wrappers(called), follow_wrapped=False).bind(*arguments, **keywords)
         except TypeError as error:
             self.refuse(node, f"{ast.unparse(node.func)}: {error}")
         parameters = list(bound.signature.parameters.values())[: len(resolved[0][0].inputs)]

@@ -9,10 +9,39 @@ import types
 from typing import Any
 
 from gradloom.engine.errors import BadType
+from gradloom.ops.core import Op
 
 
 class UnsupportedCode(BadType):
     """A function holds something that cannot be compiled or differentiated."""
+
+
+def without_wrappers(called: Any) -> Any:
+    """What is behind the wrappers that change no result: Numba's, a cache's, and that of an operator in ``nd``.
+
+    Any other decorator is part of the function.
+    """
+    while True:
+        inner = getattr(called, "__wrapped__", None)
+        is_numbas = type(called).__module__.startswith("numba.")
+        if is_numbas and inner and _converts_to_integers(called):
+            raise UnsupportedCode("its Numba signature has integers, but every value here is a float", inner.__name__)
+        is_exported = isinstance(inner, Op) and getattr(called, "__globals__", {}).get("__name__", "").startswith(
+            "gradloom."
+        )
+        if inner is None or not (is_numbas or is_exported or hasattr(called, "cache_info")):
+            return called
+        called = inner
+
+
+def _converts_to_integers(wrapper: Any) -> bool:
+    """Whether the types that were declared to ``njit`` or ``vectorize`` leave it no way to keep fractions."""
+    if any("float" not in str(kind) for kind in getattr(wrapper, "locals", {}).values()):
+        return True
+    if hasattr(wrapper, "types"):  # a ufunc, whose loops are spelled like "dd->d"
+        return bool(getattr(wrapper, "_frozen", False)) and not any(set(loop) <= set("fd?->") for loop in wrapper.types)
+    is_declared = not getattr(wrapper, "_can_compile", True)
+    return is_declared and all("int" in str(signature.return_type) for signature in wrapper.nopython_signatures)
 
 
 @functools.lru_cache(maxsize=8)

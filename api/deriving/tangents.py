@@ -1,14 +1,13 @@
 """Forward-mode differentiation of scalar programs."""
 
 from collections.abc import Sequence
-from typing import Any
 
+from gradloom.autograd.rules import BoundRules
 from gradloom.engine.devices import cpu
-from gradloom.ops.core import NO_GRADIENT, Array, NDArray, Spec, dtypes, elementwise, ops, state
+from gradloom.ops.core import NO_GRADIENT, Array, Spec, dtypes, elementwise, modes, ops
 from gradloom.ops.core.elementwise import Elementwise
-from gradloom.ops.core.gradient import Backward
-from gradloom.ops.core.primitive import Plan
-from gradloom.ops.core.state import Tracer
+from gradloom.ops.core.record import Argument, Graph, Value
+from gradloom.ops.core.trace import Trace
 
 from .program import Assign, Atom, Block, If, Loop, Program, Return, Statement, statements
 
@@ -32,7 +31,7 @@ def partial_derivative(program: Program, argument: int) -> Program:
     return Program(program.arity, deriver.variables, [*seeds, *body])
 
 
-class _Deriver(Tracer):
+class _Deriver:
     """The tangent of a variable is the one whose number is higher by the program's count."""
 
     def __init__(self, program: Program, argument: int) -> None:
@@ -69,30 +68,34 @@ class _Deriver(Tracer):
 
     def change(self, target: int, op: Elementwise, operands: Sequence[Atom]) -> Atom:
         """An elementwise gradient rule is linear, so given an operand's tangent it gives its share of the result's."""
-        values = [Array.wrap(atom, _SCALAR) for atom in (*operands, target)]
-        plan, total = op.plan(values[:-1], {}), None
-        outer = state.tracer, state.recorder, state.operator
-        state.tracer, state.recorder, state.operator = self, None, op.name
-        try:
+        atoms = [*operands, target, *map(self.tangent, operands)]
+        trace, count = Trace(), len(operands)
+        arrays = [trace.variable(_SCALAR) for _ in atoms]
+        plan, saved, tangents = op.plan([_SCALAR] * count, {}), dict(enumerate(arrays)), arrays[count + 1 :]
+        shares: list[Array] = []
+        with modes(tracer=trace, recorder=None, operator=op.name):
             for i in (i for i, atom in enumerate(operands) if self.moves(atom)):
-                tangent = Array.wrap(self.tangent(operands[i]), _SCALAR)
-                share = Backward(plan, op.grad, tuple(j == i for j in range(len(operands))))(tangent, values)[i]
-                if share is not None:
-                    share = share if op in _FINITE_SLOPES else _unless_idle(share, tangent)
-                    total = share if total is None else total + share
-        finally:
-            state.tracer, state.recorder, state.operator = outer
-        return 0.0 if total is None else total._data
+                share = BoundRules(plan, op.grad, tuple(j == i for j in range(count)))([tangents[i]], saved)[i]
+                if isinstance(share, Array):
+                    shares.append(share if op in _FINITE_SLOPES else _unless_idle(share, tangents[i]))
+            graph = trace.graph([sum(shares[1:], shares[0])] if shares else [])
+        return self.emit(graph, atoms) if shares else 0.0
 
-    def trace(self, plan: Plan, inputs: Sequence[Any]) -> Sequence[Array]:
-        """See ``Tracer``."""
-        if plan.op is ops._full_like:
-            return [Array.wrap(float(plan.attributes["value"]), _SCALAR)]
-        if not isinstance(plan.op, Elementwise) or any(isinstance(x, NDArray) for x in inputs):
-            raise TypeError(
-                f"a gradient rule that is used inside another function must be elementwise, unlike {plan.op.name}"
-            )
-        operands = tuple(x._data if isinstance(x, Array) else float(x) for x in inputs)
-        self.emitted.append(Assign(self.variables, plan.op, operands))
-        self.variables += 1
-        return [Array.wrap(self.variables - 1, _SCALAR)]
+    def emit(self, graph: Graph, inputs: Sequence[Atom]) -> Atom:
+        """Add a graph's steps as statements, and give its output."""
+        if len(graph.inputs) > len(inputs):
+            raise TypeError("a gradient rule that is used inside another function can only read its arguments")
+        atoms: dict[Argument, Atom] = dict(zip(graph.inputs, inputs, strict=True))
+        for step in graph.pruned().steps:
+            if step.op is ops._full_like:
+                atoms[step.outputs[0]] = float(step.plan.attributes["value"])
+            elif isinstance(step.op, Elementwise):
+                operands = tuple(atoms[x] if isinstance(x, Value) else float(x) for x in step.inputs)  # type: ignore[arg-type]
+                self.emitted.append(Assign(self.variables, step.op, operands))
+                atoms[step.outputs[0]], self.variables = self.variables, self.variables + 1
+            else:
+                name = step.op.label
+                raise TypeError(
+                    f"a gradient rule that is used inside another function must be elementwise, unlike {name}"
+                )
+        return atoms[graph.outputs[0]]

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from gradloom.engine.errors import BAD_INPUT, Unsupported
-from gradloom.graph.node import Edge, Node, in_order
 from gradloom.internal_names import find, spelling
+from gradloom.node import Edge, Node, in_order
 from gradloom.ports import attribute_text, output_count, ports_of, state_positions
 
 from .attributes import BARE_NOTES, as_notes, as_text, declared_dtype, declared_shape, is_dunder, literal

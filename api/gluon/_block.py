@@ -32,6 +32,13 @@ def _blocks_in(value: Any) -> Iterator[Block]:
             yield from _blocks_in(item)
 
 
+class _Edits:
+    count = 0  # how often any block's attribute has been set
+
+
+edits = _Edits()
+
+
 class Block:
     """A layer or a network. A subclass assigns its children and parameters as attributes, and defines ``forward``.
 
@@ -69,6 +76,7 @@ class Block:
         elif isinstance(value, Parameter) and self._reg_params.setdefault(name, value) is not value:
             raise Refused(f"parameter {name!r} cannot be replaced. Use set_data, or share with params= at construction")
         super().__setattr__(name, value)
+        edits.count += 1
 
     @property
     def prefix(self) -> str:

@@ -8,10 +8,14 @@ from typing import Any
 
 from gradloom import nd, sym, util
 from gradloom.engine.launch import Shape
+from gradloom.node import Edge, in_order
+from gradloom.ports import draws
+from gradloom.sym.hybrid import as_arrays
 
 from ._errors import Refused
 from ._nesting import Nesting, flatten, regroup
 from ._parameter import Parameter, shape_is_known
+from ._settings import Settings
 
 
 class _Tracing(threading.local):
@@ -35,8 +39,10 @@ class Graph:
     ) -> None:
         self.rules: list[tuple[Parameter, Any]] = []
         outer, _tracing.rules = _tracing.rules, self.rules
+        self.settings = Settings()
         try:
-            result = function(*regroup(nesting, iter(inputs)))
+            with self.settings.noted(), as_arrays() as made:
+                result = function(*regroup(nesting, iter(inputs)))
         finally:
             _tracing.rules = outer
         outputs: list[Any] = []
@@ -46,7 +52,12 @@ class Graph:
         self.result = flatten(_ungrouped(result), [])
         self.inputs, self.symbol = list(inputs), outputs[0] if len(outputs) == 1 else sym.Group(outputs)
         self.positions = {variable.name: i for i, variable in enumerate(inputs)}
-        names = self.symbol.list_inputs()
+        # On arrays, a random operator moves the stream on even if its result is dropped.
+        used, known = set(in_order(self.symbol._heads)), params.keys() | self.positions.keys()
+        dropped = [sym.Symbol([Edge(node)]) for node in made if draws(node) and node not in used]
+        dropped = [symbol for symbol in dropped if known.issuperset(symbol.list_inputs())]
+        self.whole = sym.Group([self.symbol, *dropped])
+        names = self.whole.list_inputs()
         self.params = {name: params[name] for name in names if name in params and name not in self.positions}
         # For each input of the symbol, a parameter or the position of an argument.
         self.sources: list[Any] = [self.params.get(name, self.positions.get(name)) for name in names]
@@ -59,7 +70,7 @@ class Graph:
         for param, symbol in self.rules:
             if not shape_is_known(param.shape) and (shape := self._infer(symbol, arrays)):
                 param.shape = (*param.shape[:-1], shape[-1])
-        self._infer(self.symbol, arrays)
+        self._infer(self.whole, arrays)
 
     def _infer(self, symbol: Any, arrays: Sequence[Any]) -> Shape:
         """Settle the parameters behind a symbol, and return its first output's shape."""
@@ -75,7 +86,7 @@ class Graph:
 
     def infer_types(self, arrays: Sequence[Any]) -> None:
         """Give the parameters the dtypes that the inputs' call for."""
-        untyped = self.symbol(**{name: sym.var(name) for name in self.params})
+        untyped = self.whole(**{name: sym.var(name) for name in self.params})
         names = untyped.list_arguments() + untyped.list_auxiliary_states()
         given = {name: arrays[i].dtype for name, i in self.positions.items() if name in names}
         arguments, _, states = untyped.infer_type_partial(**given)
@@ -91,7 +102,8 @@ class Graph:
                 f"the graph reads {', '.join(map(repr, unknown))}, which is neither an input nor in"
                 " collect_params(). A block in a list or dictionary needs register_child"
             )
-        self.run = nd.CachedOp(self.symbol)
+        self.run = nd.CachedOp(self.whole)
+        self.run._interpreter.keep_only(len(self.symbol._heads))
         if callback is not None:
             self.run._register_op_hook(callback, monitor_all)
 
@@ -100,4 +112,4 @@ def _ungrouped(result: Any) -> Any:
     """A result in which each symbol with several outputs is a list of them, as it would be on arrays."""
     if isinstance(result, list | tuple):
         return (list if isinstance(result, list) else tuple)(map(_ungrouped, result))
-    return list(result) if result is not None and len(result.list_outputs()) > 1 else result
+    return result._outputs() if result is not None and len(result.list_outputs()) > 1 else result

@@ -10,7 +10,7 @@ from gradloom.engine.errors import Unsupported
 from gradloom.files.atomic import replacing
 from gradloom.ops.core import Array, NDArray, state
 
-from ._block import Block
+from ._block import Block, edits
 from ._errors import Refused
 from ._graph import Graph
 from ._nesting import Nesting, flatten, regroup
@@ -27,6 +27,8 @@ class HybridBlock(Block):
     runs once for each mode and each nesting of the inputs, and the graph that it builds runs in its place.
     """
 
+    _revision = 0  # how often its graphs have been dropped
+
     def __init__(self, prefix: str | None = None, params: ParameterDict | None = None) -> None:
         super().__init__(prefix, params)
         self._active = False
@@ -37,7 +39,7 @@ class HybridBlock(Block):
         return {**vars(self), "_graphs": {}}
 
     def _clear_cached_op(self) -> None:
-        self._graphs = {}
+        self._graphs, self._revision = {}, self._revision + 1
 
     def register_child(self, block: Block, name: str | None = None) -> None:
         if isinstance(block, Block) and not isinstance(block, HybridBlock):
@@ -88,6 +90,7 @@ class HybridBlock(Block):
         super().register_op_hook(callback, monitor_all)
 
     def _on_symbols(self, *args: Any) -> Any:
+        _ = self._revision  # read, so that the blocks around this one drop their graphs when it drops its own
         with self.name_scope():
             return self.hybrid_forward(sym, *args, **{name: param.var() for name, param in self._reg_params.items()})
 
@@ -102,7 +105,12 @@ class HybridBlock(Block):
         arrays: list[Any] = []
         nesting = flatten(tuple(args), arrays)
         self._check_arrays(arrays)
-        return self._graphs.get((nesting, state.training)) or self._trace(nesting, len(arrays)), arrays
+        return self._kept_graph(nesting) or self._trace(nesting, len(arrays)), arrays
+
+    def _kept_graph(self, nesting: Nesting) -> Graph | None:
+        """The graph for this mode and nesting, if there is one and nothing that it was built from has changed."""
+        graph = self._graphs.get((nesting, state.training))
+        return graph if graph and (graph.settings.checked_at == edits.count or graph.settings.are_current()) else None
 
     def infer_shape(self, *args: Any) -> None:
         """Fill in the parameters' unknown sizes from inputs. Override it where the operators cannot tell them."""
@@ -122,13 +130,12 @@ class HybridBlock(Block):
     def _compiled(self, nesting: Nesting, arrays: Sequence[Any]) -> Graph:
         """The graph for this mode and these inputs, ready to run."""
         self._check_arrays(arrays)
-        key = nesting, state.training
         with first_call:
-            if key not in self._graphs:
+            if (graph := self._kept_graph(nesting)) is None:
                 graph = self._trace(nesting, len(arrays))
                 graph.compile(*self._op_hook)
-                self._graphs[key] = graph
-            return self._graphs[key]
+                self._graphs[nesting, state.training] = graph
+            return graph
 
     def _make_ready(self, params: Collection[Parameter], args: Sequence[Any], context: Context) -> None:
         """Give deferred parameters their values, and raise if any parameter then has none on the device."""
@@ -161,7 +168,7 @@ class HybridBlock(Block):
                     self._make_ready(self._reg_params.values(), (x, *args), context)
                     return HybridBlock.forward(self, x, *args)
             return self.hybrid_forward(nd, x, *args, **params)
-        graph = self._graphs.get((nesting, state.training)) or self._compiled(nesting, leaves)
+        graph = self._kept_graph(nesting) or self._compiled(nesting, leaves)
         if len(leaves) > 1:
             self._check_together(leaves)
         try:
@@ -205,7 +212,7 @@ class HybridBlock(Block):
             raise MXNetError("there is no graph yet. Call hybridize(), and then call the block once")
         (nesting, _), latest = list(self._graphs.items())[-1]
         with autograd.predict_mode():
-            return self._graphs.get((nesting, False)) or self._trace(nesting, len(latest.inputs))
+            return self._kept_graph(nesting) or self._trace(nesting, len(latest.inputs))
 
     @property
     def _cached_graph(self) -> tuple[Any, ...]:
@@ -215,11 +222,13 @@ class HybridBlock(Block):
     def export(self, path: Any, epoch: int = 0, remove_amp_cast: bool = True) -> None:
         """Write PATH-symbol.json and PATH-0000.params, for ``SymbolBlock.imports``.
 
-        One input is named "data", and several "data0", "data1" and so on.
+        One input is named "data", and several "data0", "data1" and so on. ``remove_amp_cast`` leaves out the
+        ``amp_cast`` and ``amp_multicast`` operators.
         """
         graph = self._prediction_graph()
         states = set(graph.symbol.list_auxiliary_states())
-        arrays = {f"{'aux' if name in states else 'arg'}:{name}": p._reduce() for name, p in graph.params.items()}
+        names = [name for name in graph.symbol.list_inputs() if name in graph.params]
+        arrays = {f"{'aux' if name in states else 'arg'}:{name}": graph.params[name]._reduce() for name in names}
         with replacing(f"{path}-symbol.json") as file:
-            file.write(graph.symbol.tojson().encode())
+            file.write(graph.symbol.tojson(remove_amp_cast).encode())
             nd.save(f"{path}-{epoch:04d}.params", arrays)

@@ -26,7 +26,7 @@ class SymbolBlock(HybridBlock):
         super().__init__(prefix="")
         self._params = ParameterDict("", params)
         self._outputs = outputs[0] if isinstance(outputs, list | tuple) and len(outputs) == 1 else outputs
-        self._inputs = [variable for group in leaves_of(inputs) for variable in group]
+        self._inputs = [variable for group in leaves_of(inputs) for variable in group._outputs()]
         for variable in self._inputs:
             if variable.list_inputs() != variable.list_outputs():
                 raise Refused(f"the inputs must be variables, but {variable.name!r} is the output of an operator")
@@ -84,14 +84,15 @@ class SymbolBlock(HybridBlock):
         return self._inputs
 
     def _on_symbols(self, *args: Any) -> Any:
-        given = [output for group in leaves_of(args) for output in group]
+        given = [output for group in leaves_of(args) for output in group._outputs()]
         bound = {x.name: value for x, value in zip(self._variables(len(given)), given, strict=True)}
         bound |= {name: param.var() for name, param in self.params.items()}
         outputs: list[Any] = []
         nesting = flatten(self._outputs, outputs)
         whole = sym.Group(outputs)
         composed = iter(whole(**{name: bound[name] for name in whole.list_inputs()}))
-        return regroup(nesting, (sym.Group([next(composed) for _ in output.list_outputs()]) for output in outputs))
+        parts = [[next(composed) for _ in output.list_outputs()] for output in outputs]
+        return regroup(nesting, (part[0] if len(part) == 1 else sym.Group(part) for part in parts))
 
     def _prediction_graph(self) -> Graph:
         return self._trace(flatten(tuple(self._inputs), []), len(self._inputs))

@@ -1,5 +1,7 @@
 """Arrays that share their memory with another library. Calls that use one finish before they return."""
 
+import ctypes
+import os
 from typing import Any
 
 import numpy as np
@@ -19,25 +21,44 @@ class _Capsule:
         return self.capsule
 
 
-def _shared(values: np.ndarray[Any, Any], is_writable: bool) -> NDArray:
+def _shared(values: np.ndarray[Any, Any], may_write: bool) -> NDArray:
     as_dtype(values.dtype)
-    if not (values.flags.c_contiguous and values.flags.aligned and is_writable):
-        raise ValueError("only contiguous, writable memory can be shared; nd.array makes a copy")
-    return NDArray.sharing(values)
+    if not (values.flags.c_contiguous and values.flags.aligned):
+        raise ValueError("only contiguous memory can be shared; nd.array makes a copy")
+    return NDArray.sharing(values, may_write)
+
+
+def _is_mapped_for_writing(values: np.ndarray[Any, Any]) -> bool:
+    """Has the system copy the first byte onto itself, which fails cleanly where a write of ours would crash."""
+    first = (ctypes.c_char * min(values.nbytes, 1)).from_address(values.ctypes.data)
+    reading, writing = os.pipe()
+    try:
+        os.write(writing, first)
+        os.readv(reading, [first])
+    except OSError:
+        return False
+    finally:
+        os.close(reading)
+        os.close(writing)
+    return True
 
 
 def from_dlpack(dlpack: Any) -> NDArray:
-    """An array on the memory of a DLPack capsule, or of a CPU array of another library."""
+    """An array on the memory of a DLPack capsule, or of a CPU array of another library.
+
+    Unless the other library says that the memory is writable, a write to the array raises.
+    """
     if isinstance(dlpack, NDArray):
-        return dlpack.detach()
+        return ops._view(dlpack, shape=dlpack.shape)
     try:
-        if type(dlpack).__name__ == "PyCapsule":  # the old kind has no flag for writing, which NumPy takes as a no
+        if type(dlpack).__name__ == "PyCapsule":
+            has_flags = "dltensor_versioned" in repr(dlpack)  # MXNet's older kind has none, and is meant for writing
             values = np.from_dlpack(_Capsule(dlpack))
-            return _shared(values, True)
+            return _shared(values, values.flags.writeable if has_flags else _is_mapped_for_writing(values))
         if not hasattr(dlpack, "__dlpack__"):
             raise TypeError(f"{type(dlpack).__name__} does not support DLPack")
         values = np.from_dlpack(dlpack)
-        return _shared(values, values.flags.writeable or not isinstance(dlpack, np.ndarray))
+        return _shared(values, values.flags.writeable)
     except BAD_INPUT as error:
         raise blame("from_dlpack", error) from None
 

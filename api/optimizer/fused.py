@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from gradloom.engine.errors import BadType, BadValue
 from gradloom.engine.launch import Number, Program, named
 from gradloom.ops.core import Fused, NDArray, Spec, dtypes
-from gradloom.ops.core.elementwise import formula_launch
+from gradloom.ops.core.loops import formula_launch
 from gradloom.ops.creation import filled
 from gradloom.ops.updates import as_limit
 
@@ -117,8 +117,8 @@ def _compile(layout: tuple[tuple[Fused, Spec, int, bool], ...], names: tuple[tup
         grad, weight, states = spec.slot(), wide.slot(), [wide.slot() for _ in range(state_count)]
         code = rule.function.__code__
         used = [numbers[name][i % len(numbers[name])] for name in code.co_varnames[2 + state_count : code.co_argcount]]
-        kernel = rule.kernel(wide.dtype, code.co_argcount)
-        formula, outputs = kernel.fixed, [weight, *states]
+        kernel = rule.primitive(wide.dtype, code.co_argcount)
+        formula, outputs = kernel.formula(wide.dtype), [weight, *states]
         if has_master:
             formula, outputs = formula._replace(results=(*formula.results, formula.results[0])), [*outputs, spec.slot()]
         if spec.size:

@@ -7,9 +7,9 @@ from typing import Any
 
 from gradloom.attribute import AttrScope
 from gradloom.files.attributes import BARE_NOTES, as_notes, is_dunder
-from gradloom.graph.node import Edge, Node, in_order
 from gradloom.internal_names import BINARY, INTERNAL
 from gradloom.name import NameManager
+from gradloom.node import Edge, Node, as_made
 from gradloom.ops.core import Op, dtypes
 from gradloom.ports import MOST_OUTPUTS, ports_of
 
@@ -95,7 +95,7 @@ def copied(heads: Sequence[Edge], substitutes: Mapping[str, Edge], name: str | N
     def moved(edge: Edge) -> Edge:
         return Edge(new[edge.node], edge.output) if edge.node in new else substitutes[edge.node.name]
 
-    for node in in_order(heads):
+    for node in as_made(heads):
         if node.op or node.name not in substitutes:
             label = name if name and node is heads[0].node else node.name
             new[node] = Node(node.op, tuple(map(moved, node.inputs)), node.attributes, label, dict(node.notes))

@@ -10,7 +10,7 @@ import numpy as np
 from gradloom.engine.errors import BadType
 from gradloom.engine.launch import DType
 from gradloom.files.attributes import declared_dtype
-from gradloom.graph.node import Edge, Node
+from gradloom.node import Edge, Node
 from gradloom.ops.core.dtypes import FLOAT16, FLOAT32, FLOAT64, INT64, INTEGERS, as_dtype
 from gradloom.ops.ordering import position_dtype
 from gradloom.ports import input_names, output_count, ports_of

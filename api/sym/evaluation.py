@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from gradloom.engine.devices import current_context
 from gradloom.engine.errors import BAD_INPUT, BadType, BadValue
-from gradloom.graph.node import Edge, Node, in_order
+from gradloom.node import Edge, Node, as_made, in_order
 from gradloom.ops.core import Array
 from gradloom.ports import input_names, output_name, ports_of
 
@@ -19,11 +19,15 @@ class Interpreter:
     """A graph as a function from an array for each of ``variables`` to the list of its outputs."""
 
     def __init__(self, heads: Sequence[Edge]) -> None:
-        self.heads, self.nodes = list(heads), in_order(heads)
-        self.variables = [node for node in self.nodes if not node.op]
+        self.heads, self.nodes = list(heads), as_made(heads)  # so that random numbers are drawn in the program's order
+        self.variables = [node for node in in_order(heads) if not node.op]
         self._open = [node for node in self.nodes if is_open(node)]
         self._last_user: dict[Node, Node | None] = {edge.node: node for node in self.nodes for edge in node.inputs}
         self._last_user |= dict.fromkeys(edge.node for edge in heads)
+
+    def keep_only(self, count: int) -> None:
+        """Return just the first outputs. The others are still computed, for the random numbers that they draw."""
+        del self.heads[count:]
 
     def infer(self, arrays: Sequence[Array]) -> Inference:
         """The shapes and dtypes for these inputs."""

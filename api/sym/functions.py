@@ -14,8 +14,8 @@ from gradloom.engine.errors import BAD_INPUT, BadType, BadValue, Unsupported, bl
 from gradloom.files import graphs
 from gradloom.files.attributes import DTYPE_CODES, as_notes, declared_shape, is_dunder
 from gradloom.files.errors import reading
-from gradloom.graph.node import Edge, Node
 from gradloom.internal_names import find
+from gradloom.node import Edge, Node
 from gradloom.ops.core import Op, dtypes
 from gradloom.ops.core.spec import as_ints
 
@@ -91,7 +91,7 @@ def Group(symbols: Sequence[Symbol]) -> Symbol:
     members = list(symbols)
     if not members or not all(isinstance(member, Symbol) for member in members):
         raise BadType("it takes a list of one or more symbols", "Group")
-    return Symbol(edge for member in members for edge in member._heads)
+    return Symbol([edge for member in members for edge in member._heads], is_group=True)
 
 
 def load(fname: str | os.PathLike[str]) -> Symbol:

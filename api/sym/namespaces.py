@@ -32,7 +32,8 @@ def _reshape(self: Symbol, *sizes: Any, **kwargs: Any) -> Symbol:
     """``sym.reshape``. The shape may also be given as separate sizes."""
     if not sizes and "shape" not in kwargs:
         raise BadValue("give the new shape", "reshape")
-    return call("reshape", self, *((sizes,) if sizes and hasattr(sizes[0], "__index__") else sizes), **kwargs)
+    shape = (sizes,) if sizes and hasattr(sizes[0], "__index__") else sizes
+    return self._viewed_as(call("reshape", self, *shape, **kwargs))
 
 
 def _astype(self: Symbol, dtype: Any, copy: bool = True, **kwargs: Any) -> Symbol:

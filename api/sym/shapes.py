@@ -12,16 +12,16 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from gradloom import graph
 from gradloom.engine.devices import cpu
 from gradloom.engine.errors import BAD_INPUT, BadValue, MXNetError, blame
 from gradloom.engine.launch import DType, Shape
-from gradloom.graph.node import Edge, Node
-from gradloom.graph.trace import NeedsValues
 from gradloom.internal_names import BINARY, INTERNAL
+from gradloom.node import Edge, Node
 from gradloom.ops.core import Spec
 from gradloom.ops.core.elementwise import Elementwise
 from gradloom.ops.core.spec import as_axis, as_ints
+from gradloom.ops.core.trace import infer
+from gradloom.ops.core.unknown import NeedsValues
 from gradloom.ports import input_names, output_count, ports_of
 from gradloom.util import is_np_shape
 
@@ -180,7 +180,7 @@ class Inference:
     def _evaluate(self, node: Node, shapes: Sequence[Shape]) -> list[Spec]:
         specs = [Spec(shape, self.dtypes[edge], cpu()) for shape, edge in zip(shapes, node.inputs, strict=True)]
         with cpu():
-            return graph.infer(lambda *arrays: ports_of(node.op).call(node.attributes, arrays), specs)
+            return infer(lambda *arrays: ports_of(node.op).call(node.attributes, arrays), specs)
 
     def _visit(self, node: Node, outputs: list[Edge]) -> None:
         if not all(map(self.is_known, node.inputs)):

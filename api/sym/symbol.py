@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -13,8 +14,8 @@ from gradloom.engine.errors import BAD_INPUT, BadIndex, BadType, BadValue, Unsup
 from gradloom.files import graphs
 from gradloom.files.atomic import replacing
 from gradloom.files.attributes import BARE_NOTES, as_notes, declared_shape
-from gradloom.graph.node import Edge, Node, in_order
 from gradloom.internal_names import BINARY, INTERNAL, spelling
+from gradloom.node import Edge, Node, in_order
 from gradloom.ops.core import NDArray, Op, dtypes
 from gradloom.ops.core.spec import as_int, as_ints
 from gradloom.ports import attribute_text, output_count, output_name, state_positions
@@ -23,6 +24,7 @@ from gradloom.util import is_np_shape
 from .building import copied, new_node
 from .dtypes import infer_dtypes
 from .evaluation import Interpreter
+from .hybrid import slicing_for, tracing, unknown_length
 from .shapes import Inference, with_unknowns
 
 Inferred = tuple[Any, Any, Any]  # lists for the arguments, the outputs and the auxiliary states
@@ -42,8 +44,8 @@ def _needs_values(what: str) -> Callable[..., NoReturn]:
 def _edge_of(value: Any) -> Any:
     if not isinstance(value, Symbol):
         return value
-    if len(value) != 1:
-        raise ValueError(f"an input must have one output, but {value} has {len(value)}; choose one with [index]")
+    if (count := len(value._heads)) != 1:
+        raise ValueError(f"an input must have one output, but {value} has {count}; choose one with [index]")
     return value._heads[0]
 
 
@@ -54,6 +56,8 @@ def apply(op: Op, args: Sequence[Any], kwargs: Mapping[str, Any], name: str | No
         node = new_node(op, list(map(_edge_of, args)), edges, name, hint)
     except BAD_INPUT as error:
         raise blame(op.name, error) from None
+    if tracing.nodes is not None:
+        tracing.nodes.append(node)
     return Symbol(Edge(node, i) for i in range(output_count(node)))
 
 
@@ -80,6 +84,20 @@ def _operator(target: str, reflected: bool = False) -> Callable[[Symbol, Any], A
     return method
 
 
+def _in_place(target: str) -> Callable[[Symbol, Any], Symbol]:
+    def method(self: Symbol, other: Any) -> Symbol:
+        result = binary(f"broadcast_{target}", self, other)
+        if not self._is_array:
+            return result
+        if self._heads[0].node.op is None or len(self._storage or ()) > 1:
+            problem = "a hybridized block cannot write to an input, a parameter, or an array that has a view or is one"
+            raise BadType(f"{problem}; write x = x + y in place of x += y", target)
+        self._heads = result._heads  # every name for the array sees the write
+        return self
+
+    return method
+
+
 def _listed(node: Node) -> dict[str, str]:
     text = attribute_text(node)
     return text | {key: text[f"__{key}__"] for key in BARE_NOTES if f"__{key}__" in text}
@@ -88,12 +106,13 @@ def _listed(node: Node) -> dict[str, str]:
 class Symbol:
     """A computation on named variables, with one or more outputs. It has no values until it is bound to arrays."""
 
-    __slots__ = ("__weakref__", "_heads")
+    __slots__ = ("__weakref__", "_heads", "_is_group", "_storage")
     __array_priority__ = 1000.0
     __array_ufunc__ = None
 
-    def __init__(self, heads: Iterable[Edge]) -> None:
-        self._heads = tuple(heads)
+    def __init__(self, heads: Iterable[Edge], is_group: bool = False) -> None:
+        self._heads, self._is_group = tuple(heads), is_group
+        self._storage: weakref.WeakSet[Symbol] | None = None  # those that would be on its storage, if they were arrays
 
     def __apply_operator__(self, op: Op, args: Sequence[Any], kwargs: Mapping[str, Any], name: str | None) -> Symbol:
         """What an operator returns when it is called with a symbol."""
@@ -137,21 +156,44 @@ class Symbol:
 
     def get_internals(self) -> Symbol:
         """A group of every variable and every operator's outputs."""
-        return Symbol(Edge(node, i) for node in in_order(self._heads) for i in range(output_count(node)))
+        return Symbol([Edge(node, i) for node in in_order(self._heads) for i in range(output_count(node))], True)
 
     def get_children(self) -> Symbol | None:
         """A group of the inputs of the outputs' nodes, or None if they have none."""
         edges = [edge for node in dict.fromkeys(edge.node for edge in self._heads) for edge in node.inputs]
-        return Symbol(edges) if edges else None
+        return Symbol(edges, True) if edges else None
+
+    @property
+    def _is_array(self) -> bool:
+        """Whether it stands for one array of a hybridized block, and not for a list of outputs."""
+        return tracing.nodes is not None and len(self._heads) == 1 and not self._is_group
+
+    def _outputs(self) -> list[Symbol]:
+        return [Symbol([edge]) for edge in self._heads]
+
+    def _viewed_as(self, view: Symbol) -> Symbol:
+        """Note that on arrays, a result would share this one's storage."""
+        if self._is_array:
+            view._storage = self._storage = self._storage or weakref.WeakSet([self])
+            self._storage.add(view)
+        return view
 
     def __len__(self) -> int:
+        if self._is_array:
+            raise unknown_length("len")
         return len(self._heads)
 
     def __iter__(self) -> Iterator[Symbol]:
-        return (Symbol([edge]) for edge in self._heads)
+        if self._is_array:
+            raise unknown_length("iter")
+        return iter(self._outputs())
 
-    def __getitem__(self, index: int | str | slice) -> Symbol:
-        """Outputs by position or by name. This does not index values: ``slice`` and ``slice_axis`` do."""
+    def __getitem__(self, index: Any) -> Symbol:
+        """Outputs by position or by name. In a hybridized block, a single output's values by integers and slices."""
+        if self._is_array and not isinstance(index, str):
+            begin, end, step, dropped = slicing_for(index)
+            part = self.slice(begin=begin, end=end, step=step)
+            return self._viewed_as(part.squeeze(axis=dropped) if dropped else part)
         if isinstance(index, str):
             found = {edge for edge in self._heads if output_name(*edge) == index}
             if len(found) != 1:
@@ -160,9 +202,9 @@ class Symbol:
         if not isinstance(index, slice) and not hasattr(index, "__index__"):
             raise BadType(f"outputs are chosen by position or name, not by {index!r}; use slice for values", "Symbol")
         chosen = self._heads[index if isinstance(index, slice) else slice(index, as_int(index, "index") + 1 or None)]
-        if not chosen or (not isinstance(index, slice) and index < -len(self)):
-            raise BadIndex(f"index {index} is out of range for {len(self)} outputs", "Symbol")
-        return Symbol(chosen)
+        if not chosen or (not isinstance(index, slice) and index < -len(self._heads)):
+            raise BadIndex(f"index {index} is out of range for {len(self._heads)} outputs", "Symbol")
+        return Symbol(chosen, isinstance(index, slice))
 
     def __repr__(self) -> str:
         return (
@@ -193,13 +235,13 @@ class Symbol:
             substitutes = {key: _edge_of(value) for key, value in _by_name(names, args, kwargs).items()}
         except BAD_INPUT as error:
             raise blame("compose", error) from None
-        return Symbol(copied(self._heads, substitutes, name))
+        return Symbol(copied(self._heads, substitutes, name), self._is_group)
 
     def _compose(self, *args: Symbol, **kwargs: Any) -> None:
         self._heads = self(*args, **kwargs)._heads
 
     def __copy__(self) -> Symbol:
-        return Symbol(copied(self._heads, {}))
+        return Symbol(copied(self._heads, {}), self._is_group)
 
     def __deepcopy__(self, memo: Any) -> Symbol:
         return self.__copy__()
@@ -208,7 +250,7 @@ class Symbol:
         return self.tojson(remove_amp_cast=False)
 
     def __setstate__(self, state: str) -> None:
-        self._heads = tuple(graphs.read(state))
+        Symbol.__init__(self, graphs.read(state))
 
     def tojson(self, remove_amp_cast: bool = True) -> str:
         """The graph in MXNet's JSON format."""
@@ -362,6 +404,8 @@ class Symbol:
     __truediv__, __rtruediv__ = _operator("div"), _operator("div", True)
     __mod__, __rmod__ = _operator("mod"), _operator("mod", True)
     __pow__, __rpow__ = _operator("power"), _operator("power", True)
+    __iadd__, __isub__, __imul__ = map(_in_place, ("add", "sub", "mul"))
+    __itruediv__, __imod__, __ipow__ = map(_in_place, ("div", "mod", "power"))
     __lt__, __le__ = _operator("lesser"), _operator("lesser_equal")
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
     __eq__, __ne__ = _operator("equal"), _operator("not_equal")

@@ -53,7 +53,7 @@ class MachineCode(NamedTuple):
 
 @functools.cache
 def _specialiser(real: DType, capability: tuple[int, int]) -> Specialiser:
-    return Specialiser(Target("cuda", real), _jit)
+    return Specialiser(Target("cuda", real), _jit, lambda other: _specialiser(other, capability))
 
 
 def compile_kernel(kernel: Kernel, capability: tuple[int, int]) -> MachineCode:

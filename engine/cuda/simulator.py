@@ -113,7 +113,7 @@ def _with_c_math(function: Any) -> Any:
 
 @functools.cache
 def _specialiser(real: DType) -> Specialiser:
-    return Specialiser(Target("simulator", real), _with_c_math)
+    return Specialiser(Target("simulator", real), _with_c_math, _specialiser)
 
 
 def _decode(kind: Kind, words: Iterator[int], thread: int, cells: Any) -> Any:

@@ -16,6 +16,7 @@ from numba.extending import intrinsic
 from ..errors import BadType
 from . import compiler
 from .builtin import OnArrays, Target
+from .rebinding import refuse_rebinding
 from .span import Span
 from .specialise import Specialiser
 from .store import Compiled
@@ -24,7 +25,7 @@ from .store import Compiled
 @functools.cache
 def _specialiser(checks_bounds: bool) -> Specialiser:
     jit = numba.njit(error_model="numpy", boundscheck=checks_bounds, no_cpython_wrapper=True, no_cfunc_wrapper=True)
-    return Specialiser(Target("cpu", np.dtype(np.float64)), jit)
+    return Specialiser(Target("cpu", np.dtype(np.float64)), jit, compiler.scalar_specialiser)
 
 
 def compile_on_arrays(body: OnArrays, kinds: Sequence[tuple[Any, ...]]) -> Compiled:
@@ -41,6 +42,9 @@ def compile_on_arrays(body: OnArrays, kinds: Sequence[tuple[Any, ...]]) -> Compi
         result = compiler.compile_for(specialiser.value(body.function), [types.int64] * 2 * body.has_range + wanted)
     except NumbaError as error:
         raise BadType(f"Numba cannot compile the kernel. Its inputs are read-only.\n{error}") from None
+    names = body.function.__code__.co_varnames[2 * body.has_range :]
+    written = [name for name, of in zip(names, wanted, strict=False) if isinstance(of, types.Array) and of.mutable]
+    refuse_rebinding(body.function, written)
     if result.signature.return_type != types.none:
         raise BadType("a kernel returns nothing. It writes its results into its last arrays, as in out[:] = ...")
 

@@ -36,9 +36,14 @@ class Shared:
 
 
 class Scalar(NamedTuple):
-    """Marks a function whose integer literals take the compute type too, as its float literals always do."""
+    """Marks a function of numbers that gives the same bits in whichever kernel it is.
+
+    The compiler fuses no multiplication with an addition in it. Its integer literals take the compute type too, as
+    float literals always do. ``real`` is that type, if it is not the kernel's.
+    """
 
     function: Callable[..., Any]
+    real: DType | None = None
 
     def __call__(self, *args: Any) -> Any:
         return self.function(*args)

@@ -34,9 +34,9 @@ class _Function(CPUDispatcher):
         return super().get_call_template(plain, kws)
 
 
-def jit(function: Any, inline: bool | None = None) -> Any:
-    """Numba's ``njit``, for code that only other machine code calls."""
-    options = {"nopython": True, "error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
+def jit(function: Any, inline: bool | None = None, contracts: bool = True) -> Any:
+    """Numba's ``njit``, for code that only other machine code calls. ``contracts`` allows fused multiply-adds."""
+    options = {"nopython": True, "error_model": "numpy", "fastmath": contracts and {"contract"}, "_nrt": False}
     options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return _Function(
         function, targetoptions={**options, "forceinline": not has_loop(function) if inline is None else inline}
@@ -45,7 +45,13 @@ def jit(function: Any, inline: bool | None = None) -> Any:
 
 @functools.cache
 def _specialiser(real: DType) -> Specialiser:
-    return Specialiser(Target("cpu", real), jit, _link_shared)
+    return Specialiser(Target("cpu", real), jit, scalar_specialiser, _link_shared)
+
+
+@functools.cache
+def scalar_specialiser(real: DType) -> Specialiser:
+    """The specialiser for a ``Scalar`` and all that it calls."""
+    return Specialiser(Target("cpu", real), functools.partial(jit, contracts=False), scalar_specialiser)
 
 
 def compile_for(dispatcher: Any, arguments: Sequence[Any]) -> Any:

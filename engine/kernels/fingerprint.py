@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .builtin import Builtin, Scalar, Shared
+from .builtin import Builtin, Shared
 
 _FOREIGN = {"numba", "llvmlite", "numpy", "cuda", *sys.stdlib_module_names}
 _known: "weakref.WeakKeyDictionary[types.FunctionType, str]" = weakref.WeakKeyDictionary()
@@ -69,8 +69,8 @@ def fingerprint(value: Any, visiting: tuple[Any, ...] = ()) -> str:
         return f"{value.__module__}.{value.__qualname__}" if is_foreign(value) else _of_function(value, visiting)
     if isinstance(value, Builtin):
         return "builtin " + fingerprint(value.define, visiting)
-    if isinstance(value, Shared | Scalar):
-        return type(value).__name__ + fingerprint(value.function, visiting)
+    if isinstance(value, Shared):
+        return "shared " + fingerprint(value.function, visiting)
     if hasattr(value, "cache_info"):  # the repr of a function under functools.cache holds its address
         return fingerprint(value.__wrapped__, visiting)
     if isinstance(value, types.CodeType):

@@ -1,20 +1,25 @@
 """Single CPU instructions that Python cannot spell. Each has a portable meaning on the other targets."""
 
+import functools
+import importlib
 import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from ..launch import DType
 from .builtin import Builtin, Target
 
 
-def _instruction(result: Any, arguments: list[Any], emit: Callable[..., Any]) -> Any:
+def _instruction(result: Any, arguments: list[Any], emit: Callable[..., Any], device: str = "cpu") -> Any:
     """A Numba intrinsic with a fixed signature of NumPy types."""
     from numba import from_dtype, types
     from numba.core import cgutils
     from numba.extending import intrinsic
 
+    if device == "cuda":
+        intrinsic = importlib.import_module("numba.cuda.extending").intrinsic
     signature = from_dtype(np.dtype(result))(
         types.StarArgTuple.from_types([from_dtype(np.dtype(a)) for a in arguments])
     )
@@ -51,6 +56,48 @@ def real(target: Target) -> Any:
 def fma(target: Target) -> Any:
     """``a * b + c``, on the CPU with one rounding."""
     return _llvm("llvm.fma", target.real, 3) if _is_cpu_float(target) else lambda a, b, c: a * b + c
+
+
+@Builtin
+def multiply_add(target: Target) -> Any:
+    """``a * b + c``, with one rounding where the processor has an instruction for that. CPU only."""
+    return _llvm("llvm.fmuladd", target.real, 3)
+
+
+def _assembly(dtype: Any, text: str) -> Any:
+    """A function of one float for CUDA, which no optimiser can look into."""
+    register = "f" if dtype == np.float32 else "d"
+
+    def emit(builder: Any, value: Any) -> Any:
+        from llvmlite import ir
+
+        return builder.asm(ir.FunctionType(value.type, [value.type]), text, f"={register},{register}", [value], False)
+
+    return _instruction(dtype, [dtype], emit, "cuda")
+
+
+@functools.cache
+def rounding_to(dtype: DType) -> Builtin:
+    """A function that gives a number as it would be after being stored in a dtype and loaded again."""
+    stored = dtype.type
+
+    def define(target: Target) -> Any:
+        if dtype.kind != "f":
+            return lambda x: np.int64(stored(x))
+        if target.device == "simulator":
+            return (lambda x: np.float32(np.float16(np.float32(x)))) if dtype == np.float16 else stored
+        if dtype == np.float16 and target.device == "cuda":
+            return _assembly(np.float32, "{ .reg .b16 h; cvt.rn.f16.f32 h, $1; cvt.f32.f16 $0, h; }")
+        if dtype == np.float16:
+            from .span import round_to_half
+
+            return _instruction(np.float32, [np.float32], round_to_half)
+        if target.device == "cuda":  # its compilers fuse any product with a sum, unless that sum names its rounding
+            minus_zero = "0f80000000" if dtype == np.float32 else "0d8000000000000000"
+            return _assembly(dtype, f"add.rn.f{8 * dtype.itemsize} $0, $1, {minus_zero};")
+        return stored
+
+    return Builtin(define)
 
 
 @Builtin

@@ -206,3 +206,8 @@ def _narrow(builder: Any, value: Any) -> Any:
         code = builder.select(builder.icmp_unsigned(test, magnitude, _BITS(bound)), special, code)
     sign = builder.and_(builder.lshr(bits, _BITS(16)), _BITS(0x8000))
     return builder.trunc(builder.or_(code, sign), ir.IntType(16))
+
+
+def round_to_half(builder: Any, value: Any) -> Any:
+    """The float32 that a float32 becomes in a float16 span."""
+    return _widen(builder, _narrow(builder, value))

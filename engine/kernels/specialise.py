@@ -8,20 +8,22 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from ..launch import DType
 from .builtin import Builtin, Scalar, Shared, Target
 from .fingerprint import fingerprint, global_names, is_foreign, is_own_module, members_used, plain
 
 
 class Specialiser:
-    """Specialises functions for one target, each once."""
+    """Specialises functions for one target, each once. ``for_scalars`` gives the one for a ``Scalar``'s type."""
 
     def __init__(
         self,
         target: Target,
         jit: Callable[[types.FunctionType], Any],
+        for_scalars: Callable[[DType], "Specialiser"],
         link: Callable[[Shared, Target], Any] | None = None,
     ) -> None:
-        self.target, self.jit, self.link = target, jit, link
+        self.target, self.jit, self.for_scalars, self.link = target, jit, for_scalars, link
         self.done: dict[str, Any] = {}
 
     def value(self, value: Any) -> Any:
@@ -60,6 +62,9 @@ class Specialiser:
         if isinstance(value, Shared):
             return self.link(value, self.target) if self.link else self.value(value.function)
         if isinstance(value, Scalar):
+            exact = self.for_scalars(self.target.real if value.real is None else value.real)
+            if exact is not self:
+                return exact.value(value)
             return self.jit(self.function(value.function, whole_numbers=True))
         return self.jit(self.function(value))
 

@@ -8,18 +8,23 @@ import math
 
 import numpy as np
 
-from .instructions import bits_of, fma, from_bits
+from .instructions import bits_of, from_bits, multiply_add
 
 _ROUNDER = 12582912.0  # adding 1.5 * 2**23 leaves the nearest integer in the low bits
 _LN2_HIGH, _LN2_LOW = 0.693359375, -2.12194440e-4
 
 
+def _cubic(x: float | np.float32, a: float, b: float, c: float, d: float) -> float:
+    """``a + b x + c x**2 + d x**3``."""
+    return multiply_add(x, multiply_add(x, multiply_add(x, d, c), b), a)
+
+
 def _reduce(x: float) -> tuple[float, float]:
     """``n`` and ``e**r - 1``, where ``x = n ln 2 + r``."""
-    n = fma(x, 1.44269504, _ROUNDER) - _ROUNDER
-    r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
-    tail = 0.5 + r * (0.166665411 + r * (0.0416663528 + r * (0.00836676592 + r * 0.00139411189)))
-    return n, fma(r * r, tail, r)
+    n = multiply_add(x, 1.44269504, _ROUNDER) - _ROUNDER
+    r = multiply_add(n, -_LN2_LOW, multiply_add(n, -_LN2_HIGH, x))
+    tail = multiply_add(r, _cubic(r, 0.166665411, 0.0416663528, 0.00836676592, 0.00139411189), 0.5)
+    return n, multiply_add(r * r, tail, r)
 
 
 def _power_of_two(n: float) -> float:
@@ -31,31 +36,31 @@ def exp(x: float) -> float:
     vanishes = x < -104.0  # computing an underflow would be slow
     n, rest = _reduce(0.0 if vanishes else 89.0 if x > 89.0 else x)
     scale = _power_of_two(n - math.copysign(64.0, x))  # 2**n itself may be out of range
-    return 0.0 if vanishes else fma(rest, scale, scale) * (2.0**-64 if bits_of(x) < 0 else 2.0**64)
+    return 0.0 if vanishes else multiply_add(rest, scale, scale) * (2.0**-64 if bits_of(x) < 0 else 2.0**64)
 
 
 def expm1(x: float) -> float:
     n, rest = _reduce(-20.0 if x < -20.0 else 89.0 if x > 89.0 else x)
     half = _power_of_two(n - 1.0)
-    return x if abs(x) < 1e-8 else 2.0 * fma(rest, half, half - 0.5)
+    return x if abs(x) < 1e-8 else 2.0 * multiply_add(rest, half, half - 0.5)
 
 
 def tanh(x: float) -> float:
     n, rest = _reduce(20.0 if abs(x) > 10.0 else 2.0 * abs(x))
     scale = _power_of_two(n)
-    grown = fma(rest, scale, scale - 1.0)
+    grown = multiply_add(rest, scale, scale - 1.0)
     return math.copysign(grown / (grown + 2.0), x)
 
 
 def log(x: float) -> float:
     is_subnormal = x < 1.17549435e-38
     shifted = np.int32(bits_of(x * 8388608.0 if is_subnormal else x) - 0x3F3504F3)  # the bits of sqrt(1/2)
-    n = np.float32(np.int32(shifted & -0x800000)) * 2.0**-23 - (23.0 if is_subnormal else 0.0)
+    n = multiply_add(np.float32(np.int32(shifted & -0x800000)), 2.0**-23, -23.0 if is_subnormal else 0.0)
     f = from_bits((shifted & 0x7FFFFF) + 0x3F3504F3) - 1.0
     s = f / (2.0 + f)
     z = s * s
-    series = z * (2 / 3 + z * (2 / 5 + z * (2 / 7 + z * (2 / 9))))
-    value = fma(n, _LN2_HIGH, fma(n, _LN2_LOW, fma(s, series - f, f)))
+    series = multiply_add(z, _cubic(z, 2 / 3, 2 / 5, 2 / 7, 2 / 9), -f)
+    value = multiply_add(n, _LN2_HIGH, multiply_add(n, _LN2_LOW, multiply_add(s, series, f)))
     special = np.float32(-math.inf) if x == 0.0 else np.float32(math.nan) if x < 0.0 else x
     return value if (x > 0.0) & (x <= 3.4028235e38) else special  # type: ignore[return-value]
 
@@ -68,12 +73,12 @@ def log1p(x: float) -> float:
 
 def erf(x: float) -> float:
     z = x * x
-    near = -0.0268543288 + z * (0.00518931194 + z * (-0.000801885499 + z * 7.88249711e-05))
-    near = 0.128379166 + z * (-0.376126269 + z * (0.112835975 + z * near))
+    near = _cubic(z, -0.0268543288, 0.00518931194, -0.000801885499, 7.88249711e-05)
+    near = _cubic(z, 0.128379166, -0.376126269, 0.112835975, near)
     t = 3.0 if abs(x) > 4.0 else abs(x) - 1.0
-    far = -0.0415030535 + t * (0.00989525301 + t * (-0.00182963569 + t * 0.00018655171))
-    far = -1.84960552 + t * (-2.63896686 + t * (-0.843117797 + t * far))  # the logarithm of erfc
-    return fma(x, near, x) if z < 1.0 else math.copysign(1.0 - exp(far), x)
+    far = _cubic(t, -0.0415030535, 0.00989525301, -0.00182963569, 0.00018655171)
+    far = _cubic(t, -1.84960552, -2.63896686, -0.843117797, far)  # the logarithm of erfc
+    return multiply_add(x, near, x) if z < 1.0 else math.copysign(1.0 - exp(far), x)
 
 
 # 2/pi in pieces of 28 bits, whose products with a float32 are exact in float64.
@@ -102,10 +107,10 @@ def _sine(x: float, quarters: float) -> float:
     quarters, fraction = _turn(x, 5, quarters, fraction)
     r = np.float32((fraction + np.float64(x) * _TWO_OVER_PI[6]) * _HALF_PI)
     quadrant, z = bits_of(np.float32(quarters) + _ROUNDER), r * r
-    odd = fma(r * z, -1 / 6 + z * (1 / 120 + z * (-1 / 5040 + z * (1 / 362880))), r)
-    even = 1.0 + z * (-0.5 + z * (1 / 24 + z * (-1 / 720 + z * (1 / 40320 + z * (-1 / 3628800)))))
+    odd = multiply_add(r * z, _cubic(z, -1 / 6, 1 / 120, -1 / 5040, 1 / 362880), r)
+    even = multiply_add(z, multiply_add(z, _cubic(z, 1 / 24, -1 / 720, 1 / 40320, -1 / 3628800), -0.5), 1.0)
     value = even if quadrant & 1 else odd
-    return -value if quadrant & 2 else value  # type: ignore[return-value]
+    return -value if quadrant & 2 else value
 
 
 def sin(x: float) -> float:

@@ -50,6 +50,8 @@ from .system import (
 )
 from .waiting import EARLIER_TASKS, wait_for
 
+_ODD = 0x2545F4914F6CDD1D  # a factor that spreads the bits of a word
+
 
 @routine
 def reset_locks(engine: int) -> None:
@@ -84,7 +86,9 @@ def start(engine: int, arguments: int) -> int:
     e, given = Engine(engine), words(arguments)
     e.threads, e.cpus, e.keep_limit = to_int(given[0]), to_int(given[1]), to_int(given[2])
     e.worker_entry, e.destructor, e.out_of_memory = to_int(given[3]), to_int(given[4]), given[5]
+    e.read_only = given[6]
     incref(e.out_of_memory)
+    incref(e.read_only)
     e.host_key, e.call_key = new_key(), new_key()
     reset_locks(engine)
     return from_int(0)
@@ -110,14 +114,31 @@ def allocate_copy(engine: int, source: int, nbytes: int) -> int:
 
 
 @routine
-def adopt(engine: int, data: int, nbytes: int, owner: int) -> int:
+def adopt(engine: int, data: int, nbytes: int, owner: int, sharing: int) -> int:
     block = new_block(engine)
     if not block:
         return raise_no_memory()
     b = Block(block)
     incref(owner)
-    b.data, b.nbytes, b.owner, b.shared, b.handles = data, nbytes, owner, 1, 1
+    b.data, b.nbytes, b.owner, b.shared, b.handles = data, nbytes, owner, sharing, 1
     return hand_over(block)
+
+
+@routine
+def version(engine: int, block: int) -> int:
+    """The clock at a block's last write. A write by another library counts from when it is first noticed."""
+    b, e = Block(block), Engine(engine)
+    if b.shared and b.size_class:
+        checksum = 1
+        for i in range((b.nbytes + 7) // 8):  # the pool's blocks are whole words
+            word = words(b.data)[i]
+            mixed = (word ^ (word >> 31)) * (_ODD + 2 * i)
+            checksum += mixed ^ (mixed >> 29)
+        if b.checksum and checksum != b.checksum:
+            e.clock += 1
+            b.version = e.clock
+        b.checksum = checksum
+    return b.version
 
 
 @routine
@@ -254,7 +275,7 @@ def dispatch(bound: int, arguments: int, count: int) -> int:
     if command == protocol.ALLOCATE:
         return allocate_copy(engine, to_int(given[0]), to_int(given[1]))
     if command == protocol.ADOPT:
-        return adopt(engine, to_int(given[0]), to_int(given[1]), given[2])
+        return adopt(engine, to_int(given[0]), to_int(given[1]), given[2], to_int(given[3]))
     if command == protocol.PROFILE:
         e.profiling = to_int(given[0])
         return from_int(0)
@@ -289,7 +310,9 @@ def dispatch(bound: int, arguments: int, count: int) -> int:
     if command == protocol.VIEW:
         return new_handle(block, capsule_context(given[0]) + to_int(given[1]))
     if command == protocol.VERSION:
-        return from_int(b.version)
+        return from_int(version(engine, block) if b.shared else b.version)
+    if command == protocol.SHARING:
+        return from_int(b.shared)
     if command == protocol.IS_SOLE:
         return from_int(b.handles == 1 and not b.shared and b.nbytes == to_int(given[1]))
     if command == protocol.OVERLAPS:
@@ -300,5 +323,6 @@ def dispatch(bound: int, arguments: int, count: int) -> int:
         return wait(engine, block, to_int(given[1]))
     if command == protocol.READ:
         return read(given[0], to_int(given[1]), to_int(given[2]))
-    b.shared |= to_int(given[1])
+    if to_int(given[1]) and not b.shared:
+        b.shared, b.checksum = protocol.SHARED, 0
     return from_int(capsule_context(given[0]))

@@ -215,13 +215,16 @@ def run(engine: int, program: int, arguments: int) -> int:
             instruction += 8 * (LAUNCH_HEADER + code[7] * OPERAND_WORDS + code[8])
             continue
         at = SLOT_WORDS * code[1]
-        if code[0] == protocol.TAKE_BUFFER:
+        if code[0] == protocol.TAKE_BUFFER or code[0] == protocol.TAKE_TARGET:
             slot[at] = capsule_pointer(words(arguments)[code[1]], 0)
             failed = slot[at] == 0
             if not failed:
                 slot[at + 1] = capsule_context(words(arguments)[code[1]])
                 slot[at + 2] = code[2] < Block(slot[at]).nbytes
                 shared |= Block(slot[at]).shared
+                failed = code[0] == protocol.TAKE_TARGET and Block(slot[at]).shared == protocol.READ_ONLY
+                if failed:
+                    raise_object(Engine(engine).read_only, 0)
         elif code[0] == protocol.CREATE:
             created += code[2]
             slot[at] = allocate_or_raise(engine, code[2], False)

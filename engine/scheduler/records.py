@@ -65,7 +65,8 @@ Engine, _engine_bytes = _record(
     "profiling",
     "worker_entry",
     "destructor",
-    "out_of_memory",  # the exception class
+    "out_of_memory",  # an exception class
+    "read_only",  # another
     "free_seats",
     "live_bytes",
     "peak_bytes",
@@ -93,7 +94,8 @@ Block, BLOCK_BYTES = _record(
     "nbytes",
     "size_class",  # 0 for memory that is not the pool's
     "owner",  # the Python object that owns such memory
-    "shared",  # another library sees the memory, so work on it is finished before a call returns
+    "shared",  # unless it is PRIVATE, work on it is finished before a call returns
+    "checksum",  # of the pool's memory that is shared, so that another library's writes are noticed
     "next",
 )
 

@@ -3,7 +3,8 @@
 from . import dtypes
 from .array import Array
 from .composite import composite
-from .elementwise import Fused, elementwise
+from .elementwise import elementwise
+from .fused import Fused
 from .gradient import NO_GRADIENT
 from .kernel import indexed, kernel, on_host, view
 from .ndarray import NDArray
@@ -12,7 +13,7 @@ from .primitive import store
 from .reduction import reduction
 from .sampling import Call, Draw, Fixed, Real
 from .spec import Spec
-from .state import state
+from .state import modes, state
 
 __all__ = [
     "NO_GRADIENT",
@@ -30,6 +31,7 @@ __all__ = [
     "elementwise",
     "indexed",
     "kernel",
+    "modes",
     "on_host",
     "ops",
     "reduction",

@@ -3,48 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from gradloom.engine.devices import Context
 from gradloom.engine.errors import BadType, BadValue, Unsupported
 from gradloom.engine.launch import Shape
 
-from .dtypes import REAL
 from .op import ops, registry
 from .spec import Spec
-
-ARITHMETIC = {
-    "add": "broadcast_add",
-    "sub": "broadcast_sub",
-    "mul": "broadcast_mul",
-    "truediv": "broadcast_div",
-    "mod": "broadcast_mod",
-    "pow": "broadcast_power",
-}
-
-
-def _operator(name: str, reflected: bool = False) -> Callable[[Array, Any], Any]:
-    def method(self: Array, other: Any) -> Any:
-        if not isinstance(other, (Array, *REAL)) and (
-            other is None or (name.endswith("equal") and isinstance(other, str))
-        ):
-            return NotImplemented
-        return registry[name](other, self) if reflected else registry[name](self, other)
-
-    return method
 
 
 class Array:
     """An n-dimensional array of one dtype on one device."""
 
-    __slots__ = ("__weakref__", "_data", "_is_mask", "_node", "spec")
+    __slots__ = ("__weakref__", "_node", "spec")
     __array_priority__ = 1000.0
     __array_ufunc__ = None
 
     spec: Spec
     _data: Any  # a buffer, or whatever stands for one in a trace
     _node: Any  # the tape's node and output index, or None
-    _is_mask: bool  # set only on the results of comparisons
 
     @classmethod
     def wrap(cls, data: Any, spec: Spec, node: Any = None) -> Self:
@@ -52,6 +30,14 @@ class Array:
         array = object.__new__(cls)
         array._data, array.spec, array._node = data, spec, node
         return array
+
+    def _is_sole(self) -> bool:
+        """Whether it is all of its storage, and nothing else can see that."""
+        raise NotImplementedError
+
+    def _overlaps(self, other: Array) -> bool:
+        """Whether a write to one of the two may change the other."""
+        raise NotImplementedError
 
     @property
     def shape(self) -> Shape:
@@ -81,7 +67,7 @@ class Array:
         return "default"
 
     @property
-    def T(self) -> Any:
+    def T(self) -> Self:
         """A copy with the axes reversed."""
         return ops.transpose(self) if self.ndim > 1 else self
 
@@ -90,57 +76,173 @@ class Array:
             raise BadType("an array with no axes has no length", "len")
         return self.shape[0]
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Self]:
         return (self[i] for i in range(len(self)))
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: Any) -> Self:
         return ops._getitem(self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         ops._setitem(self, key, value)
 
-    __add__, __radd__ = _operator("broadcast_add"), _operator("broadcast_add", True)
-    __sub__, __rsub__ = _operator("broadcast_sub"), _operator("broadcast_sub", True)
-    __mul__, __rmul__ = _operator("broadcast_mul"), _operator("broadcast_mul", True)
-    __truediv__, __rtruediv__ = _operator("broadcast_div"), _operator("broadcast_div", True)
-    __mod__, __rmod__ = _operator("broadcast_mod"), _operator("broadcast_mod", True)
-    __pow__, __rpow__ = _operator("broadcast_power"), _operator("broadcast_power", True)
-    __lt__, __le__ = _operator("broadcast_lesser"), _operator("broadcast_lesser_equal")
-    __gt__, __ge__ = _operator("broadcast_greater"), _operator("broadcast_greater_equal")
-    __eq__, __ne__ = _operator("broadcast_equal"), _operator("broadcast_not_equal")
+    def __add__(self, other: Array | float) -> Self:
+        return ops.broadcast_add.apply((self, other))
+
+    def __radd__(self, other: float) -> Self:
+        return ops.broadcast_add.apply((other, self))
+
+    def __iadd__(self, other: Array | float) -> Self:
+        return ops.broadcast_add.apply_into(self, (self, other))
+
+    def __sub__(self, other: Array | float) -> Self:
+        return ops.broadcast_sub.apply((self, other))
+
+    def __rsub__(self, other: float) -> Self:
+        return ops.broadcast_sub.apply((other, self))
+
+    def __isub__(self, other: Array | float) -> Self:
+        return ops.broadcast_sub.apply_into(self, (self, other))
+
+    def __mul__(self, other: Array | float) -> Self:
+        return ops.broadcast_mul.apply((self, other))
+
+    def __rmul__(self, other: float) -> Self:
+        return ops.broadcast_mul.apply((other, self))
+
+    def __imul__(self, other: Array | float) -> Self:
+        return ops.broadcast_mul.apply_into(self, (self, other))
+
+    def __truediv__(self, other: Array | float) -> Self:
+        return ops.broadcast_div.apply((self, other))
+
+    def __rtruediv__(self, other: float) -> Self:
+        return ops.broadcast_div.apply((other, self))
+
+    def __itruediv__(self, other: Array | float) -> Self:
+        return ops.broadcast_div.apply_into(self, (self, other))
+
+    def __mod__(self, other: Array | float) -> Self:
+        return ops.broadcast_mod.apply((self, other))
+
+    def __rmod__(self, other: float) -> Self:
+        return ops.broadcast_mod.apply((other, self))
+
+    def __imod__(self, other: Array | float) -> Self:
+        return ops.broadcast_mod.apply_into(self, (self, other))
+
+    def __pow__(self, other: Array | float) -> Self:
+        return ops.broadcast_power.apply((self, other))
+
+    def __rpow__(self, other: float) -> Self:
+        return ops.broadcast_power.apply((other, self))
+
+    def __ipow__(self, other: Array | float) -> Self:
+        return ops.broadcast_power.apply_into(self, (self, other))
+
+    def __lt__(self, other: Array | float) -> Self:
+        return ops.broadcast_lesser.apply((self, other))
+
+    def __le__(self, other: Array | float) -> Self:
+        return ops.broadcast_lesser_equal.apply((self, other))
+
+    def __gt__(self, other: Array | float) -> Self:
+        return ops.broadcast_greater.apply((self, other))
+
+    def __ge__(self, other: Array | float) -> Self:
+        return ops.broadcast_greater_equal.apply((self, other))
+
+    def __eq__(self, other: object) -> Self:  # type: ignore[override]
+        if other is None or isinstance(other, str):
+            return NotImplemented
+        return ops.broadcast_equal.apply((self, other))
+
+    def __ne__(self, other: object) -> Self:  # type: ignore[override]
+        return (
+            NotImplemented if other is None or isinstance(other, str) else ops.broadcast_not_equal.apply((self, other))
+        )
+
     __hash__ = object.__hash__
 
-    def __neg__(self) -> Any:
-        return ops.negative(self)
+    def __neg__(self) -> Self:
+        return ops.negative.apply((self,))
 
-    def __pos__(self) -> Any:
+    def __pos__(self) -> Self:
         return self.copy()
 
-    def __abs__(self) -> Any:
+    def __abs__(self) -> Self:
         return ops.abs(self)
 
-    def __matmul__(self, other: Array) -> Any:
+    def __matmul__(self, other: Array) -> Self:
         return ops.matmul(self, other)
 
-    def copy(self) -> Any:
+    def copy(self) -> Self:
         """A new array with the same values."""
-        return ops.identity(self)
+        return ops.identity.apply((self,))
 
-    def astype(self, dtype: Any, copy: bool = True) -> Any:
+    def __copy__(self) -> Self:
+        return self.copy()
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
+        return self.copy()
+
+    def astype(self, dtype: Any, copy: bool = True) -> Self:
         """The values in another dtype. With ``copy=False``, this array itself if it has that dtype."""
-        return self if not copy and self.spec.dtype == dtype else ops.cast(self, dtype)
+        is_ready = not copy and self.spec.dtype == dtype and not (self.spec.mask and self.spec.dtype.kind in "iu")
+        return self if is_ready else ops.cast(self, dtype)
 
-    def reshape(self, *sizes: Any, shape: Any = None, reverse: bool = False) -> Any:
+    def reshape(self, *sizes: Any, shape: Any = None, reverse: bool = False) -> Self:
         """A view in another shape, given as ``reshape`` takes it or as separate sizes."""
         if bool(sizes) == (shape is not None):
             raise BadValue("give the new shape once", "reshape")
         return ops._reshape_view(self, shape if not sizes else sizes[0] if len(sizes) == 1 else sizes, reverse)
 
-    def detach(self) -> Any:
+    def detach(self) -> Self:
         """A view through which no gradient flows."""
         return ops._detach(self)
 
-    def tostype(self, stype: str) -> Any:
+    def copyto(self, other: Self | Context) -> Self:
+        """Copy the values to a device, or into an array of the same shape on any device."""
+        return ops._copyto(self, other)
+
+    def as_in_context(self, context: Context) -> Self:
+        """This array if it is on the device, and else a copy there."""
+        return self if context is self.context else self.copyto(context)
+
+    as_in_ctx = as_in_context
+
+    def as_nd_ndarray(self) -> Self:
+        """This array."""
+        return self
+
+    def as_np_ndarray(self) -> NoReturn:
+        """Not available: there is no ``mx.np``."""
+        raise Unsupported("gradloom has no mx.np arrays; asnumpy gives a NumPy array", "as_np_ndarray")
+
+    def expand_dims(self, axis: int, inplace: bool = False, **options: Any) -> Self:
+        """The array with a new axis of size 1: a copy, or with ``inplace`` a view."""
+        return (ops._expand_dims if inplace else ops.expand_dims)(self, axis, **options)
+
+    def squeeze(self, axis: Any = None, inplace: bool = False, **options: Any) -> Self:
+        """The array without axes of size 1: a copy, or with ``inplace`` a view."""
+        return (ops._squeeze if inplace else ops.squeeze)(self, axis, **options)
+
+    def flatten(self, inplace: bool = False, **options: Any) -> Self:
+        """A matrix that keeps the first axis and merges the others: a copy, or with ``inplace`` a view."""
+        return (ops._flatten if inplace else ops.flatten)(self, **options)
+
+    def broadcast_like(self, other: Array, *axes: Any, **options: Any) -> Self:
+        """The array repeated into the shape of another."""
+        return ops.broadcast_like(self, other, *axes, **options)
+
+    def slice_assign(self, rhs: Any, begin: Any, end: Any, step: Any = None) -> Self:
+        """Write to the part that ``slice`` would give, and return this array."""
+        return ops._slice_assign(self, rhs, begin, end, step)
+
+    def slice_assign_scalar(self, value: float, begin: Any, end: Any, step: Any = None) -> Self:
+        """Fill the part that ``slice`` would give, and return this array."""
+        return self.slice_assign(value, begin, end, step)
+
+    def tostype(self, stype: str) -> Self:
         """A copy. Only the dense storage type exists."""
         if stype != "default":
             raise Unsupported(f"gradloom has no sparse arrays, so no {stype!r} storage", "tostype")
@@ -152,10 +254,11 @@ class Array:
 
 
 def install_methods(cls: type) -> None:
-    """Give a class the operators that are declared as methods."""
+    """Give a class the operators that are declared as methods, unless it has its own of those names."""
     for op in set(registry.values()):
-        if method := op.declared.get("method"):
-            setattr(cls, op.name if method is True else method, as_function(op))
+        name = op.name if (method := op.declared.get("method")) is True else method
+        if name and name not in vars(cls):
+            setattr(cls, name, as_function(op))
 
 
 def as_function(op: Any, name: str | None = None) -> Callable[..., Any]:

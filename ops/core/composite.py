@@ -2,49 +2,77 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Unpack
 
 from gradloom.engine.errors import BAD_INPUT, blame
 
 from .array import Array
+from .caching import Cache, exact_key
 from .dtypes import REAL
 from .ndarray import NDArray
 from .op import Declaration, Op
-from .primitive import MOST_PLANS, store, symbol_among
-from .script import HOT, Script
-from .state import state
+from .plan import MOST_PLANS
+from .primitive import as_list, store, symbol_among
+from .record import Graph, Value, run_step
+from .state import modes, state
+from .trace import Draw, Trace
+from .unknown import NeedsValues
+
+
+class Expansion:
+    """The primitives that one kind of call comes down to. Calling them spares the function's checks and shapes."""
+
+    def __init__(self, graph: Graph, draws: Sequence[Draw], returns_list: bool) -> None:
+        self.graph, self.draws, self.returns_list = graph, draws, returns_list
+        last_reader = {value: step for step in graph.steps for value in step.arrays}
+        inner = graph.makers().keys() - set(graph.outputs)
+        self.steps = [(step, {x for x in step.arrays if x in inner and last_reader[x] is step}) for step in graph.steps]
+
+    def __call__(self, arrays: Sequence[Array]) -> Any:
+        values: dict[Any, Any] = dict(zip(self.graph.inputs, arrays, strict=False))
+        for source, numbers in self.draws:
+            values.update(zip(numbers, source(), strict=True))
+        for step, finished in self.steps:
+            run_step(step, values)
+            for value in finished:
+                del values[value]
+        outputs: Sequence[Value] = self.graph.outputs
+        return [values[value] for value in outputs] if self.returns_list else values[outputs[0]]
 
 
 class Composite(Op):
     """The parameters that are annotated ``Array`` or ``Array | None`` are its inputs, and the rest its attributes.
 
     Its function may return an input or a view of one: a user gets a copy, unless it is declared with ``views=True``.
-    A function with a parameter named ``out`` does its own writing.
+    A function with a parameter named ``out`` does its own writing. That of a library's operator is traced once for
+    each kind of call, unless it is declared with ``expands=False``.
     """
 
-    def __init__(self, function: Callable[..., Any], views: bool = False, **declared: Unpack[Declaration]) -> None:
+    def __init__(
+        self, function: Callable[..., Any], views: bool = False, expands: bool = True, **declared: Unpack[Declaration]
+    ) -> None:
         hints = {name: _spelling(hint) for name, hint in function.__annotations__.items()}
         self.takes_out = hints.pop("out", None) is not None
         inputs = [name for name, hint in hints.items() if hint in ("Array", "Array | None") and name != "return"]
         super().__init__(function, inputs, **declared)
         self.views, self.optional = views, {name for name in inputs if hints[name] != "Array"}
-        # A user's function may depend on anything, and indexing asks whether an array is a comparison's result.
-        self.is_scriptable = (
-            declared.get("register", True) and bool(inputs) and self.name not in ("_getitem", "_setitem")
-        )
-        self.shortcuts: dict[tuple[Any, ...], Any] = {}  # a count of calls, until it is a function or None
+        self.expands = expands and bool(inputs) and declared.get("register", True)  # a user's may depend on anything
+        self.expansions: Cache[tuple[Hashable, ...], Expansion | None] = Cache(MOST_PLANS)
 
     def __call__(self, *args: Any, out: Any = None, name: str | None = None, **kwargs: Any) -> Any:
-        if state.operator is not None:
+        if state.operator is not None:  # another operator is calling
             return self._run(args, kwargs, out)
         is_real = bool(args) and type(args[0]) is NDArray
-        if not is_real and (symbolic := symbol_among(args, kwargs)) is not None:
-            return symbolic.__apply_operator__(self, args, kwargs, name)
-        state.operator = self.label
+        if not is_real and (symbol := symbol_among(args, kwargs)) is not None:
+            return symbol.__apply_operator__(self, args, kwargs, name)
+        state.operator = self.label  # what modes(operator=...) does, at a tenth of its cost
         try:
-            result = self._by_script(args, kwargs) if is_real and out is None and self.is_scriptable else None
-            return self._run_for_user(args, kwargs, out) if result is None else result
+            if is_real and self.expands and out is None and state.tracer is None:
+                expansion, arrays = self._expansion(args, kwargs)
+                if expansion is not None:
+                    return expansion(arrays)
+            return self._run_for_user(args, kwargs, out)
         except BAD_INPUT as error:
             raise blame(self.label, error) from None
         finally:
@@ -56,65 +84,55 @@ class Composite(Op):
         result = self.function(*args, **kwargs)
         return result if out is None else store(result, out)
 
-    def _run_for_user(self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
-        arrays, result = self._arrays(args, kwargs), self._run(args, kwargs, out)
-        if out is not None or self.views or self.takes_out or state.tracer is not None:
+    def _run_for_user(self, args: Sequence[Any], kwargs: dict[str, Any], out: Any) -> Any:
+        arrays, result = self._checked_arrays(args, kwargs), self._run(args, kwargs, out)
+        if out is not None or self.views or self.takes_out:
             return result
         return _apart(result, arrays) if isinstance(result, Array) else [_apart(x, arrays) for x in result]
 
-    def _by_script(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """The result, if such calls are frequent and have a script."""
-        if state.tracer is not None or state.observer is not None:
-            return None
-        records, key, arrays = state.recorder is not None, [state.training, *kwargs], []
+    def _expansion(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Expansion | None, list[NDArray]]:
+        """A call's expansion, if it can have one, and its arrays."""
+        is_recording = state.recorder is not None
+        parts: list[Hashable] = [state.training, is_recording, len(args), *kwargs]
+        arrays = []
         for x in (*args, *kwargs.values()) if kwargs else args:
             if type(x) is NDArray:
-                key += x.spec, records and x._node is not None
+                parts += x.spec, is_recording and x._node is not None
                 arrays.append(x)
             else:
-                key += type(x), x
+                parts.append(exact_key(x))
+        key = tuple(parts)
         try:
-            found = self.shortcuts.get(tuple(key), 1)
-        except TypeError:  # a list or a slice
-            return None
-        if type(found) is not int:
-            return found and found(arrays)
-        if len(self.shortcuts) >= MOST_PLANS:
-            self.shortcuts.clear()
-        self.shortcuts[tuple(key)] = found + 1 if found < HOT else self._write_shortcut(args, kwargs)
-        return None
+            return self.expansions[key], arrays
+        except TypeError:  # an attribute, such as a NumPy array, cannot be a key
+            return None, arrays
+        except KeyError:
+            pass
+        if any(isinstance(item, Array) for x in (*args, *kwargs.values()) for item in as_list(x) if item is not x):
+            return None, arrays  # a key would keep them alive
+        return self.expansions.keep(key, self._traced(args, kwargs)), arrays
 
-    def _write_shortcut(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        self._arrays(args, kwargs)  # a call that is refused gets no script
-        values = (*args, *kwargs.values())
-        arrays = [x for x in values if type(x) is NDArray]
-        if any(isinstance(item, Array) for x in values if isinstance(x, tuple) for item in x):
-            return None
-        script, tracked = (
-            Script([x.spec for x in arrays]),
-            [state.recorder is not None and bool(x._node) for x in arrays],
-        )
+    def _traced(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Expansion | None:
+        """Gives ``None`` if the function does more than call primitives on its inputs."""
+        trace = Trace()
 
-        def function(*stand_ins: Array) -> list[Array]:
-            given = iter(stand_ins)
-            new = [next(given) if type(x) is NDArray else x for x in values]
-            result = self._run(new[: len(args)], dict(zip(kwargs, new[len(args) :], strict=True)), None)
-            is_shared = not self.views and script.source_of(result._data) < script.arity
-            return [result.copy() if is_shared else result]
+        def stand_in(x: Any) -> Any:
+            return trace.variable(x.spec, x._node) if type(x) is NDArray else x
 
-        if not script.write(function, tracked) or (place := script.results[0]) is None or place < script.arity:
+        args, kwargs = list(map(stand_in, args)), {name: stand_in(x) for name, x in kwargs.items()}
+        try:
+            with modes(tracer=trace):
+                result = self._run_for_user(args, kwargs, None)
+        except NeedsValues:
             return None
-        if any(getattr(step.plan.op, "is_comparison", False) for step in script.steps[-1:]):
-            return None  # its result is marked
-        if True in tracked:
-            return lambda arrays: script.play(arrays, state.recorder)[place]
-        if not script.is_one_program:
-            return None
-        run, spec = script.compile([place]), script.specs[place]
-        return lambda arrays: NDArray.wrap(run(*[x._data for x in arrays]), spec)
+        graph = trace.graph(as_list(result))
+        is_plain = not (graph.writes or trace.captured or trace.conditions)
+        return Expansion(graph, trace.draws, not isinstance(result, Array)) if is_plain else None
 
-    def _arrays(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Array]:
-        names = self.positional + self.inputs[-1:] * (len(args) - len(self.positional) if self.is_variadic else 0)
+    def _checked_arrays(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Array]:
+        """A call's arrays. Raises if an input is something else."""
+        further = len(args) - len(self.positional) if self.is_variadic else 0
+        names = self.positional + self.inputs[-1:] * further
         arrays = []
         for name, value in (*zip(names, args, strict=False), *kwargs.items()):
             if isinstance(value, Array):
@@ -127,19 +145,19 @@ class Composite(Op):
 
 
 def _spelling(hint: Any) -> str:
-    return (
-        hint if isinstance(hint, str) else "Array" if hint is Array else "Array | None" if hint == Array | None else ""
-    )
+    """An annotation as text, as far as it concerns arrays."""
+    if isinstance(hint, str):
+        return hint
+    return "Array" if hint is Array else "Array | None" if hint == Array | None else ""
 
 
 def _apart(result: Array, arrays: list[Array]) -> Array:
-    context = result.spec.context
-    for x in arrays:
-        if x is result or (x.spec.context is context and context.backend.overlaps(x._data, result._data)):
-            return result.copy()
-    return result
+    """A result that shares no storage with the inputs."""
+    return result.copy() if any(x is result or result._overlaps(x) for x in arrays) else result
 
 
-def composite(views: bool = False, **declared: Unpack[Declaration]) -> Callable[[Callable[..., Any]], Composite]:
+def composite(
+    views: bool = False, expands: bool = True, **declared: Unpack[Declaration]
+) -> Callable[[Callable[..., Any]], Composite]:
     """Declare an operator as a function of other operators."""
-    return lambda function: Composite(function, views, **declared)
+    return lambda function: Composite(function, views, expands, **declared)

@@ -57,12 +57,12 @@ def _map_body(formula: Formula, sources: tuple[int, ...], walks: tuple[str, ...]
         loads += [f"at{n}_{k} = first{n}{' + i' if walks[n] == 'flat' else steps.get(n, '')}" for n in arrays]
         loads += [f"v{i}_{k} = x{n}[at{n}_{k}]" for i, n in loaded.items()]
         results = enumerate(formula.results, len(walks) - len(formula.results))
-        item = [*(f"v{i} = real(v{i}_{k})" for i in loaded), *formula.lines()]
+        item = [*(f"v{i} = v{i}_{k}" for i in loaded), *formula.lines()]
         stores += [f"if place{k} < size:", *indent([*item, *(f"x{n}[at{n}_{k}] = v{result}" for n, result in results)])]
     numbers = [i for i in range(len(sources)) if i not in loaded]
-    parameters = [*(f"x{n}" for n in arrays), *(f"n{i}" for i in numbers), "size, items", *sizes]
+    parameters = [*(f"x{n}" for n in arrays), *(f"v{i}" for i in numbers), "size, items", *sizes]
     parameters += [*(f"first{n}" for n in arrays), *(name for each in strides.values() for name in each)]
-    lines = [*loads, *(f"v{i} = real(n{i})" for i in numbers), *stores]
+    lines = [*loads, *stores]
     return formula.define([f"def body(start, stop, {', '.join(parameters)}):", *indent(lines)], quotient=quotient)
 
 

@@ -4,8 +4,6 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from gradloom.engine.cuda.teams import UNROLL, folding, quotient
 from gradloom.engine.kernels.builtin import Scalar
 
@@ -23,16 +21,15 @@ def segment_body(
     def loop(count: int) -> list[str]:
         lines = [f"v{n}_{k} = x{n}[at{n} + (i + {k} * lanes) * row{n}]" for k in range(count) for n in arrays]
         for k in range(count):
-            lines += [*(f"v{n} = real(v{n}_{k})" for n in arrays), *formula.lines()]
+            lines += [*(f"v{n} = v{n}_{k}" for n in arrays), *formula.lines()]
             lines.append(f"total = real(combine(total, v{formula.results[0]}))")
         return [f"while i + {count - 1} * lanes < reach:", *indent([*lines, f"i += {count} * lanes"])]
 
-    parameters = [*(f"x{n}" for n in arrays), *(f"n{n}" for n in numbers), *(f"row{n}, step{n}" for n in arrays)]
+    parameters = [*(f"x{n}" for n in arrays), *(f"v{n}" for n in numbers), *(f"row{n}, step{n}" for n in arrays)]
     lines = [
         "item, lane = quotient(start, lanes), start & lanes - 1",
         "reach = min(segment, length - origin(layout, int64(0), item))",
         *(f"at{n} = origin(layout, int64({i}), item)" for i, n in enumerate(arrays, 3)),
-        *(f"v{n} = real(n{n})" for n in numbers),
         "total, i = real(identity), lane",
         *loop(UNROLL),
         *loop(1),
@@ -43,4 +40,4 @@ def segment_body(
     rest = "out, layout, length, segment, columns, count, identity, lanes, cells"
     names = {"combine": Scalar(combine), "finish": finish, "fold": folding(Scalar(combine)), "quotient": quotient}
     header = f"def body(start, stop, {', '.join(parameters)}, {rest}):"
-    return formula.define([header, *indent(lines)], int64=np.int64, **names)
+    return formula.define([header, *indent(lines)], **names)

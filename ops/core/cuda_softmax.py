@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from gradloom.engine.cuda.teams import FOLD_CELLS, SHARED_BYTES, Team, folding, lanes_for, quotient
-from gradloom.engine.launch import Launch, Slot, Write
+from gradloom.engine.launch import Launch, Slot, Write, compute_type
 from gradloom.engine.scalar import accumulate, exp, log, maximum, real
 
-from .elementwise import formula_launch
-from .formula import Formula, Step
+from .formula import Formula
 from .layout import Strided
+from .loops import formula_launch
 from .op import ops
 
 _largest, _sum = folding(maximum), folding(accumulate)
@@ -41,9 +41,16 @@ def _rows(start: int, stop: int, data: Any, out: Any, lanes: int, cells: Any, lo
         i += lanes
 
 
-_TERM = Step(lambda x, peak: exp(x - peak), (0, 1))
-_SHARE = Step(lambda x, peak, total: exp(x - peak) / total, (0, 1, 2))
-_LOG_SHARE = Step(lambda x, peak, total: x - peak - log(total), (0, 1, 2))
+def _term(x: float, peak: float) -> float:
+    return exp(x - peak)
+
+
+def _share(x: float, peak: float, total: float) -> float:
+    return exp(x - peak) / total
+
+
+def _log_share(x: float, peak: float, total: float) -> float:
+    return x - peak - log(total)
 
 
 def _long_rows(x: Slot, y: Slot, logarithm: bool) -> Iterator[Launch]:
@@ -51,8 +58,8 @@ def _long_rows(x: Slot, y: Slot, logarithm: bool) -> Iterator[Launch]:
     peaks, totals = x.temporary(x.shape[0], 1), x.temporary(x.shape[0], 1)
     values = [Strided.broadcast(each, x.shape) for each in (x, peaks)]
     yield from ops._max.reduce(Formula.identity(x.dtype), x.shape, values[:1], (1,), peaks)
-    yield from ops._sum.reduce(Formula(x.dtype, 2, (_TERM,), (2,)), x.shape, values, (1,), totals)
-    yield formula_launch(Formula(x.dtype, 3, (_LOG_SHARE if logarithm else _SHARE,), (3,)), [x, peaks, totals], [y])
+    yield from ops._sum.reduce(Formula.of(_term, compute_type(x.dtype)), x.shape, values, (1,), totals)
+    yield formula_launch(Formula.of(_log_share if logarithm else _share, x.dtype), [x, peaks, totals], [y])
 
 
 def lower_softmax(data: Slot, out: Slot, *, logarithm: bool) -> Launch | Iterator[Launch]:

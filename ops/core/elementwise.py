@@ -2,90 +2,84 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Unpack
 
 import numpy as np
 
 from gradloom.engine.devices import cpu
-from gradloom.engine.launch import DType, Launch, Number, Slot
+from gradloom.engine.launch import DType
 
 from . import dtypes
 from .array import Array
-from .formula import Formula, Step
-from .gradient import NO_GRADIENT, Rules
-from .layout import Strided
-from .loops import map_launch
+from .formula import Formula, Operation
+from .fused import Fused, Pointwise
+from .gradient import Rules
 from .ndarray import NDArray
 from .op import Declaration, ops
-from .primitive import Operand, Plan, Primitive, is_plain, store
+from .plan import Attributes, Operand
 from .sampling import Call, Draw, Real
-from .spec import Spec, broadcast_shapes
-from .state import Tracer, state
+from .spec import Mask, Spec
+from .state import for_real
 
 
-class Elementwise(Primitive):
-    """All its arrays have one dtype, which the result has too. Any operand may be a Python number."""
+class ElementwiseDeclaration(Declaration, total=False):
+    """What ``elementwise`` accepts."""
 
-    writes_in_place = numbers_are_elements = True
+    grad: Rules | None
+    integer: Callable[..., Any]  # replaces the function for integer dtypes
+    domain: Real | Sequence[Real]  # where the tests draw each input from
+    result: DType  # if it is not the inputs' dtype
+    is_comparison: bool  # whether it gives only 0 and 1, and takes a number as an element of the arrays' dtype
+    moves: bool  # whether it gives its input's elements unchanged
 
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        *,
-        grad: Rules | None = None,
-        integer: Callable[..., Any] | None = None,
-        domain: Real | Sequence[Real] = Real(),  # noqa: B008
-        is_comparison: bool = False,
-        **declared: Unpack[Declaration],
-    ) -> None:
+
+class Elementwise(Pointwise):
+    """An operator that is one scalar function. Any operand may be a Python number."""
+
+    def __init__(self, function: Callable[..., Any], **declared: Any) -> None:
+        grad, domain = declared.pop("grad", None), declared.pop("domain", Real())
+        self.integer, self.result = declared.pop("integer", function), declared.pop("result", None)
+        self.is_comparison = declared.pop("is_comparison", False)
+        self.compares = self.is_comparison  # whether a comparison may decide its result
+        self.keeps_mask = Mask.SURELY if declared.pop("moves", False) else Mask.PERHAPS
         rules = [grad] if callable(grad) and function.__code__.co_argcount == 1 else grad
-        fast = [rule and Fused(rule) for rule in rules] if isinstance(rules, Sequence) else None
-        declared.setdefault("sample", self._sample)
-        super().__init__(function, grad=rules, fused_grad=fast, **declared)
-        self.integer, self.is_comparison = integer or function, is_comparison
+        fused = [rule and Fused(rule) for rule in rules] if isinstance(rules, Sequence) else None
+        super().__init__(function, grad=rules, fused_grad=fused, **{"sample": self._sample, **declared})
         self.domains = [domain] * len(self.inputs) if isinstance(domain, Real) else domain
 
-    def apply(self, inputs: Sequence[Any], attributes: dict[str, Any]) -> Any:
-        if inputs and not any(isinstance(x, Array) for x in inputs) and isinstance(inputs[0], dtypes.REAL):
-            return self._on_numbers(inputs, attributes)
-        result = super().apply(inputs, attributes)
-        if self.is_comparison:
-            result._is_mask = True
-        return result
+    def apply_to_number(self, inputs: Sequence[Any], attributes: Attributes) -> Any:
+        """On numbers alone it gives a number."""
+        if not inputs or any(isinstance(x, Array) for x in inputs) or not isinstance(inputs[0], dtypes.REAL):
+            return self.apply(inputs, attributes)
+        with for_real():
+            first = NDArray.from_values(np.array(inputs[0], dtypes.FLOAT64), cpu())
+            return float(self.apply((first, *inputs[1:]), attributes))
 
-    def _on_numbers(self, numbers: Sequence[Any], attributes: dict[str, Any]) -> float:
-        first = NDArray.from_values(np.array(numbers[0], dtypes.FLOAT64), cpu())
-        plan = self.plan((first, *numbers[1:]), attributes)
-        return float(NDArray.wrap(plan.run(first._data, *numbers[1:]), first.spec))
-
-    def takes_number(self, name: str) -> bool:
-        return True
-
-    def number_kind(self, plan: Plan, position: int) -> type[int] | type[float]:
-        return float if plan.outputs[0].dtype.kind == "f" else int
-
-    def infer(self, inputs: Sequence[Operand], attributes: dict[str, Any]) -> Spec | Sequence[Spec]:
-        self.check_inputs(inputs)
-        arrays = [of for of in inputs if isinstance(of, Spec)]
-        if self._refuses_numbers(arrays[0].dtype) and len(arrays) < len(inputs):
+    def infer(self, inputs: Sequence[Operand], attributes: Attributes) -> list[Spec]:
+        specs = super().infer(inputs, attributes)
+        if self._refuses_numbers(specs[0].dtype) and not all(isinstance(of, Spec) for of in inputs):
             raise TypeError("the result of a number and a bool array does not fit in bool; convert it with astype")
-        return arrays[0].like(broadcast_shapes(*(of.shape for of in arrays)))
+        return specs
 
     def _refuses_numbers(self, dtype: DType) -> bool:
         return dtype == dtypes.BOOL and self in (ops.broadcast_add, ops.broadcast_sub)
 
-    def formula(self, dtype: DType) -> Formula:
-        """What it computes for one element."""
-        arity = len(self.inputs)
+    def mask_of(self, inputs: Sequence[Operand], attributes: Attributes) -> Mask:
+        if self.compares:
+            return Mask.SURELY if self.is_comparison else Mask.PERHAPS
+        return super().mask_of(inputs, attributes)
+
+    def formula(self, dtype: DType, /, **attributes: Any) -> Formula:
         if self is ops.identity:
             return Formula.identity(dtype)
-        step = Step(self.function if dtype.kind == "f" else self.integer, tuple(range(arity)))
-        return Formula(dtype, arity, (step,), (arity,))
-
-    def lower(self, plan: Plan, inputs: Sequence[Slot | Number], outputs: Sequence[Slot]) -> Iterable[Launch]:
-        yield formula_launch(self.formula(outputs[0].dtype), inputs, outputs)
+        arity, operations = len(self.inputs), []
+        if self.is_comparison and dtype == dtypes.FLOAT16:  # other dtypes round a number by computing in them
+            operations = [Operation.conversion(i, dtype) for i in range(arity)]
+        operands = tuple(range(len(operations), len(operations) + arity))
+        function = self.function if dtype.kind == "f" else self.integer
+        operations.append(Operation(function, operands, dtype, dtype if self.result is None else self.result))
+        return Formula(arity, tuple(operations), (arity + len(operations) - 1,))
 
     def _sample(self, draw: Draw) -> Call:
         shape, count = draw.shape(), len(self.domains)
@@ -102,91 +96,6 @@ class Elementwise(Primitive):
         return Call(*operands)
 
 
-def formula_launch(formula: Formula, inputs: Sequence[Slot | Number | float], outputs: Sequence[Slot]) -> Launch:
-    """Apply a formula to contiguous arrays that broadcast to the outputs' shape."""
-    shape = outputs[0].shape
-    values = [Strided.broadcast(x, shape) if isinstance(x, Slot) else x for x in inputs]
-    return map_launch(formula, shape, values, [Strided.broadcast(out, shape) for out in outputs])
-
-
-def elementwise(
-    *,
-    grad: Rules | None = None,
-    integer: Callable[..., Any] | None = None,
-    domain: Real | Sequence[Real] = Real(),  # noqa: B008
-    is_comparison: bool = False,
-    **declared: Unpack[Declaration],
-) -> Callable[[Callable[..., Any]], Elementwise]:
-    """Declare an operator by its scalar function. ``integer`` replaces that for integer dtypes."""
-    return lambda function: Elementwise(
-        function, grad=grad, integer=integer, domain=domain, is_comparison=is_comparison, **declared
-    )
-
-
-class Fused:
-    """A function made of elementwise operators, run as one kernel. It may return several arrays, and takes ``out``.
-
-    While its arguments are recorded or traced it is simply called, so it is differentiable to any order.
-    """
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        functools.update_wrapper(self, function)
-        self.function = function
-        self.kernels: dict[tuple[DType, int], _FusedKernel] = {}
-
-    def __call__(self, *inputs: Any, out: Any = None) -> Any:
-        targets = () if out is None else out if isinstance(out, list | tuple) else (out,)
-        if not is_plain((*inputs, *targets), out is None):
-            result = self.function(*inputs)
-            return result if out is None else store(result, out)
-        key = next(x for x in inputs if isinstance(x, Array)).spec.dtype, len(inputs)
-        kernel = self.kernels.get(key) or self.kernel(*key)
-        if out is not None:
-            return kernel.apply_into(out, inputs, {})
-        return inputs[kernel.passes] if kernel.passes is not None else Primitive.apply(kernel, inputs, {})
-
-    def kernel(self, dtype: DType, arity: int) -> _FusedKernel:
-        """What it traces to: the formula ``fixed``, whose last inputs are ``constants``."""
-        key = dtype, arity
-        return self.kernels.get(key) or self.kernels.setdefault(key, _FusedKernel(self.function, *key))
-
-
-class _FusedKernel(Elementwise, Tracer):
-    """The formula that a function traces to in one dtype. Its literal numbers become further inputs."""
-
-    def __init__(self, function: Callable[..., Any], dtype: DType, arity: int) -> None:
-        super().__init__(lambda *operands: None, grad=NO_GRADIENT, name="fused", dtypes=dtypes.ALL, register=False)
-        self.constants: list[Any] = []
-        self.traced: list[tuple[Callable[..., Any], list[tuple[str, int]]]] = []
-        spec, outer = Spec((), dtype, cpu()), (state.tracer, state.recorder)
-        state.tracer, state.recorder = self, None
-        try:
-            results = function(*(Array.wrap(("input", i), spec) for i in range(arity)))
-        finally:
-            state.tracer, state.recorder = outer
-        first = {"input": 0, "constant": arity, "step": arity + len(self.constants)}
-        steps = tuple(Step(scalar, tuple(first[kind] + i for kind, i in used)) for scalar, used in self.traced)
-        returned = [x._data for x in (results if isinstance(results, list | tuple) else [results])]
-        self.fixed = Formula(dtype, first["step"], steps, tuple(first[kind] + i for kind, i in returned))
-        self.passes = returned[0][1] if len(returned) == 1 and returned[0][0] == "input" else None
-
-    def trace(self, plan: Plan, inputs: Sequence[Any]) -> Sequence[Array]:
-        """See ``Tracer``."""
-        if not isinstance(plan.op, Elementwise) or any(isinstance(x, NDArray) for x in inputs):
-            raise TypeError(f"only elementwise operators on its arguments can be fused, not {plan.op.name}")
-        spec = plan.outputs[0]
-        formula, values = plan.op.formula(spec.dtype), []
-        for x in inputs:
-            values.append(x._data if isinstance(x, Array) else ("constant", len(self.constants)))
-            if not isinstance(x, Array):
-                self.constants.append(float(x) if spec.dtype.kind == "f" else dtypes.whole_number(x, spec.dtype))
-        for step in formula.steps:
-            self.traced.append((step.function, [values[i] for i in step.operands]))
-            values.append(("step", len(self.traced) - 1))
-        return [Array.wrap(values[i], spec) for i in formula.results]
-
-    def infer(self, inputs: Sequence[Operand], attributes: dict[str, Any]) -> Any:
-        return [super().infer(inputs, attributes)] * len(self.fixed.results)
-
-    def lower(self, plan: Plan, inputs: Sequence[Slot | Number], outputs: Sequence[Slot]) -> Iterable[Launch]:
-        yield formula_launch(self.fixed, [*inputs, *self.constants], outputs)
+def elementwise(**declared: Unpack[ElementwiseDeclaration]) -> Callable[[Callable[..., Any]], Elementwise]:
+    """Declare an operator by its scalar function."""
+    return lambda function: Elementwise(function, **declared)

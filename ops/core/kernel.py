@@ -17,8 +17,9 @@ from .formula import indent
 from .gradient import Rules
 from .loops import convert_launch
 from .op import Declaration
-from .primitive import Plan, Primitive
-from .spec import Spec
+from .plan import Attributes, Plan
+from .primitive import Primitive
+from .spec import Mask, Spec
 
 Lowering = Callable[..., Launch | Iterable[Launch]]
 Infer = Callable[..., Spec | Sequence[Spec]]
@@ -35,6 +36,7 @@ class Gradients(Declaration, total=False):
 class _Flags(TypedDict, total=False):
     cuda: Lowering  # without it, each GPU thread runs the CPU's bodies on one item
     takes_half: bool  # whether the kernels handle float16 themselves; if not, they see float32 copies
+    moves: bool  # whether they only copy elements, whatever their dtype
     writes_in_place: bool
     numbers_are_elements: bool
 
@@ -46,7 +48,9 @@ class KernelDeclaration(Gradients, _Flags, total=False):
 class View(Primitive):
     """Its function returns the new shape. The attribute ``offset``, if it has one, is the first element to show."""
 
-    def infer(self, inputs: Sequence[Any], attributes: dict[str, Any]) -> Spec:
+    is_view, keeps_mask = True, Mask.SURELY
+
+    def infer(self, inputs: Sequence[Any], attributes: Attributes) -> Spec:
         return inputs[0].like(super().infer(inputs, attributes))
 
     def compile(self, plan: Plan, aliases: Sequence[int] | None = None) -> Callable[..., Any]:
@@ -65,15 +69,12 @@ class Kernel(Primitive):
 
     def __init__(self, infer: Infer, lowering: Lowering, **declared: Any) -> None:
         self.lowering, self.cuda = lowering, declared.pop("cuda", None)
-        self.takes_half = declared.pop("takes_half", False)
+        moves = declared.pop("moves", False)
+        self.takes_half = declared.pop("takes_half", moves)
+        self.keeps_mask = Mask.SURELY if moves else Mask.NONE
         self.writes_in_place = declared.pop("writes_in_place", False)
         self.numbers_are_elements = declared.pop("numbers_are_elements", False)
         super().__init__(infer, **declared)
-
-    def number_kind(self, plan: Plan, position: int) -> type[int] | type[float]:
-        if self.numbers_are_elements:
-            return float if plan.outputs[0].dtype.kind == "f" else int
-        return super().number_kind(plan, position)
 
     def lower(self, plan: Plan, inputs: Sequence[Slot | Number], outputs: Sequence[Slot]) -> Iterable[Launch]:
         halves = [x for x in (*inputs, *outputs) if isinstance(x, Slot) and x.dtype == FLOAT16 and not self.takes_half]
@@ -147,6 +148,8 @@ def _defined(lines: list[str], element: Callable[..., Any]) -> Callable[..., Non
 
 class OnHost(Primitive):
     """Waits for its inputs and runs a NumPy function on the calling thread, whichever device they are on."""
+
+    runs_in_python = True
 
     def __init__(self, infer: Infer, compute: Callable[..., Any], **declared: Unpack[Gradients]) -> None:
         super().__init__(infer, **declared)

@@ -22,10 +22,10 @@ _TILE = 64  # rows and columns of a transposed block
 
 
 def cost_of(formula: Formula, arrays: int) -> float:
-    """Roughly the nanoseconds of one element: its memory traffic, and more for steps that call other functions."""
-    functions = [step.function for step in formula.steps]
-    steps = sum(getattr(f, "cost", 0.2 if f.__code__.co_names else 0.02) for f in functions)
-    return (0.04 * arrays + steps) * (2 if formula.dtype.itemsize == 8 else 1)
+    """Roughly the nanoseconds of one element: its memory traffic, and more for operations that call other functions."""
+    functions = [operation.function for operation in formula.operations if operation.function]
+    work = sum(getattr(f, "cost", 0.2 if f.__code__.co_names else 0.02) for f in functions)
+    return (0.04 * arrays + work) * (2 if formula.dtype.itemsize == 8 else 1)
 
 
 def map_launch(
@@ -60,10 +60,17 @@ def map_launch(
         table = layout_table(sizes, [(x.offset, each) for x, each in zip(arrays, strides, strict=True)])
         geometry = [table, *sizes[-2:], *(stride for each in strides for stride in each[-2:])]
     cost = cost_of(formula, len(arrays)) + 0.3 * kinds.count("strided") + (not is_flat) * 3 / max(sizes[-1], 1)
-    is_copy = not formula.steps and kinds == ("next", "next") and arrays[0].slot.dtype == arrays[1].slot.dtype
+    is_copy = formula.is_identity and kinds == ("next", "next") and arrays[0].slot.dtype == arrays[1].slot.dtype
     is_bulk = is_copy and math.prod(sizes) >= _BULK_ELEMENTS and sizes[-1] >= _BULK_RUN and len(outputs) == 1
     body = _body(formula, sources, kinds, is_flat, is_bulk)
     return Launch(body, *slots, *numbers, *geometry, over=math.prod(sizes), cost=cost, real=formula.dtype)
+
+
+def formula_launch(formula: Formula, inputs: Sequence[Slot | Number | float], outputs: Sequence[Slot]) -> Launch:
+    """Apply a formula to contiguous arrays that broadcast to the outputs' shape."""
+    shape = outputs[0].shape
+    values = [Strided.broadcast(x, shape) if isinstance(x, Slot) else x for x in inputs]
+    return map_launch(formula, shape, values, [Strided.broadcast(out, shape) for out in outputs])
 
 
 @functools.lru_cache(maxsize=4096)
@@ -73,7 +80,7 @@ def _body(
     """``sources`` gives the array that each input comes from, or -1 for a number. The last arrays are the outputs."""
     arrays, first_output = range(len(kinds)), len(kinds) - len(formula.results)
     numbers = [i for i, source in enumerate(sources) if source < 0]
-    loads = {i: f"v{i} = real({element(n, kinds[n])})" for i, n in enumerate(sources) if n >= 0}
+    loads = {i: f"v{i} = {element(n, kinds[n])}" for i, n in enumerate(sources) if n >= 0}
     stores = [f"{element(n, kinds[n])} = v{result}" for n, result in enumerate(formula.results, first_output)]
     row = [
         *(line for i, line in loads.items() if kinds[sources[i]] == "fixed"),
@@ -82,7 +89,7 @@ def _body(
     ]
     if is_bulk_copy:
         row = ["copy_elements(x1[at1:], x0[at0:], count)"]
-    parameters = [*(f"x{n}" for n in arrays), *(f"n{i}" for i in numbers)]
+    parameters = [*(f"x{n}" for n in arrays), *(f"v{i}" for i in numbers)]
     if is_flat:
         walk = ["count = stop - start", *(f"at{n} = {'start' if kinds[n] == 'next' else 0}" for n in arrays), *row]
     else:
@@ -95,11 +102,8 @@ def _body(
             "start += lines * count",
         ]
         walk = ["while start < stop:", *indent(block)]
-    lines = [
-        f"def body(start, stop, {', '.join(parameters)}):",
-        *indent([f"v{i} = real(n{i})" for i in numbers] + walk),
-    ]
-    return formula.define(lines, next_block=_next_block, copy_elements=copy_elements, int64=np.int64)
+    lines = [f"def body(start, stop, {', '.join(parameters)}):", *indent(walk)]
+    return formula.define(lines, next_block=_next_block, copy_elements=copy_elements)
 
 
 def _next_block(start: int, stop: int, rows: int, columns: int) -> tuple[int, int]:
@@ -151,8 +155,7 @@ def _transpose(
 
 def convert_launch(source: Slot, out: Slot) -> Launch:
     """Copy a contiguous array into one of any dtype."""
-    formula = Formula.identity(source.dtype if out.dtype.kind == "b" else out.dtype)
-    return map_launch(formula, (out.size,), [Strided(source.flat, (1,))], [Strided(out.flat, (1,))])
+    return map_launch(Formula.identity(out.dtype), (out.size,), [Strided(source.flat, (1,))], [Strided(out.flat, (1,))])
 
 
 def fill_launch(out: Slot, value: Number | float = 0) -> Launch:

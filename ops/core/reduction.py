@@ -13,6 +13,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from gradloom.engine import scalar
 from gradloom.engine.cuda.teams import BLOCK, FOLD_CELLS, WARP, Team, lanes_for
 from gradloom.engine.kernels.builtin import Scalar
 from gradloom.engine.launch import DType, Launch, Scratch, Shape, Slot, Write, compute_type
@@ -23,8 +24,9 @@ from .gradient import Rules
 from .layout import Strided, broadcast_strides, collapse, contiguous_strides, layout_table
 from .loops import Value, cost_of
 from .op import Declaration
-from .primitive import Plan, Primitive
-from .spec import Spec, with_size
+from .plan import Plan
+from .primitive import Primitive
+from .spec import Mask, Spec, with_size
 
 _ROW_SEGMENT = 4096
 _COLUMN_SEGMENT = 128
@@ -38,6 +40,8 @@ def _unchanged(total: Any, count: Any) -> Any:
 
 class Reduction(Primitive):
     """Called as ``op(data, axes=..., shape=...)``: the result of reducing sorted axes, seen in a shape."""
+
+    keeps_mask = Mask.PERHAPS
 
     def __init__(
         self,
@@ -128,6 +132,8 @@ class Reduction(Primitive):
             return Launch(body, *arguments, lanes, team, over=out.size * lanes, cost=1, real=real)
         if axis != last:
             arguments.append(Scratch((min(shape[-1], _COLUMN_BLOCK),), real))
+        elif not _is_folded_in_place(formula, kinds):
+            arguments.append(Scratch((min(shape[-1], segment),), formula.dtype))
         cost = 10 + (0.04 + cost_of(formula, len(arrays))) * math.prod(shape) / math.prod(grid)
         return Launch(_body(self, formula, kinds, axis != last), *arguments, over=math.prod(grid), cost=cost, real=real)
 
@@ -136,7 +142,7 @@ class Reduction(Primitive):
 def _body(op: Reduction, formula: Formula, kinds: tuple[str, ...], by_columns: bool) -> Callable[..., None]:
     arrays = [n for n, kind in enumerate(kinds) if kind != "number"]
     numbers = [n for n, kind in enumerate(kinds) if kind == "number"]
-    value = [*(f"v{n} = real({element(n, kinds[n])})" for n in arrays), *formula.lines()]
+    value = [*(f"v{n} = {element(n, kinds[n])}" for n in arrays), *formula.lines()]
     result = formula.results[0]
     if by_columns:
         line = ["for i in range(width):", *indent([*value, f"totals[i] = combine(totals[i], v{result})"])]
@@ -150,22 +156,38 @@ def _body(op: Reduction, formula: Formula, kinds: tuple[str, ...], by_columns: b
             "    out[at + i] = totals[i] if count < 0 else finish(totals[i], real(count))",
         ]
     else:
+        is_stored = not _is_folded_in_place(formula, kinds)
         item = [
-            "total = real(identity)",
-            "for i in range(reach):",
-            *indent([*value, f"total = real(combine(total, v{result}))"]),
+            *(["for i in range(reach):", *indent([*value, f"values[i] = v{result}"])] if is_stored else []),
+            f"total = fold({'values' if is_stored else 'x0[at0:]'}, reach, identity)",
             "out[item] = total if count < 0 else finish(total, real(count))",
         ]
-    parameters = [*(f"x{n}" for n in arrays), *(f"n{n}" for n in numbers), *(f"row{n}, step{n}" for n in arrays)]
-    parameters += ["out, layout, length, segment, columns, count, identity", *["totals"] * by_columns]
+    scratch = ["totals"] if by_columns else ["values"] if is_stored else []
+    parameters = [*(f"x{n}" for n in arrays), *(f"v{n}" for n in numbers), *(f"row{n}, step{n}" for n in arrays)]
+    parameters += ["out, layout, length, segment, columns, count, identity", *scratch]
     lines = [
         f"def body(start, stop, {', '.join(parameters)}):",
-        *indent([f"v{n} = real(n{n})" for n in numbers]),
         "    for item in range(start, stop):",
         "        reach = min(segment, length - origin(layout, int64(0), item))",
         *indent([*(f"at{n} = origin(layout, int64({i}), item)" for i, n in enumerate(arrays, 3)), *item], 2),
     ]
-    return formula.define(lines, combine=Scalar(op.combine), finish=op.finish, int64=np.int64)
+    return formula.define(lines, combine=Scalar(op.combine), fold=_folding(Scalar(op.combine)), finish=op.finish)
+
+
+def _is_folded_in_place(formula: Formula, kinds: tuple[str, ...]) -> bool:
+    return formula.is_identity and kinds == ("next",)
+
+
+def _folding(combine: Scalar) -> Callable[..., Any]:
+    """The compiler picks a sum's order to suit its loop. So every row goes through this one, whatever made it."""
+
+    def fold(values: Any, count: int, identity: float) -> Any:
+        total = scalar.real(identity)
+        for i in range(count):
+            total = scalar.real(combine(total, scalar.real(values[i])))
+        return total
+
+    return fold
 
 
 def reduction(
@@ -177,6 +199,13 @@ def reduction(
 ) -> Callable[[Callable[[Any, Any], Any]], Reduction]:
     """Declare a reduction by ``combine(total, x)``, in any order. ``finish`` takes the total and the count."""
     return lambda combine: Reduction(combine, identity, finish, grad, **declared)
+
+
+def keeps_order(shape: Shape, inputs: Sequence[Value], axes: Sequence[int]) -> bool:
+    """Whether a formula of these inputs is reduced in the same segments as its stored result would be."""
+    stored = [contiguous_strides(shape), broadcast_strides(kept_shape(shape, axes), len(shape))]
+    theirs = [x.strides for x in inputs if isinstance(x, Strided)]
+    return collapse(shape, stored)[0] == collapse(shape, stored + theirs)[0]
 
 
 def kept_shape(shape: Shape, axes: Sequence[int]) -> Shape:

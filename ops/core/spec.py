@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import math
 import operator
 import weakref
@@ -15,32 +16,45 @@ from gradloom.engine.errors import BadAxis
 from gradloom.engine.launch import DType, Shape, Slot
 
 
+class Mask(enum.IntEnum):
+    """How an array comes from a comparison. MXNet's give 0 and 1 as numbers, which as indices would pick rows."""
+
+    NONE = 0
+    PERHAPS = 1  # it was computed from one
+    SURELY = 2  # it holds nothing but one's results
+
+
 class Spec:
     """A shape, a dtype and a device. Equal specs are nearly always one object, which makes them quick keys."""
 
-    __slots__ = ("__weakref__", "context", "dtype", "nbytes", "ndim", "shape", "size")
+    __slots__ = ("__weakref__", "context", "dtype", "mask", "nbytes", "ndim", "shape", "size")
     _known: ClassVar[weakref.WeakValueDictionary[Any, Spec]] = weakref.WeakValueDictionary()
 
     shape: Shape
     dtype: DType
     context: Context
+    mask: Mask
     size: int
     nbytes: int
     ndim: int
 
-    def __new__(cls, shape: Shape, dtype: DType, context: Context) -> Spec:
-        spec = cls._known.get((shape, dtype, context))
+    def __new__(cls, shape: Shape, dtype: DType, context: Context, mask: Mask = Mask.NONE) -> Spec:
+        spec = cls._known.get((shape, dtype, context, mask))
         if spec is None:
             spec = super().__new__(cls)
-            spec.shape, spec.dtype, spec.context = tuple(map(int, shape)), np.dtype(dtype), context
+            spec.shape, spec.dtype, spec.context, spec.mask = tuple(map(int, shape)), np.dtype(dtype), context, mask
             spec.size, spec.ndim = math.prod(spec.shape), len(shape)
             spec.nbytes = spec.size * spec.dtype.itemsize
-            cls._known[spec.shape, spec.dtype, context] = spec
+            cls._known[spec.shape, spec.dtype, context, mask] = spec
         return spec
 
     def like(self, shape: Iterable[int] | None = None, dtype: DType | None = None) -> Spec:
-        """This spec with another shape or dtype."""
+        """The spec of a new array on this device, with this shape and dtype unless others are given."""
         return Spec(self.shape if shape is None else tuple(shape), self.dtype if dtype is None else dtype, self.context)
+
+    def as_mask(self, mask: Mask) -> Spec:
+        """This spec with another origin."""
+        return self if mask is self.mask else Spec(self.shape, self.dtype, self.context, mask)
 
     def slot(self) -> Slot:
         """A slot for such an array, in a region of its own."""

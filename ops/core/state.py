@@ -5,14 +5,14 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import Any, Protocol, Self, TypedDict, Unpack
 
 from gradloom.engine import profile
 from gradloom.engine.errors import users_code
 
-if TYPE_CHECKING:
-    from .array import Array
-    from .primitive import Plan
+from .array import Array
+from .plan import Plan
+from .unknown import TracedNumber
 
 
 class Recorder(Protocol):
@@ -24,27 +24,30 @@ class Recorder(Protocol):
     def check_overwrite(self, target: Array) -> None:
         """Raise if an array may not be given new contents that depend on recorded ones."""
 
+    def check_escape(self, array: Array, route: str) -> None:
+        """Raise if a gradient would be lost when an array's values leave the library."""
 
-class Tracer:
-    """Takes primitives in place of the engine. By default it refuses all that is not a plain call."""
 
-    keeps_fused = False  # whether a fused function reaches it as one primitive
+class Tracer(Protocol):
+    """Takes primitives in place of the engine."""
+
+    def stand_ins(self, inputs: Sequence[Any]) -> list[Any]:
+        """A call's inputs, with a stand-in for each real array."""
 
     def trace(self, plan: Plan, inputs: Sequence[Any]) -> Sequence[Array]:
-        """Stand-ins for the outputs."""
-        raise NotImplementedError
+        """Note a call on stand-ins, and give those of its outputs."""
 
-    def assign(self, target: Array, value: Array) -> None:
+    def assign(self, target: Array, value: Array, is_recorded: bool) -> None:
         """Note a write to an existing array."""
-        raise TypeError("an array cannot be written here")
 
-    def random_key(self) -> int:
-        """A stand-in for a key that is drawn at each run."""
-        raise TypeError("random numbers cannot be drawn here")
+    def numbers(self, source: Callable[[], Sequence[float]], kinds: Sequence[type]) -> list[TracedNumber]:
+        """Stand-ins for the numbers that a function gives. It is called at each run, and not now."""
+
+    def depends_on(self, is_current: Callable[[], bool]) -> None:
+        """Note that the trace holds only for as long as a test passes."""
 
     def give_up(self, reason: str) -> None:
         """Raise unless shapes are all that is wanted, since what follows cannot be replayed."""
-        raise TypeError(f"{reason}, so it cannot be used here")
 
 
 class Observer:
@@ -82,7 +85,7 @@ class Observer:
 
 
 class State(threading.local):
-    """This thread's modes."""
+    """This thread's modes. ``modes`` changes them."""
 
     recorder: Recorder | None = None
     tracer: Tracer | None = None
@@ -94,13 +97,41 @@ class State(threading.local):
 state = State()
 
 
+class _Changes(TypedDict, total=False):
+    recorder: Recorder | None
+    tracer: Tracer | None
+    observer: Observer | None
+    training: bool
+    operator: str | None
+
+
+class modes:
+    """A ``with`` scope in which some of this thread's modes have other values. It may be entered again and again."""
+
+    __slots__ = ("_changes", "_to_restore")
+
+    def __init__(self, **changes: Unpack[_Changes]) -> None:
+        self._changes = changes
+        self._to_restore: list[tuple[str, object]] = []
+
+    def __enter__(self) -> None:
+        for name, value in self._changes.items():
+            self._to_restore.append((name, getattr(state, name)))
+            setattr(state, name, value)
+
+    def __exit__(self, kind: object, exception: object, traceback: object) -> None:
+        for _ in self._changes:
+            name, value = self._to_restore.pop()
+            setattr(state, name, value)
+
+
+def for_real() -> modes:
+    """A scope whose operators run at once and unseen, whatever is being traced, recorded or observed."""
+    return modes(tracer=None, recorder=None, observer=None)
+
+
 @contextlib.contextmanager
 def as_user(name: str, training: bool) -> Iterator[None]:
     """A scope for a user's method inside an operator: it is not recorded, and its exceptions pass unchanged."""
-    outer = state.recorder, state.operator, state.training
-    state.recorder, state.operator, state.training = None, None, training
-    try:
-        with users_code(), profile.span(name):
-            yield
-    finally:
-        state.recorder, state.operator, state.training = outer
+    with modes(recorder=None, operator=None, training=training), users_code(), profile.span(name):
+        yield

@@ -1,10 +1,12 @@
 """``gradloom.elementwise``."""
 
+import functools
 import importlib.util
 import linecache
 import math
 import re
 
+import numba
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -15,7 +17,7 @@ from gradloom import autograd, nd, sym
 from gradloom.deriving.library import FUNCTIONS
 from gradloom.graph import CachedFunction
 from gradloom.testing import check_gradients
-from tests.helpers import assert_close, leaf, run_python
+from tests.helpers import assert_close, assert_same_bits, leaf, run_python
 
 POINTS = np.array([-2.3, -0.7, 0.2, 0.9, 1.6, 2.8])
 COEFFICIENTS = (0.5, -1.0, 2.0)
@@ -99,7 +101,7 @@ def test_a_convergence_loop_to_the_third_order():
     with autograd.record():
         y = newton_root(x)
     for order in range(1, 4):
-        y = autograd.grad(y, x, create_graph=True)
+        (y,) = autograd.grad(y, x, create_graph=True)
         assert_close(y, math.prod(0.5 - k for k in range(order)) * x.asnumpy() ** (0.5 - order), "float32")
 
 
@@ -111,7 +113,7 @@ def test_a_branch_that_is_not_taken_leaks_no_nan():
 
     x = leaf([-1, 0, 1])
     with autograd.record():
-        first = autograd.grad(guarded(x), x, create_graph=True)
+        (first,) = autograd.grad(guarded(x), x, create_graph=True)
     first.backward()
     assert_close(first, [-2 * math.e, 0, 1.5 + 2 * math.e])
     assert_close(x.grad, [6 * math.e, 2, 0.75 + 6 * math.e])
@@ -238,3 +240,63 @@ def test_generated_programs_against_python_and_finite_differences(body, result):
     scope = {"math": math}
     exec(defined("def f(x, y):\n    " + "\n    ".join(lines)), scope)
     check_against_python(scope["f"], POINTS, np.roll(POINTS, 2) * 0.7)
+
+
+def doubled(function):
+    @functools.wraps(function)
+    def wrapper(value):
+        return 2 * function(value)
+
+    return wrapper
+
+
+def test_decorators_are_part_of_a_function():
+    @doubled
+    @functools.cache
+    def helper(x):
+        return x * x
+
+    @gradloom.elementwise
+    @doubled
+    def outer(x):
+        return helper(x)
+
+    value, gradient = autograd.value_and_grad(outer)(3.0)
+    assert (float(value), float(gradient)) == (36, 24)
+
+
+def test_a_numba_signature_that_drops_fractions_is_refused():
+    @numba.njit("int64(float64)")
+    def whole(x):
+        return x
+
+    with pytest.raises(TypeError, match="signature has integers"):
+        gradloom.elementwise(lambda x: whole(x))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_arithmetic_is_pythons(dtype):
+    def python(x, y):
+        return x // y, x % y, max(x, y), min(x, y), x * x - y * y
+
+    numbers = np.array([-math.inf, -7.5, -1, -0.0, 0.1, 1, 1.1, 2.5, 1e30, math.inf, math.nan], dtype)
+    x, y = np.meshgrid(numbers, numbers)
+    with np.errstate(all="ignore"):
+        expected = np.array([python(a, b) for a, b in zip(x.flat, y.flat, strict=True)], dtype)
+    found = gradloom.elementwise(python)(*(nd.array(each.ravel(), dtype=dtype) for each in (x, y)))
+    for actual, wanted in zip(found, expected.T, strict=True):
+        assert_same_bits(actual, wanted)
+
+
+def test_a_graph_and_a_rule_see_a_changed_constant_at_every_shape():
+    scale = 2.0
+
+    @gradloom.elementwise
+    def scaled(x):
+        return x * scale
+
+    reversed_ = gradloom.elementwise(lambda x: x, grad=lambda g: g * -scale)
+    graph = CachedFunction(lambda x: [scaled(x)])
+    for scale in (2.0, 5.0):
+        assert [graph(nd.ones(size))[0].asnumpy()[0] for size in (1, 2)] == [scale] * 2
+        assert float(autograd.value_and_grad(reversed_)(1.0)[1]) == -scale

@@ -176,3 +176,67 @@ def test_a_kernel_that_returns_its_result_is_refused():
 
 def test_it_is_copied_and_pickled_as_a_function_is():
     assert copy.deepcopy(smooth) is pickle.loads(pickle.dumps(smooth)) is smooth
+
+
+def test_a_wanted_gradient_that_backward_omits_raises():
+    def backward(g, w, dx):
+        dx[:] = g * w
+
+    @gradloom.kernel(backward=backward)
+    def product(x, w, out):
+        out[:] = x * w
+
+    x, w = leaf([3]), leaf([2])
+    with autograd.record():
+        whole, part = product(x, w), product(x, w.detach())
+    with pytest.raises(ValueError, match="no parameter dw"):
+        whole.backward()
+    part.backward()
+    assert_close(x.grad, [2])
+
+
+def rebinds(x, out):
+    out = x * 2  # noqa: F841
+
+
+def rebinds_from_itself(x, out):
+    out = out + x
+
+
+def rebinds_in_a_helper(x, out):
+    rebinds(x, out)
+
+
+@pytest.mark.parametrize("function", [rebinds, rebinds_from_itself, rebinds_in_a_helper])
+def test_a_kernel_that_rebinds_its_output_is_refused(function):
+    with pytest.raises(TypeError, match=r"out\[:\] = "):
+        gradloom.kernel(function, grad=gradloom.NO_GRADIENT)(nd.ones(2))
+
+
+def test_an_output_may_be_updated_in_place_or_through_a_view_of_its_name():
+    @gradloom.kernel(grad=gradloom.NO_GRADIENT)
+    def twice(x, out):
+        out += x
+        out = out[1:]
+        out = out.reshape(out.size)
+        out *= 2
+
+    assert_close(twice(nd.ones(2)), [1, 2])
+
+
+def test_an_attribute_keeps_its_type():
+    @gradloom.kernel(grad=gradloom.NO_GRADIENT)
+    def inverse(x, out, *, n):
+        out[0] = n**-1
+
+    assert [inverse(nd.ones(1), n=n).asscalar() for n in (2, 2.0)] == [0, 0.5]
+
+
+def test_a_rule_is_called_at_every_pass():
+    factors = [1, 2, 3, 4, 5]
+
+    @gradloom.kernel(grad=lambda g: g * factors.pop())
+    def same(x, out):
+        out[:] = x
+
+    assert [float(autograd.value_and_grad(same)([1.0])[1]) for _ in range(5)] == [5, 4, 3, 2, 1]

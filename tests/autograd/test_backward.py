@@ -123,7 +123,7 @@ def test_any_order_and_past_the_last_nonzero_one():
     with autograd.record():
         y = x**4
     for order in range(1, 7):
-        y = autograd.grad(y, x, create_graph=True)
+        (y,) = autograd.grad(y, x, create_graph=True)
         assert_close(y, math.perm(4, order) * x.asnumpy() ** max(4 - order, 0))
 
 

@@ -96,7 +96,7 @@ def test_checkpoint_changes_no_gradient_statistic_or_random_number(hybridize, or
         with autograd.record():
             captured = x * x
             loss = wrap(lambda x: wrap(net)(net(x).tanh()) * captured)(x).sum()
-            loss = loss if order == 1 else autograd.grad(loss, x, create_graph=True).square().sum()
+            loss = loss if order == 1 else autograd.grad(loss, x, create_graph=True)[0].square().sum()
         loss.backward()
         arrays = [p.data() if p.grad_req == "null" else p.grad() for p in net.collect_params().values()]
         return loss, x.grad, *arrays, nd.random.uniform(shape=3)
@@ -128,3 +128,21 @@ def test_detect_anomaly_names_the_operator_and_the_line(hybridize):
         with pytest.raises(MXNetError, match=r"(?s)sqrt: .*backward pass.*y = x.sqrt\(\) \* x"):
             y.backward()
     assert np.isnan(block(x - 1)[0].asscalar())
+
+
+def test_python_numbers_keep_their_precision():
+    assert float(autograd.value_and_grad(lambda x: x * x)(0.1)[1]) == 0.2
+    assert autograd.jvp(lambda x: x * x, ([0.1, 3],), ([1, 0.1],))[1].asnumpy().tolist() == [0.2, 0.1 * 6]
+
+
+def test_checkpoint_repeats_the_draws_of_numpy_and_leaves_its_stream_as_it_was():
+    def gradient_and_next_draw(wrap):
+        np.random.seed(0)
+        x = leaf([1, 1, 1])
+        with autograd.record():
+            y = wrap(lambda x: x * nd.array(np.random.rand(3)))(x)
+        between = np.random.rand()
+        y.backward()
+        return [*x.grad.asnumpy(), between, np.random.rand()]
+
+    assert gradient_and_next_draw(autograd.checkpoint) == gradient_and_next_draw(lambda f: f)

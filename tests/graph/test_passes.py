@@ -88,13 +88,13 @@ def test_what_follows_a_convolution_fuses_into_it(shape, filters, groups, after)
     assert "fused(Convolution, " in line
 
 
-def test_batch_norm_is_folded_into_the_weights_for_prediction():
+def test_batch_norm_in_prediction_fuses_into_the_layer_before_it():
     def function(x, w, *statistics):
         y = nd.Convolution(x, w, kernel=(1, 1), num_filter=3, no_bias=True)
         return nd.BatchNorm(y, *statistics, fix_gamma=False)
 
     plan = kernels(function, (2, 2, 9, 9), (3, 2, 1, 1), 3, 3, 3, 3)
-    assert sum("[2, 3, 9, 9]" in line for line in plan) == 1 and "fused" not in plan[-1]
+    assert sum("[2, 3, 9, 9]" in line for line in plan) == 1 and "fused(Convolution, BatchNorm)" in plan[-1]
 
 
 def test_ties_are_found_although_the_maximum_is_of_a_fused_value():

@@ -154,7 +154,7 @@ def test_second_derivatives_equal_eager_ones(graph):
         with autograd.record():
             given = named | {"x1": named["x0"] * named["x1"]}  # one input is computed from another
             loss = nd.add_n(*[(y * y).sum() for y in [*run(given), given["x1"]]])
-            penalty = (autograd.grad(loss, named["x0"], create_graph=True) ** 2).sum()
+            penalty = (autograd.grad(loss, named["x0"], create_graph=True)[0] ** 2).sum()
         penalty.backward()
         return observed(named, penalty)
 

@@ -186,3 +186,12 @@ def test_bulk_copies():
     x = nd.array(values, dtype="int32")
     assert_close(x.copy(), values)
     assert_close(nd.concat(x[:, 1:], x), np.concatenate([values[:, 1:], values], 1))
+
+
+def test_float16_is_compared_with_a_number_as_that_would_be_stored():
+    values = np.float16([0.1, 0.3, 2049, 0])
+    x = nd.array(values, dtype="float16")
+    for number in (0.1, 0.3, 2049):
+        for test in ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"):
+            assert getattr(x, test)(number).asnumpy().tolist() == getattr(values, test)(number).tolist()
+    assert (x[:1] * 100_000).asscalar() == np.float16(np.float32(values[0]) * 100_000)  # arithmetic keeps the number

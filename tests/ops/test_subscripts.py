@@ -1,11 +1,15 @@
 """``x[key]`` and ``x[key] = value``, played against NumPy."""
 
+import pickle
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 
+import gradloom
+from gradloom.graph import CachedFunction
 from gradloom import MXNetError, autograd, nd
 from gradloom.testing import check_gradients
 from tests.helpers import assert_close, leaf
@@ -153,3 +157,62 @@ def test_slice_assign():
     assert x.slice_assign(nd.array([[1, 2]]), (0, 0), (1, 3), (1, 2)) is x
     assert x.slice_assign_scalar(4, (1, None), (2, 2), (None, None)) is x
     assert_close(x, [[1, 0, 2], [4, 4, 0]])
+
+
+def written_in_place(x):
+    mask = nd.zeros(4)
+    mask[:] = x > 15
+    return mask
+
+
+def narrowed_in_place(x):
+    mask = nd.ones(4)
+    mask *= x > 15
+    return mask
+
+
+@gradloom.elementwise
+def is_large(x):
+    return x > 15
+
+
+MASKS = {
+    "product": lambda x: (x > 15) * (x < 35),
+    "with plain numbers": lambda x: (x > 15) * nd.array([1, 1, 0, 1]),
+    "complement": lambda x: 1 - (x > 15),
+    "column": lambda x: (x.reshape(4, 1) > 15)[:, 0],
+    "part": lambda x: (x > 15)[1:],
+    "joined": lambda x: nd.concat(x[:2] > 15, x[2:] < 35, dim=0),
+    "gathered": lambda x: (x > 15)[[3, 2, 1, 0]],
+    "any": lambda x: nd.stack(x > 35, x < 15).max(axis=0),
+    "where": lambda x: nd.where(x > 15, nd.ones(4), nd.zeros(4)),
+    "cast": lambda x: (x > 15).astype("float64"),
+    "of integers": lambda x: (x.astype("int32") > 15).copy(),
+    "moved": lambda x: (x > 15).as_in_context(gradloom.cpu(1)),
+    "pickled": lambda x: pickle.loads(pickle.dumps(x > 15)),
+    "through NumPy": lambda x: (x > 15).asnumpy(),
+    "from NumPy": lambda x: nd.array(x.asnumpy() > 15),
+    "graph": lambda x: CachedFunction(lambda x: [(x > 15) * (x < 35)])(x)[0],
+    "own operator": is_large,
+    "written": written_in_place,
+    "narrowed": narrowed_in_place,
+}
+
+
+@pytest.mark.parametrize("make", MASKS.values(), ids=MASKS)
+def test_a_mask_never_picks_rows_0_and_1(make):
+    x = nd.array([10, 20, 30, 40])
+    mask = make(x)
+    for use in (lambda: x[mask], lambda: x.__setitem__(mask, 0), lambda: x.reshape(1, 4)[:, mask]):
+        with pytest.raises(TypeError, match="boolean_mask"):
+            use()
+    assert_close(x, [10, 20, 30, 40])
+
+
+def test_positions_stay_positions_although_they_are_0_and_1_or_come_from_a_comparison():
+    x = nd.array([10, 20, 30, 40])
+    assert_close(x[nd.array([0, 1, 1, 0])], [10, 20, 20, 10])
+    assert_close(x[(x > 15).astype("int32")], [10, 20, 20, 20])
+    assert_close(x[(x.astype("int32") > 15).astype("int32", copy=False)], [10, 20, 20, 20])
+    assert_close(x[(x > 15) * nd.arange(4)], [10, 20, 30, 40])
+    assert_close(x[(x > 35).sum()], [20])

@@ -1,4 +1,4 @@
-"""An operator gives the same on its first call, from a script, on views and in a cached graph."""
+"""An operator gives the same on its first call, on later ones, on views and in a cached graph."""
 
 import random
 
@@ -10,9 +10,8 @@ from gradloom.graph import CachedFunction
 from gradloom.ops import ops, registry
 from gradloom.ops.core import Array, Draw
 from gradloom.ops.core.composite import Composite
-from gradloom.ops.core.script import HOT
 from gradloom.testing.calls import to_array
-from tests.helpers import IS_LONG
+from tests.helpers import IS_LONG, assert_same_bits
 
 from .sampled import outcome
 
@@ -33,20 +32,13 @@ def inside_a_larger_array(values):
 
 
 @each_operator
-def test_frequent_calls_and_views_give_the_very_same_bits(op):
+def test_later_calls_views_and_cached_graphs_give_the_very_same_bits(op):
     for call, records in samples(op):
-        first, *later = ([x.tobytes() for x in outcome(op, call, records)] for _ in range(HOT + 1))
-        later.append([x.tobytes() for x in outcome(op, call, records, make=inside_a_larger_array)])
-        assert all(found == first for found in later)
-
-
-@each_operator
-def test_a_cached_graph_gives_the_same_values_states_and_gradients(op):
-    for call, records in samples(op):
-        found, expected = outcome(op, call, records, CachedFunction), outcome(op, call, records)
-        for actual, wanted in zip(found, expected, strict=True):
-            scale = np.max(np.abs(wanted), initial=1, where=np.isfinite(wanted))
-            np.testing.assert_allclose(actual, wanted, 1e-4, 1e-5 * scale, strict=True)
+        first = outcome(op, call, records)
+        ways = {"again": {}, "on views": {"make": inside_a_larger_array}, "cached": {"wrap": CachedFunction}}
+        for way, options in ways.items():
+            for actual, wanted in zip(outcome(op, call, records, **options), first, strict=True):
+                assert_same_bits(actual, wanted, way)
 
 
 def test_a_bad_call_is_refused_however_often_it_is_made():
@@ -54,7 +46,23 @@ def test_a_bad_call_is_refused_however_often_it_is_made():
         return data * factor
 
     op = Composite(scaled, register=False)
-    op.is_scriptable = True
-    for _ in range(HOT + 2):
+    op.expands = True
+    for _ in range(3):
         with pytest.raises(TypeError, match="factor must be an NDArray"):
             op(nd.ones(2), 3)
+
+
+@pytest.mark.parametrize(
+    "call", [lambda x, v: nd.clip(x, -1, v), lambda x, v: nd.pad(x, "constant", (0, 0, 0, 0, 1, 0, 0, 0), v)]
+)
+def test_the_two_zeros_are_different_attributes(call):
+    x = nd.ones((1, 1, 2, 3))
+    graph = CachedFunction(lambda x: [call(x, 0.0), call(x, -0.0)])
+    assert [np.signbit(y.asnumpy().flat[0]) for y in (call(x, 0.0), call(x, -0.0), *graph(x))] == [False, True] * 2
+
+
+def test_a_float_is_refused_after_the_equal_integer_was_taken():
+    x = nd.ones(6)
+    assert nd.reshape(x, (2, 3)).shape == nd.tile(x[:3], (2, 1)).shape
+    with pytest.raises(TypeError, match="integer"):
+        nd.tile(x[:3], (2.0, 1))

@@ -3,8 +3,8 @@
 import pytest
 
 from gradloom import cpu, sym
-from gradloom.graph.node import Edge
 from gradloom.graph.trace import NeedsValues, Trace
+from gradloom.node import Edge
 from gradloom.ops.core import Spec
 from gradloom.testing.calls import substituted
 from gradloom.testing.gradients import listed

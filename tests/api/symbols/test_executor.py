@@ -181,7 +181,7 @@ def test_cached_op_is_differentiable_to_any_order():
     with autograd.record():
         y = cube(x)
         for expected in (12, 12, 6):
-            y = autograd.grad(y, x, create_graph=True)
+            (y,) = autograd.grad(y, x, create_graph=True)
             assert_close(y, [expected])
     assert cube(x, out=target) is target and target.asscalar() == 8
     assert cube.describe(x)

@@ -1,9 +1,10 @@
-"""The node that symbols and cached graphs are made of."""
+"""The nodes that symbols are made of."""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from gradloom.ops.core import Op
@@ -14,10 +15,11 @@ class Node:
     """An operator's call, or with no operator a variable. It is never changed, and equals only itself."""
 
     op: Op | None
-    inputs: tuple[Any, ...]  # edges; in a trace, also the numbers that a primitive takes
+    inputs: tuple[Edge, ...]
     attributes: Mapping[str, Any]
-    name: str = ""
-    notes: Any = None  # a symbol's annotations, or a trace's plan
+    name: str
+    notes: dict[str, str]  # annotations, such as ``__lr_mult__``
+    serial: int = field(default_factory=itertools.count().__next__)  # the order in which the program made them
 
 
 class Edge(NamedTuple):
@@ -34,7 +36,7 @@ def in_order(outputs: Iterable[Edge]) -> list[Node]:
     stack: list[tuple[Node | None, Any]] = [(None, iter(outputs))]
     while stack:
         node, edges = stack[-1]
-        edge = next((edge for edge in edges if isinstance(edge, Edge) and edge.node not in seen), None)
+        edge = next((edge for edge in edges if edge.node not in seen), None)
         if edge is not None:
             seen.add(edge.node)
             stack.append((edge.node, iter(edge.node.inputs)))
@@ -43,3 +45,8 @@ def in_order(outputs: Iterable[Edge]) -> list[Node]:
         if node is not None:
             order.append(node)
     return order
+
+
+def as_made(outputs: Iterable[Edge]) -> list[Node]:
+    """The nodes behind some edges in the order in which they were made, as the same program would run on arrays."""
+    return sorted(in_order(outputs), key=lambda node: node.serial)

@@ -1,0 +1,199 @@
+"""Tracing: operators run on arrays that have no values, and leave a graph.
+
+A graph's values never change, but a function may write to its arrays. So a traced array is a place in a storage,
+and the storage has a current value. A write gives it a new one, from which each array on it is derived again.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+from .array import Array
+from .ndarray import NDArray
+from .op import ops
+from .plan import Attributes, Definition, Plan
+from .record import Argument, Graph, Input, Step, Value, new_step
+from .spec import Spec
+from .state import modes, state
+from .unknown import NeedsValues, TracedNumber, traced_number
+from .window import Window
+
+
+class _Storage:
+    __slots__ = ("origin", "value")
+
+    def __init__(self, value: Value) -> None:
+        self.origin = self.value = value
+
+
+class Traced(Array):
+    """An array in a trace. Its data is its present value."""
+
+    __slots__ = ("_derived_from", "_is_detached", "_offset", "_storage", "_value")
+
+    _storage: _Storage
+    _offset: int  # of its first element
+    _is_detached: bool  # whether it is a view through which no gradient reaches the storage
+    _value: Value
+    _derived_from: Value  # what the storage held when ``_value`` was right
+
+    @property
+    def _data(self) -> Value:
+        if self._derived_from is not self._storage.value:
+            assert isinstance(state.tracer, Trace)
+            self._value, self._derived_from = state.tracer.part_of_storage(self), self._storage.value
+        return self._value
+
+    @_data.setter
+    def _data(self, value: Value) -> None:
+        self._storage, self._offset, self._is_detached = _Storage(value), 0, False
+        self._value = self._derived_from = value
+
+    def _is_sole(self) -> bool:
+        is_whole = self.size == self._storage.value.spec.size
+        return is_whole and sys.getrefcount(self._storage) == 2  # the other reference is the call's argument
+
+    def _overlaps(self, other: Array) -> bool:
+        assert state.tracer is not None
+        (theirs,) = state.tracer.stand_ins([other])
+        return self._storage is theirs._storage
+
+    def asnumpy(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise NeedsValues("the result's shape depends on the values of an array, which are not known yet")
+
+    asscalar = wait_to_read = __bool__ = __float__ = __int__ = __array__ = asnumpy
+
+
+def traced(value: Value) -> Traced:
+    """A value as an array with a storage of its own."""
+    return Traced.wrap(value, value.spec)
+
+
+class Draw(NamedTuple):
+    """Numbers that a function gives anew for each run, such as a random key or an optimizer's learning rate."""
+
+    source: Callable[[], Sequence[float]]
+    numbers: Sequence[TracedNumber]
+
+
+class Trace:
+    """The tracer. It notes each primitive as a step, and what else a replay has to do to match a call."""
+
+    def __init__(self, is_for_shapes: bool = False) -> None:
+        self.is_for_shapes = is_for_shapes
+        self.steps: list[Step] = []
+        self.captured: dict[NDArray, Traced] = {}  # real arrays that the function has used
+        self.draws: list[Draw] = []
+        self.conditions: list[Callable[[], bool]] = []  # the graph holds while all of them do
+        self._inputs: list[Input] = []
+        self._outer_storages: list[_Storage] = []  # of inputs and captured arrays, whose writes a caller sees
+
+    def variable(self, spec: Spec, node: Any = None) -> Traced:
+        """The next input, with an entry on the tape if one is given."""
+        array = Traced.wrap(Value(spec), spec, node)
+        self._inputs.append(array._data)
+        self._outer_storages.append(array._storage)
+        return array
+
+    def number(self, kind: type[int] | type[float]) -> TracedNumber:
+        """The next input."""
+        self._inputs.append(number := traced_number(kind))
+        return number
+
+    def graph(self, results: Iterable[Array]) -> Graph:
+        """What has been traced. Its inputs are the variables, then the captured arrays, then the numbers drawn."""
+        with modes(tracer=self):
+            outputs = [result._data for result in self.stand_ins(list(results))]
+        captured = [array._storage.origin for array in self.captured.values()]
+        drawn = [number for draw in self.draws for number in draw.numbers]
+        writes = {each.origin: each.value for each in self._outer_storages if each.value is not each.origin}
+        return Graph([*self._inputs, *captured, *drawn], self.steps, outputs, writes)
+
+    def stand_ins(self, inputs: Sequence[Any]) -> list[Any]:
+        """See ``Tracer``."""
+        return [self._capture(x) if isinstance(x, NDArray) else x for x in inputs]
+
+    def _capture(self, array: NDArray) -> Traced:
+        if array not in self.captured:
+            self.captured[array] = Traced.wrap(Value(array.spec), array.spec, array._node)
+            self._outer_storages.append(self.captured[array]._storage)
+        return self.captured[array]
+
+    def trace(self, plan: Plan, inputs: Sequence[Any]) -> Sequence[Array]:
+        """See ``Tracer``."""
+        arguments = tuple([self._argument(plan, position, x) for position, x in enumerate(inputs)])
+        name, is_paused = state.operator or plan.op.label, state.recorder is None
+        step = Step(plan, arguments, tuple(map(Value, plan.outputs)), name, is_paused)
+        self.steps.append(step)
+        outputs = list(map(traced, step.outputs))
+        if plan.op.is_view:
+            (base,), (view,) = inputs, outputs
+            view._storage, view._derived_from = base._storage, base._storage.value
+            view._offset = base._offset + plan.attributes.get("offset", 0)
+            view._is_detached = base._is_detached or is_paused or plan.op is ops._constant
+        return outputs
+
+    def _argument(self, plan: Plan, position: int, given: Any) -> Argument:
+        if isinstance(given, Traced):
+            return given._data
+        if not isinstance(given, TracedNumber):
+            return plan.number(position, given)
+        if plan.whole_dtype is not None or given.kind is not plan.number_kind(position):
+            self.give_up("a number has to be checked or converted at each call")
+        return given
+
+    def _add(self, op: Definition, inputs: Sequence[Value], attributes: Attributes, is_paused: bool = False) -> Value:
+        """A step that keeps the storages in order. The tape never hears of it."""
+        step = new_step(op, inputs, attributes, state.operator or "a write")
+        step.is_paused = is_paused
+        self.steps.append(step)
+        return step.outputs[0]
+
+    def part_of_storage(self, array: Traced) -> Value:
+        """An array's value, after its storage has been written through another."""
+        place = {"shape": array.shape, "offset": array._offset}
+        return self._add(ops._view, [array._storage.value], place, array._is_detached)
+
+    def assign(self, target: Array, value: Array, is_recorded: bool) -> None:
+        """See ``Tracer``."""
+        ours, theirs = self.stand_ins([target, value])
+        storage, new = ours._storage, theirs._data
+        if is_recorded and storage in self._outer_storages:
+            self.give_up("a write would change the history of an array outside the function")
+        whole = storage.value
+        if ours.size < whole.spec.size:
+            window = Window.whole(ours.shape)._replace(offset=ours._offset)
+            new = self._add(ops._overwrite, [whole, new], {"window": window})
+        elif ours.shape != whole.spec.shape:
+            new = self._add(ops._view, [new], {"shape": whole.spec.shape})
+        if new.spec.context is not whole.spec.context:
+            new = self._add(ops._relabel, [new], {"context": whole.spec.context})
+        if is_recorded:
+            target._node, ours._is_detached = value._node, False
+        storage.value = new if is_recorded else self._add(ops._replaced, [whole, new], {})
+        ours.spec = ours.spec.as_mask(value.spec.mask)
+
+    def numbers(self, source: Callable[[], Sequence[float]], kinds: Sequence[type]) -> list[TracedNumber]:
+        """See ``Tracer``."""
+        numbers = list(map(traced_number, kinds))
+        self.draws.append(Draw(source, numbers))
+        return numbers
+
+    def depends_on(self, is_current: Callable[[], bool]) -> None:
+        """See ``Tracer``."""
+        if is_current not in self.conditions:
+            self.conditions.append(is_current)
+
+    def give_up(self, reason: str) -> None:
+        """See ``Tracer``."""
+        if not self.is_for_shapes:
+            raise NeedsValues(reason)
+
+
+def infer(function: Callable[..., Sequence[Array]], specs: Sequence[Spec]) -> list[Spec]:
+    """The specs of a function's results. Nothing is run or compiled."""
+    trace = Trace(is_for_shapes=True)
+    with modes(tracer=trace, recorder=None, operator=None):
+        return [result.spec for result in function(*map(trace.variable, specs))]
