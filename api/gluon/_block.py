@@ -16,7 +16,7 @@ from gradloom import nd
 from gradloom.files.atomic import replacing
 
 from ._errors import Refused
-from ._loading import load_into, read_named, without_kind
+from ._loading import load_into, read_named, without_kinds
 from ._parameter import Contexts, Parameter
 from ._parameter_dict import ParameterDict
 from ._scope import new_scope
@@ -191,7 +191,7 @@ class Block:
         With ``cast_dtype`` a parameter's dtype may differ from the saved one, and ``dtype_source`` says which of the
         two is kept: "current" or "saved".
         """
-        arrays = {without_kind(name): array for name, array in read_named(filename).items()}
+        arrays = without_kinds(read_named(filename), filename)
         by_name = self.collect_params()._params
         namings: list[Mapping[str, Parameter]] = [
             self._collect_params_with_prefix(),

@@ -22,20 +22,34 @@ def read_named(filename: Any) -> dict[str, NDArray]:
     return arrays or {}
 
 
-def without_kind(name: str) -> str:
-    """A name without the "arg:" or "aux:" that checkpoints put before it."""
-    return name[4:] if name.startswith(("arg:", "aux:")) else name
+def _are_equal(first: NDArray, second: NDArray) -> bool:
+    return first is second or np.array_equal(first.asnumpy(), second.asnumpy(), equal_nan=True)
 
 
-def _listed(names: Iterable[str]) -> str:
+def _source(filename: object) -> str:
+    return "the dictionary" if filename is None else repr(str(filename))
+
+
+def without_kinds(arrays: Mapping[str, NDArray], filename: object) -> dict[str, NDArray]:
+    """Arrays by their names without the "arg:" or "aux:" that checkpoints put before them."""
+    found: dict[str, NDArray] = {}
+    for key, array in arrays.items():
+        name = key[4:] if key.startswith(("arg:", "aux:")) else key
+        if not _are_equal(found.setdefault(name, array), array):
+            raise Refused(f"{_source(filename)} has different values for {name!r}, one as {key!r}; remove one of them")
+    return found
+
+
+def listed(names: Iterable[str]) -> str:
+    """The first few names, for a message."""
     shown = [repr(name) for name in names]
     more = f" and {len(shown) - _MOST_NAMED} more" if len(shown) > _MOST_NAMED else ""
     return ", ".join(shown[:_MOST_NAMED]) + more
 
 
-def _misfit(param: Parameter, shape: Any, array: NDArray, ctx: Contexts, cast_dtype: bool) -> str | None:
-    if merged_shape(shape, array.shape) != array.shape or not array.size:
-        return f"has shape {shape}, but the saved one has {array.shape}"
+def _misfit(param: Parameter, array: NDArray, ctx: Contexts, cast_dtype: bool) -> str | None:
+    if merged_shape(param.shape, array.shape) != array.shape or not array.size:
+        return f"has shape {param.shape}, but the saved one has {array.shape}"
     if not cast_dtype and np.dtype(param.dtype) != array.dtype:
         return f"is {np.dtype(param.dtype)}, but the saved one is {array.spec.dtype}; pass cast_dtype=True to convert"
     if ctx is not None and (param._data or param._deferred_init) and set(as_contexts(ctx)) != set(param.list_ctx()):
@@ -55,26 +69,33 @@ def load_into(
 ) -> None:
     """Give each parameter the array of its name. One that is shared under several names needs only one of them."""
     check_choice("dtype_source", dtype_source, "current", "saved")
-    found: dict[Parameter, NDArray] = {}
+    found: dict[Parameter, str] = {}  # the first name under which each is saved
     faults = []
     for name, param in params.items():
-        if name in arrays:
-            shape = found[param].shape if param in found else param.shape
-            found[param] = arrays[name]
-            if misfit := _misfit(param, shape, arrays[name], ctx, cast_dtype):
-                faults.append(f"parameter {name!r} {misfit}")
+        if name not in arrays:
+            continue
+        first = found.setdefault(param, name)
+        if misfit := _misfit(param, arrays[name], ctx, cast_dtype):
+            faults.append(f"parameter {name!r} {misfit}")
+        elif not _are_equal(arrays[first], arrays[name]):
+            faults.append(
+                f"{first!r} and {name!r} are one shared parameter, but their saved values differ;"
+                " build the block without sharing it, or save only one of the two"
+            )
     del faults[_MOST_NAMED:]
     if not allow_missing and (missing := [name for name, param in params.items() if param not in found]):
-        faults.append(f"missing: {_listed(missing)}; pass allow_missing=True to go without")
+        faults.append(f"missing: {listed(missing)}; pass allow_missing=True to go without")
     if not ignore_extra and (extra := [name for name in arrays if name not in params]):
-        faults.append(f"extra: {_listed(extra)}; pass ignore_extra=True to pass over them")
+        faults.append(f"extra: {listed(extra)}; pass ignore_extra=True to pass over them")
     if faults:
-        source = "the dictionary" if filename is None else repr(str(filename))
-        raise Refused("\n  ".join([f"{source} does not fit the parameters, so nothing was loaded:", *faults]))
+        raise Refused(
+            "\n  ".join([f"{_source(filename)} does not fit the parameters, so nothing was loaded:", *faults])
+        )
 
     for context in as_contexts(ctx):
         nd.zeros(1, context)  # a device that is not there raises before anything has changed
-    for param, array in found.items():
+    for param, name in found.items():
+        array = arrays[name]
         if dtype_source == "saved" and np.dtype(param.dtype) != array.dtype:
             param.cast(array.dtype)
         if param._data or param._deferred_init:

@@ -13,7 +13,7 @@ from gradloom import Context, nd
 from gradloom.ops.core import NDArray
 
 from ._errors import Refused
-from ._loading import load_into, read_named, without_kind
+from ._loading import load_into, read_named, without_kinds
 from ._parameter import Constant, Contexts, Parameter
 
 
@@ -160,5 +160,5 @@ class ParameterDict:
     ) -> None:
         """``load`` from arrays by name. ``restore_prefix`` is put before each name."""
         self._check_prefix("restore_prefix", restore_prefix)
-        arrays = {restore_prefix + without_kind(name): array for name, array in param_dict.items()}
+        arrays = {restore_prefix + name: array for name, array in without_kinds(param_dict, filename).items()}
         load_into(self._params, arrays, filename, ctx, allow_missing, ignore_extra, cast_dtype, dtype_source)

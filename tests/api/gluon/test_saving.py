@@ -151,3 +151,30 @@ def test_save_and_load_go_by_position():
     assert_close(other(X), net(X))
     with pytest.raises(ValueError, match="does not describe this block"):
         nn.Dense(1).load("net")
+
+
+@pytest.mark.parametrize("way", ["parameters", "whole", "dictionary", "kinds"])
+def test_a_shared_parameter_takes_equal_values_alone(tmp_path, way):
+    def chain(is_tied):
+        first = nn.Dense(1, in_units=1, use_bias=False)
+        return ready(stack(first, nn.Dense(1, in_units=1, use_bias=False, params=first.params if is_tied else None)))
+
+    def load(first, second):
+        source[0].weight.set_data([[first]]), source[1].weight.set_data([[second]])
+        source.save(tmp_path / "net")
+        arrays, params = [layer.weight.data() for layer in source], gluon.ParameterDict()
+        params.update(dict.fromkeys("ab" if way == "dictionary" else "a", tied[0].weight))
+        match way:
+            case "parameters":
+                tied.load_parameters(tmp_path / "net-model.params")
+            case "whole":
+                tied.load(tmp_path / "net")
+            case _:
+                params.load_dict(dict(zip("ab" if way == "dictionary" else ["arg:a", "aux:a"], arrays, strict=True)))
+
+    source, tied = chain(False), chain(True)
+    load(np.nan, np.nan)
+    load(5, 5)
+    with pytest.raises(ValueError, match="differ"):
+        load(2, 3)
+    assert tied[1].weight.data().asscalar() == 5
