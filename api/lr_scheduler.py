@@ -1,7 +1,7 @@
-"""Learning rates as functions of the number of updates so far."""
+"""Learning rates as functions of the number of updates so far, and of nothing else."""
 
+import bisect
 import itertools
-import logging
 import math
 from collections.abc import Sequence
 
@@ -54,16 +54,13 @@ class FactorScheduler(LRScheduler):
         super().__init__(base_lr, warmup_steps, warmup_begin_lr, warmup_mode)
         self._require(step >= 1, f"step must be 1 or more, not {step}")
         self._require(factor <= 1, f"factor must be at most 1, not {factor}")
-        self.step, self.factor, self.stop_factor_lr, self.count = step, factor, stop_factor_lr, 0
+        self.step, self.factor, self.stop_factor_lr = step, factor, stop_factor_lr
 
     def __call__(self, num_update: int) -> float:
         if num_update < self.warmup_steps:
             return self.get_warmup_lr(num_update)
-        while num_update > self.count + self.step:
-            self.count += self.step
-            self.base_lr = max(self.base_lr * self.factor, self.stop_factor_lr)
-            logging.info("Update %d: the learning rate is now %.5e", num_update, self.base_lr)
-        return self.base_lr
+        times = math.ceil(num_update / self.step) - 1
+        return max(self.base_lr * self.factor**times, self.stop_factor_lr) if times > 0 else self.base_lr
 
 
 class MultiFactorScheduler(LRScheduler):
@@ -82,16 +79,12 @@ class MultiFactorScheduler(LRScheduler):
         rises = all(a < b for a, b in itertools.pairwise([0, *step]))
         self._require(rises and len(step) > 0, f"step must list rising, positive updates, not {step}")
         self._require(factor <= 1, f"factor must be at most 1, not {factor}")
-        self.step, self.factor, self.cur_step_ind = step, factor, 0
+        self.step, self.factor = step, factor
 
     def __call__(self, num_update: int) -> float:
         if num_update < self.warmup_steps:
             return self.get_warmup_lr(num_update)
-        while self.cur_step_ind < len(self.step) and num_update > self.step[self.cur_step_ind]:
-            self.cur_step_ind += 1
-            self.base_lr *= self.factor
-            logging.info("Update %d: the learning rate is now %.5e", num_update, self.base_lr)
-        return self.base_lr
+        return self.base_lr * self.factor ** bisect.bisect_left(self.step, num_update)
 
 
 class _Decay(LRScheduler):
@@ -118,8 +111,7 @@ class _Decay(LRScheduler):
         if num_update < self.warmup_steps:
             return self.get_warmup_lr(num_update)
         progress = min((num_update - self.warmup_steps) / self.max_steps, 1)
-        self.base_lr = self.final_lr + (self.base_lr_orig - self.final_lr) * self._remaining(progress)
-        return self.base_lr
+        return self.final_lr + (self.base_lr_orig - self.final_lr) * self._remaining(progress)
 
 
 class CosineScheduler(_Decay):

@@ -1,15 +1,17 @@
 """The optimizers' steps. A rule takes a weight, its gradient, states and numbers, and gives the new weight and states.
 
 The operators and ``gradloom.optimizer`` share the rules. A decay ``beta`` reaches them as its ``rate``, ``1 - beta``,
-which float32 holds far more exactly.
+which float32 holds far more exactly. A float16 weight is stepped in float32.
 """
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
-from .core import Array, Call, Draw, Fixed, Fused, composite, ops, store
+from .core import Array, Call, Draw, Fixed, Fused, composite, dtypes, ops, store
 from .core.primitive import is_plain
+
+AnyArray = TypeVar("AnyArray", bound=Array)
 
 
 def clipped(x: Any, limit: Any) -> Any:
@@ -95,14 +97,46 @@ def signum(weight: Any, grad: Any, mom: Any, lr: Any, wd: Any, scale: Any, limit
     return weight + lr * (ops.sign(mom) - wd_lh * weight), mom
 
 
-def _step(rule: Fused, arrays: Sequence[Array], out: Any, *numbers: float) -> Array:
+def at_least_float32(x: AnyArray) -> AnyArray:
+    """A float32 copy of a float16 array, and any other array itself."""
+    return x.astype(dtypes.FLOAT32) if x.spec.dtype == dtypes.FLOAT16 else x
+
+
+_once_known = Fused(lambda old, new, grad: new)
+
+
+def write_back(new: Array, target: Array, grad: Array) -> None:
+    """Round a step's result into a float16 array. As an update in place, it is skipped if the gradient has failed."""
+    _once_known(target, *(x.astype(target.dtype, copy=False) for x in (new, grad)), out=target)
+
+
+def take_step(rule: Fused, arrays: Sequence[Array], out: Array | None, *numbers: float | Array) -> Array:
     """The new weight. The states, which follow the weight and the gradient in ``arrays``, change in place."""
+    weight, grad, *states = arrays
     for name, x in zip(rule.function.__code__.co_varnames, arrays, strict=False):
-        if x.shape != arrays[0].shape:
-            raise ValueError(f"{name} has shape {x.shape}, but the weight has {arrays[0].shape}")
-    if arrays[0].spec.dtype.kind != "f":
-        raise TypeError(f"the weight must be of a float dtype, not {arrays[0].spec.dtype}")
-    inputs, states = (*arrays, *map(float, numbers)), arrays[2:]
+        if x.shape != weight.shape:
+            raise ValueError(f"{name} has shape {x.shape}, but the weight has {weight.shape}")
+    if weight.spec.dtype.kind != "f":
+        raise TypeError(f"the weight must be of a float dtype, not {weight.spec.dtype}")
+    if weight.spec.dtype != dtypes.FLOAT16:
+        return _applied(rule, arrays, out, numbers)
+    # A momentum is added to the weight as it is. Other states divide the step or give its sign.
+    if rule not in (sgd_momentum, nesterov) and any(x.spec.dtype == dtypes.FLOAT16 for x in states):
+        raise TypeError("small gradients vanish in a float16 state and ruin the step; make the states float32")
+    wide = list(map(at_least_float32, arrays))
+    new = _applied(rule, wide, wide[0] if is_plain(arrays) and out is weight else None, numbers)
+    for state, value in zip(states, wide[2:], strict=True):
+        if value is not state:
+            write_back(value, state, grad.detach())
+    if out is weight:
+        write_back(new, weight, grad)
+        return weight
+    new = new.astype(weight.dtype)
+    return new if out is None else store(new, out)
+
+
+def _applied(rule: Fused, arrays: Sequence[Array], out: Array | None, numbers: Sequence[float | Array]) -> Array:
+    inputs, states = (*arrays, *[x if isinstance(x, Array) else float(x) for x in numbers]), arrays[2:]
     if out is not None and is_plain((*arrays, out)):
         rule(*inputs, out=[out, *states])
         return out
@@ -120,6 +154,8 @@ def _update(states: Sequence[str] = (), **ranges: tuple[float, float]) -> Callab
     def sample(draw: Draw) -> Call:
         shape = draw.shape()
         held = [Fixed(draw.array(shape, 0.5 if name in ("var", "n") else -3)) for name in states]
+        if draw.dtype == dtypes.FLOAT16:
+            held = [Fixed(state.values.astype(dtypes.FLOAT32)) for state in held]
         options = {name: draw.number(*limits) for name, limits in ranges.items() if name == "lr" or draw.flag()}
         return Call(draw.array(shape), draw.array(shape), *held, **options)
 
@@ -143,7 +179,7 @@ def sgd_update(
 
     A negative ``clip_gradient`` turns clipping off. ``lazy_update`` makes no difference to dense arrays.
     """
-    return _step(sgd, (weight, grad), out, lr, wd, rescale_grad, as_limit(clip_gradient))
+    return take_step(sgd, (weight, grad), out, lr, wd, rescale_grad, as_limit(clip_gradient))
 
 
 @_update(["mom"], momentum=(0, 1))
@@ -160,7 +196,7 @@ def sgd_mom_update(
     out: Any = None,
 ) -> Array:
     """Sets ``mom`` to ``momentum * mom`` plus the step of ``sgd_update``, and gives ``weight + mom``."""
-    return _step(sgd_momentum, (weight, grad, mom), out, lr, wd, rescale_grad, as_limit(clip_gradient), momentum)
+    return take_step(sgd_momentum, (weight, grad, mom), out, lr, wd, rescale_grad, as_limit(clip_gradient), momentum)
 
 
 @_update(["mom"], momentum=(0, 1))
@@ -176,7 +212,7 @@ def nag_mom_update(
     out: Any = None,
 ) -> Array:
     """Nesterov's momentum. Sets ``mom`` like ``sgd_mom_update``, and gives ``sgd_update`` plus ``momentum * mom``."""
-    return _step(nesterov, (weight, grad, mom), out, lr, wd, rescale_grad, as_limit(clip_gradient), momentum)
+    return take_step(nesterov, (weight, grad, mom), out, lr, wd, rescale_grad, as_limit(clip_gradient), momentum)
 
 
 @_update(["mean", "var"], beta1=(0, 1), beta2=(0.1, 1), epsilon=(0, 0.1))
@@ -200,7 +236,7 @@ def adam_update(
     ``g`` is ``rescale_grad * grad + wd * weight``, clipped. Correcting the averages' bias is left to ``lr``.
     """
     numbers = lr, wd, rescale_grad, as_limit(clip_gradient), 1 - beta1, 1 - beta2, epsilon
-    return _step(adam, (weight, grad, mean, var), out, *numbers)
+    return take_step(adam, (weight, grad, mean, var), out, *numbers)
 
 
 @_update(["n"], gamma1=(0.1, 1), epsilon=(0, 0.1), clip_weights=(1, 3))
@@ -222,7 +258,7 @@ def rmsprop_update(
     ``g`` is as in ``adam_update``.
     """
     numbers = lr, wd, rescale_grad, as_limit(clip_gradient), 1 - gamma1, epsilon, as_limit(clip_weights)
-    return _step(rmsprop, (weight, grad, n), out, *numbers)
+    return take_step(rmsprop, (weight, grad, n), out, *numbers)
 
 
 @_update(["z", "n"], lamda1=(0, 2), beta=(0.5, 2))
@@ -243,7 +279,7 @@ def ftrl_update(
 
     The weight is ``(sign(z) * lamda1 - z) / ((beta + sqrt(n)) / lr + wd)``, or 0 where ``abs(z) <= lamda1``.
     """
-    return _step(ftrl, (weight, grad, z, n), out, lr, wd, rescale_grad, as_limit(clip_gradient), lamda1, beta)
+    return take_step(ftrl, (weight, grad, z, n), out, lr, wd, rescale_grad, as_limit(clip_gradient), lamda1, beta)
 
 
 @_update()
@@ -257,7 +293,7 @@ def signsgd_update(
     out: Any = None,
 ) -> Array:
     """``sgd_update`` with the gradient's sign in its place."""
-    return _step(sign_sgd, (weight, grad), out, lr, wd, rescale_grad, as_limit(clip_gradient))
+    return take_step(sign_sgd, (weight, grad), out, lr, wd, rescale_grad, as_limit(clip_gradient))
 
 
 @_update(["mom"], momentum=(0, 1), wd_lh=(0, 0.5))
@@ -277,4 +313,6 @@ def signum_update(
 
     ``g`` is as in ``sgd_update``.
     """
-    return _step(signum, (weight, grad, mom), out, lr, wd, rescale_grad, as_limit(clip_gradient), 1 - momentum, wd_lh)
+    return take_step(
+        signum, (weight, grad, mom), out, lr, wd, rescale_grad, as_limit(clip_gradient), 1 - momentum, wd_lh
+    )

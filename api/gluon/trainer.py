@@ -14,7 +14,8 @@ from gradloom.optimizer import Optimizer, Updater, saving
 from gradloom.optimizer.optimizer import Refusal
 
 from ._errors import Refused
-from ._parameter import Parameter, merged_shape
+from ._matching import Traits, matched, traits_of
+from ._parameter import Parameter
 
 
 def _sink(array: Any) -> Sink:
@@ -177,10 +178,7 @@ class Trainer:
     def save_states(self, fname: str | Path) -> None:
         """Write the optimizer's states, settings and schedule. If that fails, an earlier file stays whole."""
         saved = [updater._saved(dump_optimizer=not replica) for replica, updater in enumerate(self._updaters)]
-        described = [(param.name, param.shape) for param in self._params]
-        data = saving.dumps(
-            {"params": described, "order": self._summing_order, "scale": self._scale, "updaters": saved}
-        )
+        data = saving.dumps({"params": list(map(traits_of, self._params)), "scale": self._scale, "updaters": saved})
         with replacing(fname) as file:
             file.write(data)
 
@@ -190,28 +188,22 @@ class Trainer:
             saved = saving.loads(Path(fname).read_bytes())
             if not isinstance(saved, dict) or "updaters" not in saved:
                 raise BadValue("these are not a trainer's states")
-            params = self._matched(saved["params"], saved["order"])
+            positions = matched([Traits(*param) for param in saved["params"]], self._params)
             updaters = [Updater(self._optimizer) for _ in saved["updaters"]]
             for updater, states in zip(updaters, saved["updaters"], strict=True):
                 updater._restore(states)
         except MXNetError as error:
             raise blame(f"load_states({str(fname)!r})", error) from None
-        if params != self._params:
-            self._params, self._summing_order = params, saved["order"]
-        self._updaters, self._scale, self._optimizer.param_dict = updaters, saved["scale"], dict(enumerate(params))
+        self._updaters, self._scale = updaters, saved["scale"]
+        self._reorder(positions)
 
-    def _matched(self, described: Sequence[Any], order: Sequence[int]) -> list[Parameter]:
-        """The parameters in the order of saved ones: by name, or else by their place in the network."""
-        if len(described) != len(self._params):
-            raise BadValue(f"the states are for {len(described)} parameters, but the trainer has {len(self._params)}")
-        params = self._params
-        # Names hold counters, and 'dense10' sorts before 'dense9', so another copy of a network may sort differently.
-        if [name for name, _ in described] != [param.name for param in params]:
-            params = [params[ours] for _, ours in sorted(zip(order, self._summing_order, strict=True))]
-        for param, (_, shape) in zip(params, described, strict=True):
-            if shape is not None and merged_shape(param.shape, shape) is None:
-                raise BadValue(f"parameter {param.name!r} has shape {param.shape}, but its states are for {shape}")
-        return params
+    def _reorder(self, positions: Sequence[int]) -> None:
+        """Number the parameters as a file does, since an optimizer may keep anything under their numbers."""
+        optimizer, numbers = self._optimizer, {old: new for new, old in enumerate(positions)}
+        self._params = [self._params[old] for old in positions]
+        self._summing_order = [numbers[old] for old in self._summing_order]
+        optimizer.param_dict = dict(enumerate(self._params))
+        optimizer.idx2name = {numbers.get(old, old): name for old, name in optimizer.idx2name.items()}
 
 
 def _stale(param: Parameter, context: Any) -> Refusal:

@@ -4,10 +4,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from gradloom.engine.errors import BadValue
+from gradloom.engine.errors import BAD_INPUT, BadValue, blame
+from gradloom.engine.launch import compute_type
 from gradloom.ops import NDArray, ops
 from gradloom.ops.core import Fused, store
-from gradloom.ops.updates import as_limit, average, clipped
+from gradloom.ops.updates import as_limit, average, clipped, take_step
 
 Update = Callable[..., Any]
 
@@ -100,9 +101,12 @@ def adamw_update(
     """
     scale = ops.full(1, rescale_grad, weight.context) if not isinstance(rescale_grad, NDArray) else rescale_grad
     numbers = lr, eta, 1 - beta1, 1 - beta2, epsilon, wd, as_limit(clip_gradient)
-    out = ops.zeros_like(weight) if out is None else out
-    _adamw(weight, grad, mean, var, scale.astype(weight.dtype), *map(float, numbers), out=[out, mean, var])
-    return out
+    try:
+        return take_step(
+            _adamw, (weight, grad, mean, var), out, scale.astype(compute_type(weight.spec.dtype)), *numbers
+        )
+    except BAD_INPUT as error:
+        raise blame("adamw_update", error) from None
 
 
 def mp_adamw_update(

@@ -2,7 +2,6 @@
 
 from .algorithms import (
     FTML,
-    LAMB,
     NAG,
     SGD,
     AdaDelta,
@@ -16,7 +15,7 @@ from .algorithms import (
     Signum,
 )
 from .optimizer import Optimizer, create, register
-from .stepwise import DCASGD, LARS, SGLD
+from .stepwise import DCASGD, LAMB, LARS, SGLD
 from .updater import Updater, get_updater
 
 __all__ = [

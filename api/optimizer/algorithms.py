@@ -6,11 +6,11 @@ from typing import Any, ClassVar
 
 from gradloom.ops import NDArray, ops, updates
 from gradloom.ops.core import Fused
-from gradloom.ops.creation import filled
 from gradloom.ops.updates import as_limit, average, clipped
 
 from .fused import FusedOptimizer, Numbers
-from .optimizer import Optimizer, register
+from .optimizer import register
+from .precision import zero_state
 
 
 class _Momentum(FusedOptimizer):
@@ -354,7 +354,7 @@ class RMSProp(FusedOptimizer):
         self.centered, self.clip_weights = centered, clip_weights
 
     def create_state(self, index: Any, weight: NDArray) -> Any:
-        return tuple(filled(weight.spec) for _ in range(3 if self.centered else 1))
+        return tuple(zero_state(weight) for _ in range(3 if self.centered else 1))
 
     def _numbers(self, indices: Sequence[Any], lr: list[float]) -> Numbers:
         bound = as_limit(self.clip_weights or None)
@@ -373,62 +373,3 @@ class Ftrl(FusedOptimizer):
 
     def _numbers(self, indices: Sequence[Any], lr: list[float]) -> Numbers:
         return {"lamda1": self.lamda1, "beta": self.beta}
-
-
-@Fused
-def _lamb_direction(
-    weight: Any,
-    grad: Any,
-    mean: Any,
-    var: Any,
-    wd: Any,
-    scale: Any,
-    limit: Any,
-    rate1: Any,
-    rate2: Any,
-    epsilon: Any,
-    bias1: Any,
-    bias2: Any,
-) -> Any:
-    grad = clipped(scale * grad, limit)
-    mean, var = average(mean, grad, rate1), average(var, grad * grad, rate2)
-    return mean / bias1 / (ops.sqrt(var / bias2) + epsilon) + wd * weight, mean, var
-
-
-@Fused
-def _lamb_step(weight: Any, direction: Any, size: Any, length: Any, lr: Any) -> Any:
-    return weight - lr * ops._select((size != 0) * (length != 0), size / length, 1) * direction
-
-
-@register
-class LAMB(Optimizer):
-    """AdamW's direction, scaled for each weight to ``lr`` times that weight's norm, which the bounds limit."""
-
-    def __init__(
-        self,
-        learning_rate: float = 0.001,
-        beta1: float = 0.9,
-        beta2: float = 0.999,
-        epsilon: float = 1e-6,
-        lower_bound: float | None = None,
-        upper_bound: float | None = None,
-        bias_correction: bool = True,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(learning_rate=learning_rate, **kwargs)
-        self._require_decays(beta1=beta1, beta2=beta2)
-        self.beta1, self.beta2, self.epsilon, self.bias_correction = beta1, beta2, epsilon, bias_correction
-        self.lower_bound, self.upper_bound = lower_bound, upper_bound
-
-    def create_state(self, index: Any, weight: NDArray) -> Any:
-        return filled(weight.spec), filled(weight.spec)
-
-    def update(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
-        self._update_count(index)
-        t = self._index_update_count[index] if self.bias_correction else math.inf
-        common = self._get_wd(index), self.rescale_grad, as_limit(self.clip_gradient or None)
-        numbers = *common, 1 - self.beta1, 1 - self.beta2, self.epsilon, 1 - self.beta1**t, 1 - self.beta2**t
-        direction = filled(weight.spec)
-        _lamb_direction(weight, grad, *state, *numbers, out=[direction, *state])
-        size = ops.minimum(ops.maximum(ops.norm(weight), self.lower_bound or 0), as_limit(self.upper_bound or None))
-        _lamb_step(weight, direction, size, ops.norm(direction), self._get_lr(index), out=weight)

@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from gradloom.engine.errors import BadType, BadValue
-from gradloom.engine.launch import Number, Program, named
-from gradloom.ops.core import Fused, NDArray, Spec, dtypes
-from gradloom.ops.core.loops import formula_launch
-from gradloom.ops.creation import filled
+from gradloom.engine.launch import Number, Program, Slot, named
+from gradloom.ops.core import Array, Fused, NDArray, Spec
+from gradloom.ops.core.loops import convert_launch, formula_launch
 from gradloom.ops.updates import as_limit
 
 from .optimizer import Optimizer
+from .precision import state_spec, up_to_date, zero_state
 
 # By the names of a rule's parameters: one number for all weights, or a list with one for each.
 Numbers = dict[str, Any]
@@ -33,7 +33,7 @@ class FusedOptimizer(Optimizer):
         return list(map(self._index_update_count.__getitem__, indices))
 
     def create_state(self, index: Any, weight: NDArray) -> Any:
-        states = tuple(filled(weight.spec) for _ in range(self._state_count()))
+        states = tuple(zero_state(weight) for _ in range(self._state_count()))
         return states if len(states) > 1 else states[0] if states else None
 
     def update(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
@@ -65,23 +65,24 @@ class Batch:
         self.layout: list[tuple[Fused, Spec, int, bool]] = []
         self.run: Callable[..., Any] | None = None
         for index, weight, grad, state in zip(indices, weights, grads, states, strict=True):
-            self._check(index, "the weight", weight, weight)
-            self._check(index, "the gradient", grad, weight)
+            self._check(index, "the weight", weight)
+            self._check(index, "the gradient", grad, weight.spec)
             has_master = has_masters and optimizer._has_master(weight)
-            master, state = optimizer._swap(state) if has_master else (weight, state)
+            master, state = optimizer._swap(state) if has_master else (None, state)
             held = [] if state is None else list(state) if isinstance(state, list | tuple) else [state]
             if len(held) not in optimizer._rules:
                 raise BadValue(f"the state of weight {index!r} is not from create_state", type(optimizer).__name__)
-            for array in (master, *held):
-                self._check(index, "a state", array, weight, dtypes.FLOAT32 if has_master else None)
+            kept = [*held, master] if has_master else held
+            for array in kept:
+                self._check(index, "a state", array, state_spec(weight.spec))
             self.layout.append((optimizer._rules[len(held)], weight.spec, len(held), has_master))
-            self.arrays += [master, *held, *[weight] * has_master]
+            self.arrays += [weight, *kept]
 
-    def _check(self, index: Any, role: str, array: Any, weight: NDArray, dtype: Any = None) -> None:
+    def _check(self, index: Any, role: str, array: object, wanted: Spec | None = None) -> None:
         name = type(self.optimizer).__name__
         if not isinstance(array, NDArray) or array.spec.dtype.kind != "f":
             raise BadType(f"for weight {index!r}, {role} must be an NDArray of floats", name)
-        found, wanted = array.spec, weight.spec.like(dtype=dtype)
+        found, wanted = array.spec, wanted or array.spec
         if (found.shape, found.dtype, found.context.backend) != (wanted.shape, wanted.dtype, wanted.context.backend):
             raise BadValue(f"for weight {index!r}, {role} is {found} but must be {wanted}", name)
 
@@ -107,22 +108,36 @@ class Batch:
         self.run(*values, *[array._data for array in self.arrays])
 
 
+@functools.cache
+def _through_master(rule: Fused) -> Fused:
+    """A rule that takes a master weight and its rounded value first, and gives the new master last."""
+
+    def step(master: Array, rounded: Array, weight: Array, *rest: Array) -> list[Array]:
+        new, *states = rule.function(up_to_date(master, rounded, weight), *rest)
+        return [new, *states, new]
+
+    return Fused(step)
+
+
 @functools.lru_cache(maxsize=1024)
 def _compile(layout: tuple[tuple[Fused, Spec, int, bool], ...], names: tuple[tuple[str, bool], ...]) -> Any:
     """A function of the numbers, the gradients, and then each weight's arrays in the order of ``Batch.arrays``."""
     numbers = {name: [Number(float) for _ in (layout if is_list else [0])] for name, is_list in names}
     grads, targets, launches = [], [], []
     for i, (rule, spec, state_count, has_master) in enumerate(layout):
-        wide = spec.like(dtype=dtypes.FLOAT32) if has_master else spec
-        grad, weight, states = spec.slot(), wide.slot(), [wide.slot() for _ in range(state_count)]
+        wide = state_spec(spec)
+        grad, weight, states = spec.slot(), spec.slot(), [wide.slot() for _ in range(state_count)]
         code = rule.function.__code__
         used = [numbers[name][i % len(numbers[name])] for name in code.co_varnames[2 + state_count : code.co_argcount]]
-        kernel = rule.primitive(wide.dtype, code.co_argcount)
-        formula, outputs = kernel.formula(wide.dtype), [weight, *states]
+        operands: list[Slot | Number] = [weight, grad, *states, *used]
+        outputs, steps = [weight, *states], []
         if has_master:
-            formula, outputs = formula._replace(results=(*formula.results, formula.results[0])), [*outputs, spec.slot()]
+            master, rounded = wide.slot(), spec.slot()
+            rule, operands, outputs = _through_master(rule), [master, rounded, *operands], [*outputs, master]
+            steps.append(convert_launch(master, rounded))
+        kernel = rule.primitive(wide.dtype, len(operands))
         if spec.size:
-            launches.append(formula_launch(formula, [weight, grad, *states, *used, *kernel.constants], outputs))
+            launches += [*steps, formula_launch(kernel.formula(wide.dtype), [*operands, *kernel.constants], outputs)]
         grads.append(grad)
         targets += outputs
     inputs: list[Any] = [*(number for each in numbers.values() for number in each), *grads]

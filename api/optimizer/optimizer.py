@@ -6,11 +6,12 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-import numpy as np
-
 from gradloom import registry
 from gradloom.engine.errors import BadValue, MXNetError
 from gradloom.ops import NDArray
+from gradloom.ops.updates import at_least_float32
+
+from .precision import in_float32, is_half
 
 
 class Refusal(MXNetError, UserWarning):
@@ -22,7 +23,8 @@ class Optimizer:
 
     Gradients are multiplied by ``rescale_grad`` and clipped to ``±clip_gradient``, unless that is ``None`` or 0; ``wd``
     is the weight decay. The learning rate is 0.01 by default, or comes from ``lr_scheduler``, whose ``base_lr`` a
-    ``learning_rate`` replaces. With ``multi_precision``, a float16 weight is updated through a float32 copy.
+    ``learning_rate`` replaces. A float16 weight is updated through a float32 copy, which ``multi_precision`` keeps from
+    step to step.
     """
 
     opt_registry: ClassVar[dict[str, type]]
@@ -74,26 +76,25 @@ class Optimizer:
         raise NotImplementedError(f"{type(self).__name__} must define update(index, weight, grad, state)")
 
     def create_state_multi_precision(self, index: Any, weight: NDArray) -> Any:
-        """``create_state``, paired with a float32 copy of the weight if it is to have one."""
-        if not self._has_master(weight):
-            return self.create_state(index, weight)
-        master = weight.astype(np.float32).detach()
-        return self._swap((master, self.create_state(index, master)))
+        """``create_state`` in at least float32, paired with a float32 copy of the weight if it is to keep one."""
+        wide = at_least_float32(weight).detach() if is_half(weight) else weight
+        state = self.create_state(index, wide)
+        return self._swap((wide, state)) if self._has_master(weight) else state
 
     def update_multi_precision(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
         """``update`` for a state from ``create_state_multi_precision``, or for a list of each argument."""
         if isinstance(weight, list | tuple):
             for call in zip(index, weight, grad, state, strict=True):
                 self.update_multi_precision(*call)
-        elif self._has_master(weight):
-            master, state = self._swap(state)
-            self.update(index, master, grad.astype(np.float32), state)
-            master.copyto(weight)
+        elif is_half(weight):
+            master, state = self._swap(state) if self.multi_precision else (None, state)
+            with in_float32(weight, grad, master) as wide:
+                self.update(index, *wide, state)
         else:
             self.update(index, weight, grad, state)
 
     def _has_master(self, weight: NDArray) -> bool:
-        return self.multi_precision and weight.dtype == np.float16
+        return self.multi_precision and is_half(weight)
 
     def _swap(self, pair: tuple[Any, Any]) -> tuple[Any, Any]:
         """Converts between (master weight, state) and the order in which this optimizer keeps the two."""

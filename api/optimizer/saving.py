@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import zipfile
 from typing import Any
 
@@ -13,6 +14,8 @@ from gradloom.engine.errors import BadType, BadValue
 from gradloom.ops import NDArray, ops
 
 from .optimizer import Optimizer
+
+VERSION = 2
 
 _PLAIN = (type(None), bool, int, float, str)
 _ARRAYS = (NDArray, np.ndarray, np.generic)
@@ -81,7 +84,7 @@ def describe(optimizer: Optimizer) -> list[Any]:
     return [(type(owner).__name__, _attributes(owner)) for owner in (optimizer, optimizer.lr_scheduler)]
 
 
-def restore(optimizer: Optimizer, description: list[Any]) -> None:
+def restore(optimizer: Optimizer, description: list[Any], version: int) -> None:
     """Bring an optimizer and its scheduler to where ``describe`` found them, or else change nothing."""
     (name, attributes), (schedule, progress) = description
     if name != type(optimizer).__name__:
@@ -94,3 +97,19 @@ def restore(optimizer: Optimizer, description: list[Any]) -> None:
     vars(optimizer).update(attributes)
     if progress:
         vars(optimizer.lr_scheduler).update(progress)
+    if version == 1 and progress:
+        _undo_decay(optimizer.lr_scheduler)
+
+
+def _undo_decay(schedule: object) -> None:
+    """Version 1 holds a stepped schedule's latest rate as its ``base_lr``, with a count of how far it had come."""
+    if isinstance(schedule, lr_scheduler.FactorScheduler):
+        times, floor = vars(schedule).pop("count", 0) // schedule.step, schedule.stop_factor_lr
+    elif isinstance(schedule, lr_scheduler.MultiFactorScheduler):
+        times, floor = vars(schedule).pop("cur_step_ind", 0), 0
+    else:
+        return
+    decay = schedule.factor**times
+    first = schedule.base_lr / decay if decay else math.inf
+    # At the floor that is only an upper bound.
+    schedule.base_lr = min(first, schedule.warmup_final_lr) if times and schedule.base_lr <= floor else first

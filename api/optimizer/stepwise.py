@@ -4,13 +4,22 @@ import math
 from typing import Any
 
 from gradloom.ops import NDArray, ops
-from gradloom.ops.creation import filled
-from gradloom.ops.updates import as_limit, clipped
+from gradloom.ops.core import Fused
+from gradloom.ops.updates import as_limit, at_least_float32, average, clipped
 
 from .optimizer import Optimizer, register
+from .precision import in_float32, zero_state
 
 
 class _Stepwise(Optimizer):
+    def update(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
+        with in_float32(weight, grad) as wide:
+            self._take_step(index, *wide, state)
+
+    def _take_step(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
+        """``update`` of a weight of float32 or wider."""
+        raise NotImplementedError
+
     def _begin(self, index: Any, grad: NDArray) -> tuple[float, float, NDArray]:
         """Count an update. Gives its learning rate, its weight decay, and the gradient scaled and clipped."""
         self._update_count(index)
@@ -22,7 +31,7 @@ class _Stepwise(Optimizer):
 class SGLD(_Stepwise):
     """Langevin dynamics: half a step of SGD, plus normal noise whose variance is the learning rate."""
 
-    def update(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
+    def _take_step(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
         lr, wd, grad = self._begin(index, grad)
         weight += ops.random_normal_like(weight, 0, math.sqrt(lr)) - lr / 2 * (grad + wd * weight)
 
@@ -36,9 +45,9 @@ class DCASGD(_Stepwise):
         self.momentum, self.lamda = momentum, lamda
 
     def create_state(self, index: Any, weight: NDArray) -> Any:
-        return filled(weight.spec) if self.momentum else None, weight.copy()
+        return zero_state(weight) if self.momentum else None, at_least_float32(weight).copy()
 
-    def update(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
+    def _take_step(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
         (lr, wd, grad), (mom, previous) = self._begin(index, grad), state
         step = -lr * (grad + wd * weight + self.lamda * grad * grad * (weight - previous))
         previous[:] = weight
@@ -67,9 +76,9 @@ class LARS(_Stepwise):
         self._last_rates: dict[Any, float] = {}
 
     def create_state(self, index: Any, weight: NDArray) -> Any:
-        return filled(weight.spec) if self.momentum else None
+        return zero_state(weight) if self.momentum else None
 
-    def update(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
+    def _take_step(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
         lr, wd, clipped_grad = self._begin(index, grad)
         step = -lr * (clipped_grad + wd * weight)
         if not self.idx2name.get(index, "").endswith(("bias", "beta", "gamma")):
@@ -78,3 +87,62 @@ class LARS(_Stepwise):
         last, self._last_rates[self._device, index] = self._last_rates.get((self._device, index)), lr
         momentum = self.momentum * (lr / last if self.momentum_correction and last else 1)
         weight += step if state is None else ops.add(momentum * state, step, out=state)
+
+
+@Fused
+def _lamb_direction(
+    weight: Any,
+    grad: Any,
+    mean: Any,
+    var: Any,
+    wd: Any,
+    scale: Any,
+    limit: Any,
+    rate1: Any,
+    rate2: Any,
+    epsilon: Any,
+    bias1: Any,
+    bias2: Any,
+) -> Any:
+    grad = clipped(scale * grad, limit)
+    mean, var = average(mean, grad, rate1), average(var, grad * grad, rate2)
+    return mean / bias1 / (ops.sqrt(var / bias2) + epsilon) + wd * weight, mean, var
+
+
+@Fused
+def _lamb_step(weight: Any, direction: Any, size: Any, length: Any, lr: Any) -> Any:
+    return weight - lr * ops._select((size != 0) * (length != 0), size / length, 1) * direction
+
+
+@register
+class LAMB(_Stepwise):
+    """AdamW's direction, scaled for each weight to ``lr`` times that weight's norm, which the bounds limit."""
+
+    def __init__(
+        self,
+        learning_rate: float = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-6,
+        lower_bound: float | None = None,
+        upper_bound: float | None = None,
+        bias_correction: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate=learning_rate, **kwargs)
+        self._require_decays(beta1=beta1, beta2=beta2)
+        self.beta1, self.beta2, self.epsilon, self.bias_correction = beta1, beta2, epsilon, bias_correction
+        self.lower_bound, self.upper_bound = lower_bound, upper_bound
+
+    def create_state(self, index: Any, weight: NDArray) -> Any:
+        return zero_state(weight), zero_state(weight)
+
+    def _take_step(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
+        self._update_count(index)
+        t = self._index_update_count[index] if self.bias_correction else math.inf
+        common = self._get_wd(index), self.rescale_grad, as_limit(self.clip_gradient or None)
+        numbers = *common, 1 - self.beta1, 1 - self.beta2, self.epsilon, 1 - self.beta1**t, 1 - self.beta2**t
+        direction = zero_state(weight)
+        _lamb_direction(weight, grad, *state, *numbers, out=[direction, *state])
+        size = ops.minimum(ops.maximum(ops.norm(weight), self.lower_bound or 0), as_limit(self.upper_bound or None))
+        _lamb_step(weight, direction, size, ops.norm(direction), self._get_lr(index), out=weight)

@@ -1,17 +1,27 @@
 """An optimizer together with its states."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from gradloom import autograd
 from gradloom.engine.devices import Context
 from gradloom.engine.errors import BadValue
 from gradloom.ops import NDArray
+from gradloom.ops.updates import at_least_float32
 
 from . import saving
 from .fused import Batch, FusedOptimizer
 from .optimizer import Optimizer
+from .precision import is_half
+
+
+def _mapped(function: Callable[[NDArray], NDArray], state: object) -> object:
+    """A state with a function applied to its arrays: itself if that changes none."""
+    if not isinstance(state, list | tuple):
+        return function(state) if isinstance(state, NDArray) else state
+    items = [_mapped(function, item) for item in state]
+    return state if all(map(operator.is_, items, state)) else items if isinstance(state, list) else tuple(items)
 
 
 class Updater:
@@ -56,16 +66,16 @@ class Updater:
     def _state(self, index: Any, weight: NDArray) -> Any:
         if index in self.states:
             self.states[index] = self.sync_state_context(self.states[index], weight.context)
+            is_usual = type(self.optimizer).create_state_multi_precision is Optimizer.create_state_multi_precision
+            if is_half(weight) and is_usual and not self.optimizer.multi_precision:  # version 1 saved these as float16
+                self.states[index] = _mapped(at_least_float32, self.states[index])
         else:
             self.states[index] = self.optimizer.create_state_multi_precision(index, weight)
         return self.states[index]
 
     def sync_state_context(self, state: Any, context: Context) -> Any:
         """A state with its arrays on a device: itself if they are there already."""
-        if not isinstance(state, list | tuple):
-            return state.as_in_context(context) if isinstance(state, NDArray) else state
-        moved = [self.sync_state_context(item, context) for item in state]
-        return state if all(map(operator.is_, moved, state)) else moved if isinstance(state, list) else tuple(moved)
+        return _mapped(lambda array: array.as_in_context(context), state)
 
     def get_states(self, dump_optimizer: bool = False) -> bytes:
         """The states as bytes, which are not a pickle. ``dump_optimizer`` adds its settings and counts."""
@@ -76,13 +86,17 @@ class Updater:
         self._restore(saving.loads(states))
 
     def _saved(self, dump_optimizer: bool) -> dict[str, Any]:
-        return {"states": self.states, "optimizer": saving.describe(self.optimizer) if dump_optimizer else None}
+        description = saving.describe(self.optimizer) if dump_optimizer else None
+        return {"version": saving.VERSION, "states": self.states, "optimizer": description}
 
     def _restore(self, saved: Any) -> None:
         if not isinstance(saved, dict) or not isinstance(saved.get("states"), dict):
             raise BadValue("these are not an optimizer's states")
+        version = saved.get("version", 1)
+        if version not in range(1, saving.VERSION + 1):
+            raise BadValue(f"these states are in version {version} of the format; upgrade gradloom to load them")
         if saved.get("optimizer"):
-            saving.restore(self.optimizer, saved["optimizer"])
+            saving.restore(self.optimizer, saved["optimizer"], version)
         self.states, self._batch = saved["states"], None
 
     def __getstate__(self) -> dict[str, Any]:

@@ -28,6 +28,10 @@ _FREE_IN = {
     "broadcast_like": ("rhs",),
     "fill_element_0index": ("rhs",),
     "reshape_like": ("rhs",),
+    **{
+        f"{name}_update": ("mom", "mean", "var", "n", "z")
+        for name in ("sgd_mom", "nag_mom", "signum", "adam", "rmsprop", "ftrl")
+    },
 }
 
 

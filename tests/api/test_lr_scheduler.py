@@ -14,7 +14,10 @@ from gradloom.lr_scheduler import CosineScheduler, FactorScheduler, MultiFactorS
     ],
 )
 def test_rates(scheduler, rates):
+    made = dict(vars(scheduler))
     assert [scheduler(update) for update in range(len(rates))] == pytest.approx(rates)
+    assert [scheduler(update) for update in reversed(range(len(rates)))] == pytest.approx(rates[::-1])
+    assert vars(scheduler) == made
 
 
 def test_a_resumed_schedule_catches_up():

@@ -134,6 +134,67 @@ def test_master_weights_collect_steps_that_float16_would_lose(name, options, mas
     np.testing.assert_array_equal(weight, np.full(3, 0.998, "float16"))
 
 
+@optimizer.register
+class OwnRMS(optimizer.Optimizer):
+    def create_state(self, index, weight):
+        return nd.zeros_like(weight)
+
+    def update(self, index, weight, grad, state):
+        state[:] = 0.99 * state + 0.01 * grad * grad
+        weight -= self.lr * grad / (state.sqrt() + 1e-8)
+
+
+STATEFUL = [
+    *((name, {}) for name in ("adam", "adamw", "adamax", "nadam", "adagrad", "adadelta", "ftml", "lamb", "signum")),
+    *((name, {"momentum": 0.9}) for name in ("sgd", "nag", "lars", "dcasgd")),
+    ("ftrl", {"lamda1": 0, "beta": 0}),
+    ("rmsprop", {}),
+    ("rmsprop", {"centered": True}),
+    ("ownrms", {}),
+]
+
+
+@pytest.mark.parametrize(("name", "options"), STATEFUL, ids=str)
+def test_a_float16_step_is_the_float32_step_rounded(name, options):
+    half, single = (optimizer.Updater(optimizer.create(name, learning_rate=0.01, **options)) for _ in range(2))
+    weight = nd.array([1, 0.01, -0.5, 2], dtype="float16")
+    for values in ([1e-3, 1e-5, 400, 1e-7], [0, 0, 1, 0], [1e-3, -1e-5, 0, 0]):
+        grad, twin = nd.array(values, dtype="float16"), weight.astype("float32")
+        half(0, grad, weight)
+        single(0, grad.astype("float32"), twin)
+        assert np.isfinite(weight.asnumpy()).all()
+        np.testing.assert_array_equal(weight, twin.astype("float16"))
+
+
+@pytest.mark.parametrize("name", ["adam", "lamb"])
+def test_update_takes_a_float16_weight_with_its_own_state(name):
+    chosen, weight = optimizer.create(name, learning_rate=0.125), nd.ones(1, dtype="float16")
+    chosen.update(0, weight, weight * 1e-3, chosen.create_state(0, weight))
+    assert_close(weight, [0.875])
+
+
+@pytest.mark.parametrize("name", ["sgd", "lars"])
+def test_a_master_weight_follows_each_element_that_is_written(name):
+    chosen = optimizer.create(name, learning_rate=2**-13, multi_precision=True, param_idx2name={0: "bias"})
+    weight, grad, updater = nd.ones(2, dtype="float16"), nd.ones(2, dtype="float16"), optimizer.Updater(chosen)
+    for step in range(4):
+        if step == 1:
+            weight[0] = 0.125
+        updater(0, grad, weight)
+    assert weight.asnumpy().tolist() == [0.125 - 3 * 2**-13, 1 - 4 * 2**-13]
+
+
+@pytest.mark.parametrize("multi_precision", [False, True])
+@pytest.mark.parametrize("name", ["adam", "lars"])
+def test_a_failed_gradient_leaves_a_float16_weight(name, multi_precision):
+    weight = nd.ones(2, dtype="float16")
+    failed = nd.take(weight, nd.array([0, 5]), mode="raise")
+    optimizer.Updater(optimizer.create(name, multi_precision=multi_precision))(0, failed, weight)
+    with pytest.raises(IndexError, match="take"):
+        weight.wait_to_read()
+    assert weight.asnumpy().tolist() == [1, 1]
+
+
 def test_changing_the_numbers_compiles_nothing():
     sgd, weights = optimizer.SGD(learning_rate=1), [nd.zeros(2), nd.zeros((1, 3)), nd.zeros(0)]
     updater, grads = optimizer.Updater(sgd), [nd.ones_like(weight) for weight in weights]

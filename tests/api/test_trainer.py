@@ -146,6 +146,71 @@ def test_states_find_their_parameters_in_a_copy_whose_names_sort_differently(tmp
     assert [values(twin) for twin in twins] == [[-1.5], [-15], [-150]]
 
 
+def coasting(tmp_path, saved, rebuilt, loads_values=()):
+    """Gives the n-th saved parameter the momentum n. The result is the momentum that each rebuilt one resumes with."""
+    params = [parameter(name, lr_mult=-n) for n, name in enumerate(saved.split(), 1)]
+    trainer = sgd(*params, momentum=1)
+    backward(*params)
+    trainer.step(1)
+    trainer.save_states(tmp_path / "states")
+    twins = [parameter(name, lr_mult=0) for name in rebuilt.split()]
+    for twin, n in zip(twins, loads_values, strict=False):
+        twin.set_data(params[n - 1].data())
+    before, resumed = [values(twin)[0] for twin in twins], sgd(*twins)
+    resumed.load_states(tmp_path / "states")
+    backward(*twins)
+    resumed.step(1)
+    return [values(twin)[0] - start for twin, start in zip(twins, before, strict=True)]
+
+
+@pytest.mark.parametrize(
+    ("saved", "rebuilt", "expected"),
+    [
+        ("a b c", "c a b", [3, 1, 2]),
+        ("dense0_w dense1_w", "dense1_w dense2_w", [1, 2]),
+        ("dense0_w conv0_w dense1_w", "dense10_w dense9_w conv4_w", [3, 1, 2]),
+        ("net0_gamma net0_beta", "copy_beta copy_gamma", [2, 1]),
+        ("w w", "w w", [1, 2]),
+    ],
+)
+def test_states_go_by_name_without_counters_and_prefix(tmp_path, saved, rebuilt, expected):
+    assert coasting(tmp_path, saved, rebuilt) == expected
+
+
+@pytest.mark.parametrize(("saved", "rebuilt"), [("dense0_w dense1_w", "dense0_w dense1_w"), ("a b", "c d")])
+def test_states_follow_the_saved_values_where_names_say_nothing(tmp_path, saved, rebuilt):
+    assert coasting(tmp_path, saved, rebuilt, loads_values=[2, 1]) == [2, 1]
+
+
+def test_states_are_not_given_out_by_guessing(tmp_path):
+    with pytest.raises(ValueError, match="'a', 'b', which cannot be told apart among 'b', 'c'"):
+        coasting(tmp_path, "a b", "b c")
+
+
+@pytest.mark.parametrize("ctx", [None, TWO])
+@pytest.mark.parametrize("write", ["load", "set_data", "assign", "initialize"])
+def test_master_weights_do_not_undo_a_write(tmp_path, write, ctx):
+    param, params = parameter(ctx=ctx, dtype="float16"), gluon.ParameterDict()
+    params.update({"w": param})
+    params.save(tmp_path / "zeros")
+    trainer, after = gluon.Trainer(params, "sgd", {"learning_rate": 1, "multi_precision": True}), []
+    for _ in range(2):
+        backward(param)
+        trainer.step(1)
+        after.append(values(param))
+        match write:
+            case "load":
+                params.load(tmp_path / "zeros")
+            case "set_data":
+                param.set_data([0, 0])
+            case "assign":
+                for copy in param.list_data():
+                    copy[:] = 0
+            case "initialize":
+                param.initialize("zeros", ctx, force_reinit=True)
+    assert after[0] == after[1]
+
+
 def test_states_that_do_not_fit_change_nothing(tmp_path):
     param, path = parameter(), tmp_path / "states"
     trainer = sgd(param, momentum=0.5)

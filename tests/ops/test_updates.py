@@ -22,9 +22,10 @@ def test_a_step_can_be_differentiated_through():
     assert_close(mom, [0.25, -0.5])
 
 
-def test_a_failed_gradient_leaves_weight_and_state_as_they_were():
-    weight, mom = nd.ones(2), nd.full(2, 3)
-    failed = nd.take(nd.ones(2), nd.array([0, 5]), mode="raise")
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_failed_gradient_leaves_weight_and_state_as_they_were(dtype):
+    weight, mom = nd.ones(2, dtype=dtype), nd.full(2, 3, dtype=dtype)
+    failed = nd.take(weight, nd.array([0, 5]), mode="raise")
     nd.sgd_mom_update(weight, failed, mom, lr=1, momentum=0.5, out=weight)
     for array, value in ((weight, 1), (mom, 3)):
         with pytest.raises(IndexError, match="take"):
@@ -43,3 +44,33 @@ def test_arrays_must_agree():
         nd.sgd_mom_update(nd.ones(2), nd.ones(2), nd.ones(1), 1)
     with pytest.raises(TypeError, match="different dtypes"):
         nd.sgd_update(nd.ones(2), nd.ones(2, dtype="float64"), 1)
+
+
+@pytest.mark.parametrize(
+    ("update", "count", "options"),
+    [
+        (nd.adam_update, 2, {}),
+        (nd.rmsprop_update, 1, {}),
+        (nd.ftrl_update, 2, {"lamda1": 0}),
+        (nd.signum_update, 1, {"momentum": 0.9}),
+        (nd.contrib.adamw_update, 2, {"rescale_grad": 1e-8, "eta": 1, "epsilon": 1e-20}),
+    ],
+)
+def test_a_float16_weight_needs_float32_states(update, count, options):
+    def stepped(dtype, state_dtype):
+        weight, states = nd.ones(1, dtype=dtype), [nd.zeros(1, dtype=state_dtype) for _ in range(count)]
+        for grad in (2**-10, 0):
+            update(weight, nd.full(1, grad, dtype=dtype), *states, lr=0.01, out=weight, **options)
+        return weight
+
+    assert_close(stepped("float16", "float32"), stepped("float32", "float32").asnumpy())
+    with pytest.raises(TypeError, match=r"_update: .*make the states float32"):
+        stepped("float16", "float16")
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_a_momentum_may_be_float16(dtype, in_place):
+    weight, grad, mom = nd.ones(1, dtype="float16"), nd.full(1, 2**15, dtype="float16"), nd.ones(1, dtype=dtype)
+    new = nd.sgd_mom_update(weight, grad, mom, 2**10, 0.5, rescale_grad=2**-28, out=weight if in_place else None)
+    assert (new.dtype, new.asscalar(), mom.asscalar()) == (np.float16, 1.375, 0.375)

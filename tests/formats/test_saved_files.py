@@ -1,4 +1,7 @@
-"""What version 0.1.0 saved opens whole. The files in v1/ are never written again; a new format gets a new folder."""
+"""What earlier releases saved opens whole. These files are never written again; a new format gets a new folder.
+
+v1/ has every kind of file. v2/ has the states of optimizers, saved at the same point of the same training.
+"""
 
 import json
 from pathlib import Path
@@ -12,7 +15,8 @@ from gradloom.gluon import nn
 from gradloom.lr_scheduler import CosineScheduler, FactorScheduler, MultiFactorScheduler, PolyScheduler
 from tests.helpers import assert_close
 
-V1 = Path(__file__).with_name("v1")
+V1, V2 = (Path(__file__).with_name(name) for name in ("v1", "v2"))
+both_versions = pytest.mark.parametrize("folder", [V1, V2], ids=["v1", "v2"])
 DTYPES = "float16", "float32", "float64", "int8", "uint8", "int32", "int64", "bool"
 INPUT = [[1, -2], [0.5, 3]]
 RECORDS = {3: b"plain", 7: b"with" + bytes.fromhex("0a23d7ce") + b"the magic number"}
@@ -75,22 +79,26 @@ def test_a_checkpoint():
     assert_close(executor.forward()[0], expected("checkpoint"))
 
 
+@both_versions
 @pytest.mark.parametrize("has_settings", [False, True])
 @pytest.mark.parametrize("case", TRAINERS)
-def test_training_resumes(case, has_settings):
+def test_training_resumes(case, has_settings, folder):
     name, dtype, settings = TRAINERS[case]()
     net = network(dtype)
-    net.load_parameters(V1 / f"{case}.params")
+    net.load_parameters(folder / f"{case}.params")
     trainer = gluon.Trainer(net.collect_params(), name, {"learning_rate": 0.1, **settings} if has_settings else None)
-    trainer.load_states(V1 / f"{case}.states")
+    trainer.load_states(folder / f"{case}.states")
     assert_close(np.array(train(net, trainer, 3), dtype), expected(case))
+    if schedule := TRAINERS[case]()[2].get("lr_scheduler"):
+        assert_close([trainer.optimizer.lr_scheduler(t) for t in range(12)], list(map(schedule, range(12))))
 
 
-def test_a_store_resumes():
+@both_versions
+def test_a_store_resumes(folder):
     store, weight = mx.kv.create(), nd.zeros(2)
     store.init("w", weight)
     store.set_optimizer(mx.optimizer.SGD())
-    store.load_optimizer_states(V1 / "store.states")  # a rate of 1, a momentum of 0.5, and one gradient of [2, -4]
+    store.load_optimizer_states(folder / "store.states")  # a rate of 1, a momentum of 0.5, and one gradient of [2, -4]
     store.pushpull("w", nd.zeros(2), weight)
     assert weight.asnumpy().tolist() == [-1, 2]
 
