@@ -10,7 +10,7 @@ from typing import Any
 from gradloom.engine.errors import BadValue
 from gradloom.engine.launch import Launch, Shape, Slot
 
-from .core import Array, Call, Draw, Fixed, Fused, Spec, composite, kernel, ops, state
+from .core import Array, Call, Draw, Fixed, Fused, Spec, composite, elementwise, kernel, ops, state
 from .core.loops import convert_launch
 from .core.spec import around, one_of
 from .creation import filled, positions
@@ -41,9 +41,21 @@ def _labels(label: Array, shape: Shape, data: Array) -> Array:
     return reshaped(label, shape)
 
 
+@elementwise(grad=(lambda g, weight, term: _screened(g, weight, term), None, None))
+def _screened(data: float, weight: float, term: float) -> float:
+    """``data``, or 0 where ``weight * term`` would be 0 times infinity or NaN."""
+    return data if (weight != 0) | (abs(term) < math.inf) else 0
+
+
+@elementwise(grad=(lambda g, weight: g * weight, lambda g, term, weight: g * _screened(term, weight, term)))
+def _weighted(term: float, weight: float) -> float:
+    """A product that is 0 wherever the weight is."""
+    return term * weight if weight != 0 else 0
+
+
 @Fused
 def _off_target(prediction: Array, classes: Array, label: Array, on: float, off: float, weight: Any) -> Any:
-    return (prediction - ops._select(classes == label, on, off)) * weight
+    return _weighted(prediction - ops._select(classes == label, on, off), weight)
 
 
 def _softmax_gradient(
@@ -60,7 +72,7 @@ def _softmax_gradient(
 ) -> Array:
     wide, (outer, classes, inner) = widened(prediction), sizes
     if label.shape == prediction.shape:
-        gradient = (wide - label.astype(wide.dtype, copy=False)) * grad_scale
+        gradient = _weighted(wide - label.astype(wide.dtype, copy=False), grad_scale)
     else:
         wide = wide.astype("float64", copy=False) if classes > 1 << 24 else wide  # it must tell the classes apart
         label = _labels(label, (outer, 1, inner), prediction)
@@ -80,7 +92,7 @@ def _softmax_gradient(
         target = 1 - smooth_alpha, smooth_alpha / max(classes - 1, 1)
         gradient = reshaped(_off_target(reshaped(wide, sizes), *numbers, *target, weight), prediction.shape)
     gradient = gradient.astype(prediction.dtype, copy=False)
-    return gradient * g if out_grad else gradient
+    return _weighted(gradient, g) if out_grad else gradient
 
 
 @_head(_softmax_gradient, None)
@@ -166,7 +178,7 @@ def SoftmaxOutput(
 
 def _regression_gradient(prediction: Array, label: Array, grad_scale: float, absolute: bool) -> Array:
     error = prediction - _labels(label, prediction.shape, prediction).astype(prediction.dtype, copy=False)
-    return (ops.sign(error) if absolute else error) * (grad_scale / max(math.prod(prediction.shape[1:]), 1))
+    return _weighted(ops.sign(error) if absolute else error, grad_scale / max(math.prod(prediction.shape[1:]), 1))
 
 
 @_head(_regression_gradient, None)
@@ -207,7 +219,7 @@ def _hinge_gradient(data: Array, label: Array, margin: float, scale: float, use_
     indices = checked_indices(_labels(label, (samples, 1, 1), data), classes)
     side = 1 - reshaped(scattered(filled(data.spec.like(indices.shape), 2), indices, classes), data.shape)
     slack = margin + side * data
-    return side * (slack > 0 if use_linear else 2 * ops.relu(slack)) * scale
+    return _weighted(side * (slack > 0 if use_linear else 2 * ops.relu(slack)), scale)
 
 
 @_head(_hinge_gradient, None)

@@ -1,36 +1,64 @@
 """Losses. Unless it says otherwise, one gives each sample's mean over all axes but ``batch_axis``.
 
-Before the mean, the elements are multiplied by ``weight`` and by the call's ``sample_weight``, which broadcasts.
+Before the mean, the terms are multiplied by ``weight`` and by the call's ``sample_weight``, which broadcasts to them. A
+term whose weight or target is 0 adds nothing to the value or the gradient, even if it is infinite or NaN. Float16 is
+computed in float32, and the result is rounded.
 """
 
+import functools
 import math
 import numbers
+from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any
 
 from gradloom import nd
 
 from ._errors import Refused, check_choice
+from ._terms import Tensor, log_softmax, narrowed, screened, spread, times, widened
 from .block import HybridBlock
 
+Formula = Callable[..., Tensor]
 
-def _apply_weighting(F: Any, loss: Any, weight: float | None = None, sample_weight: Any = None) -> Any:
+
+# Programs import these two for their own losses.
+def _apply_weighting(
+    F: ModuleType, loss: Tensor, weight: float | None = None, sample_weight: Tensor | None = None
+) -> Tensor:
     if sample_weight is not None:
-        loss = F.broadcast_mul(loss, sample_weight)
+        loss = screened(F.broadcast_mul(loss, sample_weight), sample_weight, loss)
     if weight is not None and not isinstance(weight, numbers.Real):
         raise Refused(f"weight must be a number, not {type(weight).__name__}; pass arrays as sample_weight")
     return loss if weight is None else loss * weight
 
 
-def _reshape_like(F: Any, x: Any, y: Any) -> Any:
+def _reshape_like(F: ModuleType, x: Tensor, y: Tensor) -> Tensor:
     return x if F is nd and x.shape == y.shape else F.reshape_like(x, y)
 
 
-def _softplus(F: Any, x: Any) -> Any:
-    return F.Activation(x, act_type="softrelu")
+def _widened_like(F: ModuleType, pred: Tensor, *others: Tensor) -> list[Tensor]:
+    return widened(pred, *[_reshape_like(F, x, pred) for x in others])
+
+
+def _binary_cross_entropy(
+    F: ModuleType, pred: Tensor, label: Tensor, from_sigmoid: bool = False, pos_weight: Tensor | None = None
+) -> Tensor:
+    if from_sigmoid:
+        positive, negative = -F.log(pred + 1e-12), -F.log(1 - pred + 1e-12)
+    else:
+        positive, negative = (F.Activation(x, act_type="softrelu") for x in (-pred, pred))
+    share = label if pos_weight is None else times(label, spread(F, pos_weight, label, "pos_weight"))
+    return times(share, positive) + times(1 - label, negative)
+
+
+def _divergence(F: ModuleType, logarithms: Tensor, target: Tensor) -> Tensor:
+    return times(target, F.log(target + 1e-12) - logarithms)
 
 
 class Loss(HybridBlock):
     """The base of the losses."""
+
+    _has_one_term_each = False  # so that the weights are a vector or a column, whichever is at hand
 
     def __init__(self, weight: float | None, batch_axis: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -39,8 +67,45 @@ class Loss(HybridBlock):
     def __repr__(self) -> str:
         return f"{type(self).__name__}(batch_axis={self._batch_axis}, w={self._weight})"
 
-    def _per_sample(self, F: Any, loss: Any, sample_weight: Any) -> Any:
-        return F.mean(_apply_weighting(F, loss, self._weight, sample_weight), axis=self._batch_axis, exclude=True)
+    def _may_ignore(self, sample_weight: Tensor | None) -> bool:
+        return sample_weight is not None or (isinstance(self._weight, numbers.Real) and self._weight == 0)
+
+    def _term_weights(self, F: ModuleType, terms: Tensor, sample_weight: Tensor | None) -> Tensor:
+        if sample_weight is None or self._weight == 0:
+            return F.zeros_like(terms)
+        if not self._has_one_term_each:
+            return spread(F, sample_weight, terms, "sample_weight")
+        flat = spread(F, F.reshape(sample_weight, (-1,)), F.reshape(terms, (-1,)), "sample_weight")
+        return F.reshape_like(flat, terms)
+
+    def _weighted_terms(
+        self, F: ModuleType, formula: Formula, inputs: Sequence[Tensor], sample_weight: Tensor | None
+    ) -> Tensor:
+        """The terms from ``formula(*inputs)``, weighted. The formula must keep the axes that it reduces."""
+        value = formula(*inputs)
+        terms = self._term_from(F, value)
+        if self._may_ignore(sample_weight):
+            # To mask an ignored term that is not finite would leave 0 times NaN in the gradient. It is made again.
+            weights = self._term_weights(F, terms, sample_weight)
+            trial = terms if terms is value else terms + value
+            terms = self._term_from(F, formula(*[screened(x, weights, trial) for x in inputs]))
+            terms = weights * screened(terms, weights, trial)
+        return _apply_weighting(F, terms, self._weight)
+
+    def _term_from(self, F: ModuleType, value: Tensor) -> Tensor:
+        """The last step of a term, where that can hide an infinity."""
+        return value
+
+    def _sample_means(
+        self, F: ModuleType, formula: Formula, inputs: Sequence[Tensor], sample_weight: Tensor | None
+    ) -> Tensor:
+        return F.mean(self._weighted_terms(F, formula, inputs, sample_weight), axis=self._batch_axis, exclude=True)
+
+    def _elementwise(
+        self, F: ModuleType, formula: Formula, pred: Tensor, label: Tensor, sample_weight: Tensor | None
+    ) -> Tensor:
+        """The whole of a loss that has a term for each prediction and its label."""
+        return narrowed(self._sample_means(F, formula, _widened_like(F, pred, label), sample_weight), pred)
 
 
 class L2Loss(Loss):
@@ -50,7 +115,8 @@ class L2Loss(Loss):
         super().__init__(weight, batch_axis, **kwargs)
 
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
-        return self._per_sample(F, F.square(_reshape_like(F, label, pred) - pred), sample_weight) * 0.5
+        means = self._sample_means(F, lambda x, y: F.square(y - x), _widened_like(F, pred, label), sample_weight)
+        return narrowed(means * 0.5, pred)
 
 
 class L1Loss(Loss):
@@ -60,20 +126,20 @@ class L1Loss(Loss):
         super().__init__(weight, batch_axis, **kwargs)
 
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
-        return self._per_sample(F, F.abs(_reshape_like(F, label, pred) - pred), sample_weight)
+        return self._elementwise(F, lambda x, y: F.abs(y - x), pred, label, sample_weight)
 
 
 class HuberLoss(Loss):
     """``error ** 2 / (2 * rho)`` for errors up to ``rho``, and ``abs(error) - rho / 2`` beyond."""
 
     def __init__(self, rho: float = 1, weight: float | None = None, batch_axis: int = 0, **kwargs: Any) -> None:
+        if not rho > 0:
+            raise Refused(f"rho must be positive, not {rho}; L1Loss is the limit at 0")
         super().__init__(weight, batch_axis, **kwargs)
         self._rho = rho
 
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
-        error = F.abs(_reshape_like(F, label, pred) - pred)
-        loss = F.where(error > self._rho, error - self._rho / 2, F.square(error) * (0.5 / self._rho))
-        return self._per_sample(F, loss, sample_weight)
+        return self._elementwise(F, lambda x, y: F.smooth_l1(y - x, self._rho**-0.5), pred, label, sample_weight)
 
 
 class SigmoidBinaryCrossEntropyLoss(Loss):
@@ -89,13 +155,10 @@ class SigmoidBinaryCrossEntropyLoss(Loss):
         self._from_sigmoid = from_sigmoid
 
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None, pos_weight: Any = None) -> Any:
-        label = _reshape_like(F, label, pred)
-        if self._from_sigmoid:
-            positive, negative = -F.log(pred + 1e-12), -F.log(1 - pred + 1e-12)
-        else:
-            positive, negative = _softplus(F, -pred), _softplus(F, pred)
-        positive = positive if pos_weight is None else F.broadcast_mul(positive, pos_weight)
-        return self._per_sample(F, positive * label + negative * (1 - label), sample_weight)
+        def formula(pred: Tensor, label: Tensor) -> Tensor:
+            return _binary_cross_entropy(F, pred, label, self._from_sigmoid, pos_weight)
+
+        return self._elementwise(F, formula, pred, label, sample_weight)
 
 
 class SoftmaxCrossEntropyLoss(Loss):
@@ -118,20 +181,18 @@ class SoftmaxCrossEntropyLoss(Loss):
         self._axis, self._sparse_label, self._from_logits = axis, sparse_label, from_logits
 
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
-        logarithms = pred if self._from_logits else F.log_softmax(pred, axis=self._axis)
-        if not self._sparse_label:
-            likelihood = F.sum(logarithms * _reshape_like(F, label, pred), axis=self._axis, keepdims=True)
-            return self._per_sample(F, -likelihood, sample_weight)
-        if sample_weight is not None:
-            label = self._without_ignored(F, pred, label, sample_weight)
-        likelihood = F.pick(logarithms, label, axis=self._axis, keepdims=True, mode="raise")
-        return self._per_sample(F, -likelihood, sample_weight)
-
-    def _without_ignored(self, F: Any, pred: Any, label: Any, sample_weight: Any) -> Any:
-        """The labels, with class 0 wherever the weight is 0."""
-        ones = F.ones_like(F.slice_axis(pred, axis=self._axis, begin=0, end=1))
-        weights = F.max(F.broadcast_mul(ones, F.abs(sample_weight)), axis=self._axis)
-        return F.where(F.reshape_like(weights, label), label, F.zeros_like(label))
+        scores, *shares = widened(pred) if self._sparse_label else _widened_like(F, pred, label)
+        axis, weights = self._axis, None
+        if self._may_ignore(sample_weight):
+            weights = self._term_weights(F, F.slice_axis(scores, axis=axis, begin=0, end=1), sample_weight)
+        logarithms = scores if self._from_logits else log_softmax(F, scores, axis, [weights, *shares])
+        if shares:
+            formula, inputs = lambda x, y: -F.sum(times(y, x), axis=axis, keepdims=True), [logarithms, *shares]
+        else:
+            if weights is not None:
+                label = F.where(F.reshape_like(weights, label), label, F.zeros_like(label))
+            formula, inputs = F.negative, [F.pick(logarithms, label, axis=axis, keepdims=True, mode="raise")]
+        return narrowed(self._sample_means(F, formula, inputs, sample_weight), pred)
 
 
 class KLDivLoss(Loss):
@@ -144,9 +205,12 @@ class KLDivLoss(Loss):
         self._from_logits, self._axis = from_logits, axis
 
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
-        logarithms = pred if self._from_logits else F.log_softmax(pred, axis=self._axis)
-        loss = _apply_weighting(F, label * (F.log(label + 1e-12) - logarithms), self._weight, sample_weight)
-        return F.sum(loss, axis=self._batch_axis, exclude=True)
+        scores, target = widened(pred, F.broadcast_like(label, pred))
+        if not self._from_logits:
+            weights = self._term_weights(F, scores, sample_weight) if self._may_ignore(sample_weight) else None
+            scores = log_softmax(F, scores, self._axis, [weights, target])
+        terms = self._weighted_terms(F, functools.partial(_divergence, F), [scores, target], sample_weight)
+        return narrowed(F.sum(terms, axis=self._batch_axis, exclude=True), pred)
 
 
 class CTCLoss(Loss):
@@ -154,6 +218,8 @@ class CTCLoss(Loss):
 
     Labels are padded with -1, unless ``label_lengths`` is given.
     """
+
+    _has_one_term_each = True
 
     def __init__(
         self, layout: str = "NTC", label_layout: str = "NT", weight: float | None = None, **kwargs: Any
@@ -172,16 +238,20 @@ class CTCLoss(Loss):
         label_lengths: Any = None,
         sample_weight: Any = None,
     ) -> Any:
-        loss = F.CTCLoss(
-            F.swapaxes(pred, 0, 1) if self._layout == "NTC" else pred,
-            F.swapaxes(label, 0, 1) if self._batch_axis else label,
-            data_lengths=pred_lengths,
-            label_lengths=label_lengths,
-            use_data_lengths=pred_lengths is not None,
-            use_label_lengths=label_lengths is not None,
-            blank_label="last",
-        )
-        return _apply_weighting(F, loss, self._weight, sample_weight)
+        def formula(scores: Tensor) -> Tensor:
+            loss = F.CTCLoss(
+                scores,
+                F.swapaxes(label, 0, 1) if self._batch_axis else label,
+                data_lengths=pred_lengths,
+                label_lengths=label_lengths,
+                use_data_lengths=pred_lengths is not None,
+                use_label_lengths=label_lengths is not None,
+                blank_label="last",
+            )
+            return F.reshape(loss, (1, -1, 1))
+
+        inputs = widened(F.swapaxes(pred, 0, 1) if self._layout == "NTC" else pred)
+        return narrowed(F.reshape(self._weighted_terms(F, formula, inputs, sample_weight), (-1,)), pred)
 
 
 class _MarginLoss(Loss):
@@ -189,29 +259,39 @@ class _MarginLoss(Loss):
         super().__init__(weight, batch_axis, **kwargs)
         self._margin = margin
 
+    def _term_from(self, F: ModuleType, value: Tensor) -> Tensor:
+        return F.relu(value)
+
 
 class HingeLoss(_MarginLoss):
     """``max(0, margin - pred * label)``, for labels of -1 or 1."""
 
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
-        return self._per_sample(F, F.relu(self._margin - pred * _reshape_like(F, label, pred)), sample_weight)
+        return self._elementwise(F, lambda x, y: self._margin - x * y, pred, label, sample_weight)
 
 
 class SquaredHingeLoss(_MarginLoss):
     """``max(0, margin - pred * label) ** 2``, for labels of -1 or 1."""
 
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
-        shortfall = F.relu(self._margin - pred * _reshape_like(F, label, pred))
-        return self._per_sample(F, F.square(shortfall), sample_weight)
+        return self._elementwise(F, lambda x, y: self._margin - x * y, pred, label, sample_weight)
+
+    def _term_from(self, F: ModuleType, value: Tensor) -> Tensor:
+        return F.square(F.relu(value))
 
 
 class TripletLoss(_MarginLoss):
     """``max(0, margin + |positive - pred| ** 2 - |negative - pred| ** 2)``, with each sample as one vector."""
 
+    _has_one_term_each = True
+
     def hybrid_forward(self, F: Any, pred: Any, positive: Any, negative: Any, sample_weight: Any = None) -> Any:
-        near, far = (F.square(_reshape_like(F, other, pred) - pred) for other in (positive, negative))
-        loss = F.relu(F.sum(near - far, axis=self._batch_axis, exclude=True) + self._margin)
-        return _apply_weighting(F, loss, self._weight, sample_weight)
+        def formula(anchor: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
+            excess = F.square(positive - anchor) - F.square(negative - anchor)
+            return F.sum(excess, axis=self._batch_axis, exclude=True, keepdims=True) + self._margin
+
+        terms = self._weighted_terms(F, formula, _widened_like(F, pred, positive, negative), sample_weight)
+        return narrowed(F.reshape(terms, (-1,)), pred)
 
 
 class LogisticLoss(Loss):
@@ -225,9 +305,10 @@ class LogisticLoss(Loss):
         self._label_format = label_format
 
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
-        label = _reshape_like(F, label, pred)
-        label = (label + 1) / 2 if self._label_format == "signed" else label
-        return self._per_sample(F, _softplus(F, -pred) * label + _softplus(F, pred) * (1 - label), sample_weight)
+        def formula(pred: Tensor, label: Tensor) -> Tensor:
+            return _binary_cross_entropy(F, pred, (label + 1) / 2 if self._label_format == "signed" else label)
+
+        return self._elementwise(F, formula, pred, label, sample_weight)
 
 
 class PoissonNLLLoss(Loss):
@@ -248,27 +329,41 @@ class PoissonNLLLoss(Loss):
         self._from_logits, self._compute_full = from_logits, compute_full
 
     def hybrid_forward(self, F: Any, pred: Any, target: Any, sample_weight: Any = None, epsilon: float = 1e-8) -> Any:
-        target = _reshape_like(F, target, pred)
-        loss = F.exp(pred) - target * pred if self._from_logits else pred - target * F.log(pred + epsilon)
-        if self._compute_full:
+        def formula(pred: Tensor, target: Tensor) -> Tensor:
+            if self._from_logits:
+                rate, logarithm = F.exp(pred), pred
+            else:  # the logarithm of 0 has no slope that a target of 0 could cancel
+                shifted = pred + epsilon
+                rate, logarithm = pred, F.log(shifted + (target == 0) * (shifted == 0))
+            loss = rate - times(target, logarithm)
+            if not self._compute_full:
+                return loss
             count = F.maximum(target, 1)  # keeps the logarithm finite where it is not used
-            loss = loss + (count * F.log(count) - count + 0.5 * F.log(2 * math.pi * count)) * (target > 1)
-        return F.mean(_apply_weighting(F, loss, self._weight, sample_weight))
+            return loss + (count * F.log(count) - count + 0.5 * F.log(2 * math.pi * count)) * (target > 1)
+
+        return narrowed(F.mean(self._weighted_terms(F, formula, _widened_like(F, pred, target), sample_weight)), pred)
 
 
 class CosineEmbeddingLoss(Loss):
     """``1 - cos`` for pairs of vectors labelled 1, and ``max(0, cos - margin)`` for those labelled -1, as a column."""
+
+    _has_one_term_each = True
 
     def __init__(self, weight: float | None = None, batch_axis: int = 0, margin: float = 0, **kwargs: Any) -> None:
         super().__init__(weight, batch_axis, **kwargs)
         self._margin = margin
 
     def hybrid_forward(self, F: Any, input1: Any, input2: Any, label: Any, sample_weight: Any = None) -> Any:
-        input1 = _reshape_like(F, input1, input2)
-        lengths = F.maximum(F.norm(input1, axis=-1) * F.norm(input2, axis=-1), 1e-12)
-        cosine, label = (F.reshape(x, (-1, 1)) for x in (F.sum(input1 * input2, axis=-1) / lengths, label))
-        loss = F.where(label == 1, 1 - cosine, F.relu(cosine - self._margin))
-        return _apply_weighting(F, loss, self._weight, sample_weight)
+        def direction(x: Tensor) -> Tensor:
+            length = F.norm(x, axis=-1, keepdims=True)
+            return F.broadcast_div(x, length + (length == 0))
+
+        def formula(first: Tensor, second: Tensor) -> Tensor:
+            cosine = F.sum(direction(first) * direction(second), axis=-1, keepdims=True)
+            return F.where(F.reshape_like(label, cosine) == 1, 1 - cosine, F.relu(cosine - self._margin))
+
+        terms = self._weighted_terms(F, formula, _widened_like(F, input2, input1), sample_weight)
+        return narrowed(F.reshape(terms, (-1, 1)), input1)
 
 
 class SDMLLoss(Loss):
@@ -286,12 +381,15 @@ class SDMLLoss(Loss):
         self.smoothing_parameter = smoothing_parameter
 
     def hybrid_forward(self, F: Any, x1: Any, x2: Any) -> Any:
-        distances = F.sum(F.square(F.broadcast_sub(F.expand_dims(x1, 1), F.expand_dims(x2, 0))), axis=2)
-        pairs = F.diag(F.ones_like(F.diag(distances)))
-        others = F.broadcast_div(1 - pairs, F.sum(1 - pairs, axis=1, keepdims=True))
-        target = pairs * (1 - self.smoothing_parameter) + others * self.smoothing_parameter
-        divergence = F.sum(target * (F.log(target + 1e-12) - F.log_softmax(-distances, axis=1)), axis=1)
-        return _apply_weighting(F, divergence, self._weight)
+        def formula(x1: Tensor, x2: Tensor) -> Tensor:
+            distances = F.sum(F.square(F.broadcast_sub(F.expand_dims(x1, 1), F.expand_dims(x2, 0))), axis=2)
+            pairs = F.diag(F.ones_like(F.diag(distances)))
+            others = F.sum(1 - pairs, axis=1, keepdims=True)  # none in a batch of one
+            shares = F.broadcast_div((1 - pairs) * self.smoothing_parameter, F.maximum(others, 1))
+            target = shares + F.broadcast_mul(pairs, 1 - (others > 0) * self.smoothing_parameter)
+            return F.sum(_divergence(F, F.log_softmax(-distances, axis=1), target), axis=1, keepdims=True)
+
+        return narrowed(F.reshape(self._weighted_terms(F, formula, widened(x1, x2), None), (-1,)), x1)
 
 
 SigmoidBCELoss = SigmoidBinaryCrossEntropyLoss

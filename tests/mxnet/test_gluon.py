@@ -285,3 +285,27 @@ def unroll(mx, expression, layout, merge, lengths):
 )
 def test_unrolled_cells_agree(mxnet, cell, layout, merge, lengths):
     assert_agree(here(unroll, cell, layout, merge, lengths), in_mxnet(mxnet, unroll, cell, layout, merge, lengths))
+
+
+def imported(mx, path, inputs):
+    block = mx.gluon.SymbolBlock.imports(f"{path}-symbol.json", [f"data{i}" for i in range(len(inputs))])
+    return block(*map(mx.nd.array, inputs))
+
+
+@pytest.mark.parametrize(
+    ("expression", "inputs"),
+    [
+        *((loss, [PRED, SHARES, WEIGHT]) for loss in ("HuberLoss(0.7)", "SigmoidBCELoss()", "KLDivLoss(False)")),
+        *((loss, [PRED, SHARES]) for loss in ("SoftmaxCELoss(sparse_label=False)", "PoissonNLLLoss(from_logits=True)")),
+        ("TripletLoss()", [PRED, OTHER, SHARES, WEIGHT]),
+        ("CosineEmbeddingLoss()", [PRED, OTHER, SIGNS[:, 0]]),
+    ],
+    ids=lambda x: x if isinstance(x, str) else "",
+)
+def test_an_exported_loss_runs_in_mxnet(mxnet, tmp_path, expression, inputs):
+    block, path = make(gradloom, expression), str(tmp_path / "loss")
+    block.hybridize()
+    expected = block(*map(gradloom.nd.array, inputs))
+    block.export(path)
+    assert_agree(expected, in_mxnet(mxnet, imported, path, inputs))
+    assert_agree(imported(gradloom, path, inputs), expected.asnumpy())

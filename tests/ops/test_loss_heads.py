@@ -51,3 +51,21 @@ def test_regression_takes_flat_labels_and_is_level_at_the_label():
 def test_cross_entropy_checks_its_labels_at_once():
     with pytest.raises(MXNetError, match="softmax_cross_entropy: index 3"):
         nd.softmax_cross_entropy(nd.zeros((1, 3)), nd.array([3])).asnumpy()
+
+
+@pytest.mark.parametrize(
+    ("head", "options"),
+    [
+        (nd.SoftmaxOutput, {"use_ignore": True, "ignore_label": 1}),
+        (nd.SoftmaxOutput, {"out_grad": True}),
+        (nd.SoftmaxOutput, {"grad_scale": 0}),
+        (nd.LinearRegressionOutput, {"grad_scale": 0}),
+        (nd.SVMOutput, {"regularization_coefficient": 0}),
+    ],
+)
+def test_an_ignored_sample_gets_no_nan(head, options):
+    x = leaf([[np.nan, 0]])
+    with autograd.record():
+        y = head(x, nd.ones((1, 2) if head is nd.LinearRegressionOutput else 1), **options)
+    y.backward(nd.zeros(y.shape))
+    assert_close(x.grad, [[0, 0]])

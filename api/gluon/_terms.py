@@ -1,0 +1,70 @@
+"""What the losses are built with, for arrays and for symbols.
+
+On arrays a step is one kernel. On symbols it is spelled in MXNet's operators, so that MXNet can load an exported loss,
+and the graph fuses them.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+from types import ModuleType
+from typing import TypeAlias
+
+from gradloom import nd, sym
+from gradloom.ops.core import Array, dtypes, ops
+from gradloom.ops.updates import at_least_float32
+
+from ._errors import Refused
+
+Tensor: TypeAlias = Array | sym.Symbol
+
+
+def widened(*inputs: Tensor) -> list[Tensor]:
+    """Float16 as float32, in which squares do not overflow and small constants are not 0.
+
+    Symbols cannot say their dtype. They are cast together, so that inference gives one that is unknown the others'.
+    """
+    if not isinstance(inputs[0], sym.Symbol):
+        return [at_least_float32(x) if isinstance(x, Array) else x for x in inputs]
+    return list(sym.amp_multicast(*inputs, sym.zeros(1), num_outputs=len(inputs) + 1))[:-1]
+
+
+def narrowed(loss: Tensor, like: Tensor) -> Tensor:
+    """The inverse of ``widened``, for a result."""
+    if isinstance(loss, Array):
+        return loss.astype(like.dtype) if like.spec.dtype == dtypes.FLOAT16 else loss
+    return sym.amp_multicast(loss, like, num_outputs=2, cast_narrow=True)[0]
+
+
+def screened(x: Tensor, weight: Tensor, term: Tensor) -> Tensor:
+    """``x``, with 0 for its value and its gradient where ``weight * term`` would be 0 times infinity or NaN.
+
+    A finite term stays even under a weight of 0, since it is that weight's gradient.
+    """
+    if isinstance(x, Array):
+        return ops._screened(x, weight, term)
+    is_kept = sym.broadcast_logical_or(weight, sym.abs(term) < math.inf)
+    return sym.where(sym.broadcast_like(is_kept, x), x, sym.zeros_like(x))
+
+
+def times(weight: Tensor, term: Tensor) -> Tensor:
+    """A product of arrays of one shape that is 0 wherever ``weight`` is."""
+    return ops._weighted(term, weight) if isinstance(term, Array) else weight * screened(term, weight, term)
+
+
+def spread(F: ModuleType, factor: Tensor, terms: Tensor, name: str) -> Tensor:
+    """A factor in the shape of the terms. It may not enlarge them, which would weigh each sample by all weights."""
+    full = F.broadcast_mul(*widened(F.ones_like(terms), factor))
+    if F is not nd:
+        return F.reshape_like(full, terms, name=f"{name}_must_broadcast_to_the_terms")
+    if full.size != terms.size:
+        raise Refused(f"{name} has shape {factor.shape}; reshape it so that it broadcasts to {terms.shape}")
+    return full if full.shape == terms.shape else full.reshape(terms.shape)
+
+
+def log_softmax(F: ModuleType, scores: Tensor, axis: int, factors: Sequence[Tensor | None]) -> Tensor:
+    """``log_softmax``, with no NaN in the gradient of a line in which each term has 0 among its factors."""
+    if flags := [factor != 0 for factor in factors if factor is not None]:
+        is_used = F.max(functools.reduce(F.broadcast_mul, flags), axis=axis, keepdims=True)
+        scores = screened(scores, is_used, F.max(scores, axis=axis, keepdims=True))
+    return F.log_softmax(scores, axis=axis)
