@@ -1,11 +1,12 @@
 """Cells: ``output, states = cell(input, states)`` takes one step."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from gradloom import nd
 
+from .._terms import Tensor
 from ..block import Block, HybridBlock
 from ..parameter import ParameterDict
 from ._sequences import arranged, as_steps, masked, module_of, new_states, zero_states
@@ -58,11 +59,19 @@ class RecurrentCell(Block):
         """The outputs for a sequence, which is one array in ``layout`` or a list of steps, and the last states.
 
         ``merge_outputs`` asks for one array or for a list; ``None`` takes whichever is at hand. With ``valid_length``,
-        each sample's states are those at its own end, and its later outputs are 0.
+        each sample's states are those at its own end, its later outputs are 0, and its later inputs have no effect.
         """
         steps, states = self._start(length, inputs, begin_state, layout)
-        outputs, history, F = [], [], module_of(steps)
-        for step in steps:
+        history: list[Sequence[Tensor]] = []
+        outputs, F = [], module_of(steps)
+        ends = None if valid_length is None else F.cast(valid_length, dtype="float32")
+        for time, step in enumerate(steps):
+            if time and ends is not None:
+                # Past its end a sample computes on its first step's values. The result is dropped, but it must be
+                # finite, or else the gradient would have 0 times NaN in it.
+                is_live = ends >= time + 1
+                step = F.where(is_live, step, steps[0])
+                states = [F.where(is_live, *pair) for pair in zip(states, history[0], strict=True)]
             output, states = self(step, states)
             outputs.append(output)
             history.append(states)

@@ -4,7 +4,7 @@ import pytest
 import gradloom as mx
 from gradloom import autograd, gluon, nd
 from gradloom.gluon import rnn
-from tests.helpers import assert_close
+from tests.helpers import assert_close, leaf
 
 from .helpers import both_ways, ready, sample
 
@@ -116,3 +116,58 @@ def test_wrong_sequences_and_states_are_refused():
         layer(X, nd.zeros((1, 3, 2)))
     with pytest.raises(ValueError, match=r"state must have shape \(1, 3, 2\)"):
         layer(X, layer.begin_state(2))
+
+
+class Logarithmic(rnn.RNNCell):
+    """Zeros would be no safer for it than NaN."""
+
+    def hybrid_forward(self, F, inputs, states, **params):
+        return super().hybrid_forward(F, F.log(F.abs(inputs)), states, **params)
+
+
+class Padded(gluon.HybridBlock):
+    def __init__(self, cell, length=3):
+        super().__init__()
+        self.cell, self.length = cell, length
+
+    def hybrid_forward(self, F, x, lengths):
+        outputs, states = self.cell.unroll(self.length, x, merge_outputs=True, valid_length=lengths)
+        return F.add_n(*map(F.sum, [outputs, *states]))
+
+
+def value_and_gradients(net, x, lengths):
+    mx.random.seed(0)
+    x = leaf(x)
+    with autograd.record():
+        total = net(x, nd.array(lengths, dtype="int32"))
+    total.backward()
+    return [y.asnumpy() for y in (total, x.grad, *(param.grad() for param in net.collect_params().values()))]
+
+
+@both_ways
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: rnn.LSTMCell(2),
+        lambda: Logarithmic(2),
+        lambda: rnn.BidirectionalCell(rnn.GRUCell(2), rnn.RNNCell(2)),
+        lambda: stacked(rnn.DropoutCell(0.5), rnn.ResidualCell(rnn.GRUCell(4)), kind=rnn.HybridSequentialRNNCell),
+        lambda: rnn.ZoneoutCell(rnn.GRUCell(2), 0.5, 0.5),
+        lambda: gluon.contrib.rnn.VariationalDropoutCell(gluon.contrib.rnn.LSTMPCell(3, 2), 0.5, 0.5, 0.5),
+    ],
+    ids=["lstm", "own", "bidirectional", "residual", "zoneout", "variational"],
+)
+def test_padding_reaches_no_value_and_no_gradient(make, hybridized):
+    net, x = ready(Padded(make()), hybridized), X.asnumpy()
+    net(X, nd.array(LENGTHS, dtype="int32"))
+    expected = value_and_gradients(net, x, LENGTHS)
+    assert all(np.isfinite(values).all() for values in expected)
+    for x[0, 2] in (np.nan, np.inf, 0):
+        for found, values in zip(value_and_gradients(net, x, LENGTHS), expected, strict=True):
+            np.testing.assert_array_equal(found, values)
+
+
+def test_a_state_does_not_overflow_in_the_padding():
+    net = ready(Padded(rnn.RNNCell(1, "relu", "ones", mx.init.Constant(1e15), input_size=1), 6))
+    total, *gradients = value_and_gradients(net, np.ones((1, 6, 1)), [1])
+    assert total == 2 and all(np.isfinite(values).all() for values in gradients)
