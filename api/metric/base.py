@@ -157,6 +157,10 @@ def _as_lists(pairs: list[tuple[str, Any]]) -> tuple[list[str], list[Any]]:
     return [name for name, _ in pairs], [value for _, value in pairs]
 
 
+def _squeezed(shape: tuple[int, ...]) -> list[int]:
+    return [size for size in shape if size != 1]
+
+
 class Mean(EvalMetric):
     """A metric for which each pair of arrays gives a sum and a count."""
 
@@ -179,21 +183,36 @@ class Mean(EvalMetric):
             self.num_inst += count
             self.global_num_inst += count
 
-    def _one_each(self, label: Values, count: int) -> Values:
-        """The labels as integers, if there is one for each of ``count`` predictions."""
-        if label.size != count:
-            raise BadValue(f"there are {label.size} labels for {count} predictions", type(self).__name__)
-        return label.ravel().astype(numpy.int64)
+    def _aligned(self, label: Values, shape: tuple[int, ...]) -> Values:
+        """The labels as a vector, if they have the predictions' shape but for axes of size 1, or either is flat."""
+        ours, theirs = _squeezed(label.shape), _squeezed(shape)
+        if label.size != math.prod(shape) or (ours != theirs and min(len(ours), len(theirs)) > 1):
+            raise BadValue(
+                f"there are {label.size} labels for {math.prod(shape)} predictions, in the shapes {label.shape} and"
+                f" {shape}; give each prediction one label, in the same order of axes",
+                type(self).__name__,
+            )
+        return label.ravel()
+
+    def _as_classes(self, values: Values, role: str) -> Values:
+        for wrong in values[values != numpy.rint(values)] if values.dtype.kind == "f" else ():
+            message = f"the {role} {wrong} is no class; round it, or give a score for each class and one class as label"
+            raise BadValue(message, type(self).__name__)
+        return values.astype(numpy.int64)
+
+    def _one_each(self, label: Values, shape: tuple[int, ...]) -> Values:
+        """The labels as a vector of classes, if there is one for each prediction."""
+        return self._as_classes(self._aligned(label, shape), "label")
 
     def _classes(self, label: Values, pred: Values, axis: int = 1) -> tuple[Values, Values]:
         """The true and the predicted classes. Predictions in the labels' shape are classes already."""
-        guess = pred if pred.shape == label.shape or pred.ndim < 2 else pred.argmax(axis)
-        return self._one_each(label, guess.size), guess.ravel().astype(numpy.int64)
+        guess = pred if _squeezed(pred.shape) == _squeezed(label.shape) or pred.ndim < 2 else pred.argmax(axis)
+        return self._one_each(label, guess.shape), self._as_classes(guess.ravel(), "prediction")
 
     def _likelihoods(self, label: Values, pred: Values, axis: int = -1, ignored: int | None = None) -> Values:
         """The probabilities that were given to the true classes."""
-        rows = numpy.moveaxis(pred, axis, -1).reshape(-1, pred.shape[axis])
-        truth = self._one_each(label, len(rows))
+        lines = numpy.moveaxis(pred, axis, -1)
+        rows, truth = lines.reshape(-1, pred.shape[axis]), self._one_each(label, lines.shape[:-1])
         kept = numpy.flatnonzero(truth != ignored)
         for wrong in truth[kept][(truth[kept] < 0) | (truth[kept] >= rows.shape[1])]:
             raise BadIndex(f"the label {wrong} is not among the {rows.shape[1]} classes", type(self).__name__)
@@ -202,7 +221,10 @@ class Mean(EvalMetric):
 
 @register
 class CustomMetric(Mean):
-    """The mean of ``feval(label, pred)`` on NumPy arrays, which gives a number, or a sum and a count."""
+    """The mean of ``feval(label, pred)`` on NumPy arrays, which gives a batch's mean, or a sum and a count.
+
+    A batch's mean counts once for each of its labels.
+    """
 
     def __init__(
         self,
@@ -221,7 +243,7 @@ class CustomMetric(Mean):
 
     def _measure(self, label: Values, pred: Values) -> tuple[float, int]:
         result = self._feval(label, pred)
-        return result if isinstance(result, tuple) else (result, 1)
+        return result if isinstance(result, tuple) else (result * label.size if label.size else 0, label.size)
 
     def get_config(self) -> dict[str, Any]:
         raise NotImplementedError("a CustomMetric holds a function, so it has no config")

@@ -1,4 +1,4 @@
-"""Metrics that are means over samples or over batches."""
+"""Metrics that are means over samples."""
 
 import math
 from collections.abc import Iterator
@@ -45,7 +45,7 @@ class TopKAccuracy(Mean):
             raise BadValue(f"the scores must have two axes, not shape {pred.shape}", "TopKAccuracy")
         k = min(self.top_k, pred.shape[1])
         best = np.argpartition(pred, -k)[:, -k:]
-        return (best == self._one_each(label, len(pred))[:, None]).sum(), len(pred)
+        return (best == self._one_each(label, pred.shape[:1])[:, None]).sum(), len(pred)
 
 
 @register
@@ -97,39 +97,38 @@ class NegativeLogLikelihood(CrossEntropy):
     _default_name = "nll-loss"
 
 
-def _errors(label: Values, pred: Values) -> Values:
-    label, pred = (x[:, None] if x.ndim == 1 else x for x in (label, pred))
-    return label.astype(np.float64) - pred
+class _Error(Mean):
+    """A mean over all elements of the errors' sizes to a power."""
+
+    _power: int
+
+    def _measure(self, label: Values, pred: Values) -> tuple[float, int]:
+        errors = self._aligned(label, pred.shape).astype(np.float64) - pred.ravel()
+        return (abs(errors) ** self._power).sum(), errors.size
 
 
 @register
-class MAE(Mean):
-    """The mean absolute error of each batch, averaged over the batches."""
+class MAE(_Error):
+    """The mean absolute error."""
 
-    _default_name = "mae"
-
-    def _measure(self, label: Values, pred: Values) -> tuple[float, int]:
-        return abs(_errors(label, pred)).mean(), 1
+    _default_name, _power = "mae", 1
 
 
 @register
-class MSE(Mean):
-    """The mean squared error of each batch, averaged over the batches."""
+class MSE(_Error):
+    """The mean squared error."""
 
-    _default_name = "mse"
-
-    def _measure(self, label: Values, pred: Values) -> tuple[float, int]:
-        return np.square(_errors(label, pred)).mean(), 1
+    _default_name, _power = "mse", 2
 
 
 @register
-class RMSE(Mean):
-    """The root mean squared error of each batch, averaged over the batches."""
+class RMSE(_Error):
+    """The root of the mean squared error."""
 
-    _default_name = "rmse"
+    _default_name, _power = "rmse", 2
 
-    def _measure(self, label: Values, pred: Values) -> tuple[float, int]:
-        return math.sqrt(np.square(_errors(label, pred)).mean()), 1
+    def _score(self, total: float, count: int) -> float:
+        return math.sqrt(super()._score(total, count))
 
 
 @register

@@ -7,14 +7,14 @@ import numpy as np
 
 from gradloom.engine.errors import BadValue
 
-from .base import Mean, Names, Values, alias, check_label_shapes, register
+from .base import Mean, Names, Values, alias, register
 
 
 class _Pooled(Mean):
-    """A score of whole samples: of each update's, averaged (``macro``), or of all so far (``micro``)."""
+    """A score of whole samples: of all so far (``micro``), or of each update's, averaged (``macro``)."""
 
     def __init__(
-        self, name: str | None = None, output_names: Names = None, label_names: Names = None, average: str = "macro"
+        self, name: str | None = None, output_names: Names = None, label_names: Names = None, average: str = "micro"
     ) -> None:
         if average not in ("macro", "micro"):
             raise BadValue(f"average must be 'macro' or 'micro', not {average!r}", type(self).__name__)
@@ -113,14 +113,15 @@ class PCC(MCC):
 @register
 @alias("pearsonr")
 class PearsonCorrelation(_Pooled):
-    """The correlation of predictions with labels of the same shape."""
+    """The correlation of predictions with their labels."""
 
     _default_name = "pearsonr"
 
     def _summarise(self, earlier: Any, label: Values, pred: Values) -> Any:
         """The count, the two means, and the matrix of centred products."""
-        check_label_shapes(label, pred, shape=True)
-        values = np.stack([label.ravel(), pred.ravel()], dtype=np.float64)
+        values = np.stack([self._aligned(label, pred.shape), pred.ravel()], dtype=np.float64)
+        if not label.size:
+            return earlier
         count, means, products = earlier or (0, values.mean(1), 0)
         shifted, total = values - means[:, None], count + label.size
         step = shifted.sum(1) / total

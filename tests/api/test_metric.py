@@ -41,13 +41,53 @@ def test_scores_resets_and_configs(name, options, preds, expected):
     assert math.isnan(copy.get()[1]) and copy.get_global()[1] == pytest.approx(expected)
 
 
-@pytest.mark.parametrize(("name", "preds"), [("f1", SCORES), ("mcc", SCORES), ("pearsonr", 1e6 + SCORES[:, 1])])
-def test_a_micro_average_does_not_depend_on_the_batches(name, preds):
-    whole, parts = metric.create(name), metric.create(name, average="micro")
+def mean_error(label, pred):
+    return (pred - label).mean()
+
+
+@pytest.mark.parametrize(
+    ("name", "preds"),
+    [
+        *((name, SCORES) for name in ("acc", "top_k_acc", "f1", "mcc", "pcc", "ce", "loss")),
+        *((name, SCORES[:, 1]) for name in ("mae", "mse", "rmse", mean_error)),
+        ("pearsonr", 1e6 + SCORES[:, 1]),
+    ],
+)
+def test_a_score_does_not_depend_on_the_batches(name, preds):
+    whole, parts = metric.create(name), metric.create(name)
     whole.update(LABELS, preds)
-    parts.update(LABELS[:2], preds[:2])
-    parts.update(LABELS[2:], preds[2:])
-    assert parts.get()[1] == pytest.approx(whole.get()[1])
+    parts.update(LABELS[:1], preds[:1])
+    parts.update([LABELS[1:2], LABELS[2:]], [preds[1:2], preds[2:]])
+    assert parts.get()[1] == parts.get_global()[1] == pytest.approx(whole.get()[1])
+
+
+def test_a_macro_average_is_over_updates():
+    scorer = metric.F1(average="macro")
+    scorer.update(LABELS[:2], SCORES[:2])
+    scorer.update(LABELS[2:], SCORES[2:])
+    assert scorer.get()[1] == 0.75
+
+
+@pytest.mark.parametrize(("name", "best"), [("mae", 0), ("mse", 0), ("rmse", 0), ("pearsonr", 1), ("acc", 1)])
+def test_axes_of_size_one_do_not_matter(name, best):
+    scorer, labels = metric.create(name), np.arange(9).reshape(3, 3)
+    scorer.update([labels, labels[:, None], labels[0]], [labels[..., None], labels, labels[:1].T])
+    assert scorer.get()[1] == pytest.approx(best)
+
+
+@pytest.mark.parametrize(
+    ("name", "labels", "preds"),
+    [("mse", (3,), (3, 3)), ("mae", (3, 2), (1, 2)), ("rmse", (3, 2), (2, 3)), ("ce", (3, 2), (2, 3, 4))],
+)
+def test_labels_are_neither_broadcast_nor_transposed(name, labels, preds):
+    with pytest.raises(ValueError, match="give each prediction one label"):
+        metric.create(name).update(np.zeros(labels), np.zeros(preds))
+
+
+@pytest.mark.parametrize("preds", [SCORES[:, 1], SCORES[:, 1:]])
+def test_a_probability_is_not_cut_down_to_a_class(preds):
+    with pytest.raises(ValueError, match=r"prediction 0\.25 is no class"):
+        metric.Accuracy().update(LABELS, preds)
 
 
 def test_composite_and_custom_metrics():
