@@ -1,5 +1,6 @@
 """Iterators over batches, from before Gluon's ``DataLoader``."""
 
+import math
 from collections import namedtuple
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,11 +11,12 @@ import numpy as np
 
 from gradloom.engine.errors import BadType, BadValue
 from gradloom.ops import NDArray
-from gradloom.ops.core.dtypes import INT64, whole_number
+from gradloom.ops.core.dtypes import as_dtype
 
 from . import nd
 from ._lazy import lazy_attributes
 from .files.idx import read_idx
+from .files.tables import Table, read_table
 
 
 class DataDesc(namedtuple("DataDesc", ["name", "shape"])):
@@ -201,9 +203,17 @@ class NDArrayIter(DataIter):
         return self._pad
 
 
-def _whole(text: str) -> int:
-    """An integer, which may be written as a float."""
-    return int(text) if text.strip().lstrip("+-").isdigit() else whole_number(float(text), INT64)
+def _check_none_is_missing(data: Table, labels: Table | None) -> None:
+    """An empty line is only spacing, unless it could be a missing sample or a missing label."""
+    if labels is None:
+        if data.rows.shape[1] == 1 and data.first_gap:
+            raise BadValue(f"line {data.first_gap} has no value; fill it in or delete it", str(data.path))
+    elif len(data.lines) != len(labels.lines) or (data.first_gap and labels.first_gap and data.lines != labels.lines):
+        line = min(set(data.lines) ^ set(labels.lines))
+        lacking, other = (labels, data) if line in data.lines else (data, labels)
+        raise BadValue(
+            f"line {line} has no values, but has some in {other.path}; each sample needs its label", str(lacking.path)
+        )
 
 
 class CSVIter(NDArrayIter):
@@ -220,16 +230,13 @@ class CSVIter(NDArrayIter):
         data_name: str = "data",
         label_name: str = "softmax_label",
     ) -> None:
-        is_float = np.dtype(dtype).kind == "f"
+        def read(path: str | Path, shape: Sequence[int]) -> Table:
+            return read_table(path, math.prod(shape), as_dtype(dtype))
 
-        def read(path: str | Path, shape: Sequence[int]) -> NDArray:
-            rows = np.loadtxt(path, dtype, delimiter=",", ndmin=2, converters=None if is_float else _whole)
-            if rows.shape[1] != np.prod(shape):
-                raise BadValue(f"{path} has {rows.shape[1]} columns, which is not the shape {shape}", "CSVIter")
-            return nd.array(rows.reshape(len(rows), *shape), dtype=dtype)
-
-        data = read(data_csv, data_shape)
-        label = read(label_csv, label_shape) if label_csv else nd.zeros((len(data), 1), dtype=dtype)
+        samples, labels = read(data_csv, data_shape), read(label_csv, label_shape) if label_csv else None
+        _check_none_is_missing(samples, labels)
+        data = nd.array(samples.rows.reshape(-1, *data_shape), dtype=dtype)
+        label = nd.array(labels.rows.reshape(-1, *label_shape) if labels else np.zeros(len(data)), dtype=dtype)
         label = label.reshape(-1) if label.shape[1:] == (1,) else label
         super().__init__(data, label, batch_size, data_name=data_name, label_name=label_name)
 

@@ -3,7 +3,7 @@ import pickle
 import numpy as np
 import pytest
 
-from gradloom import io, nd, recordio
+from gradloom import MXNetError, io, nd, recordio
 
 MAGIC = bytes.fromhex("0a23d7ce")
 
@@ -43,6 +43,64 @@ def test_csv_files_and_resized_epochs(tmp_path):
     (tmp_path / "x.csv").write_text("1,2\n3,4\n")
     batches = io.ResizeIter(io.CSVIter(tmp_path / "x.csv", (2,), batch_size=1), 3)
     assert epoch(batches) == [([[1, 2]], 0), ([[3, 4]], 0), ([[1, 2]], 0)]
+
+
+def csv_samples(folder, data, labels=None, width=2, **options):
+    for name, content in (("x.csv", data), ("y.csv", labels or b"")):
+        (folder / name).write_bytes(content)
+    batches = io.CSVIter(folder / "x.csv", (width,), 1, labels and folder / "y.csv", **options)
+    return [(*batch.data[0].asnumpy()[0].tolist(), batch.label[0].asscalar()) for batch in batches]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b"\xef\xbb\xbf1,2\r\n3,4\r\n",
+        b"1,2\r3,4",
+        b"1,2,,\n3,4,\n,,,\n\n",
+        b'"1","2"\n 3 , 4.0E+00 \n',
+        b"\n1,2\n,\n3,4\n",
+    ],
+)
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+def test_csv_as_spreadsheets_save_it(tmp_path, data, dtype):
+    assert csv_samples(tmp_path, data, b"\xef\xbb\xbf5,\r\n6,\r\n", dtype=dtype) == [(1, 2, 5), (3, 4, 6)]
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "message"),
+    [
+        (b"1,2\n#N/A,4\n", {}, "x.csv: line 2: column 1 holds '#N/A'"),
+        (b"1,2\n3,4#5\n", {}, "x.csv: line 2: column 2 holds '4#5'"),
+        (b"a,b\n1,2\n", {}, "x.csv: line 1: .*no header"),
+        (b"1,5;2,5\n", {}, "x.csv: line 1: column 2 holds '5;2'"),
+        (b"1,2\n,4\n", {}, "x.csv: line 2: column 1 holds ''"),
+        (b"1,2\n\n3,\n", {}, "x.csv: line 3: it has 1 values"),
+        (b'1,"2\n', {}, "x.csv: line 1: "),
+        ("1,2\n".encode("utf-16"), {}, "x.csv: line 1: .*UTF-8"),
+        (b"1,70000\n", {"dtype": "float16"}, "x.csv: line 1: column 2 holds '70000', which is no float16"),
+        (b"1,256\n", {"dtype": "uint8"}, "x.csv: line 1: column 2"),
+        (b"\n", {}, "x.csv: it holds no numbers"),
+        (b"1\n\n3\n", {"width": 1}, "x.csv: line 2 has no value"),
+        (b"1,2\n3,4\n5,6\n", {"labels": b"1\n\n3\n"}, "y.csv: line 2 has no values"),
+        (b"1,2\n,\n5,6\n7,8\n", {"labels": b"1\n2\n\n4\n"}, "x.csv: line 2 has no values"),
+    ],
+)
+def test_a_fault_in_a_csv_file_is_given_with_its_line(tmp_path, data, options, message):
+    with pytest.raises(MXNetError, match=message):
+        csv_samples(tmp_path, data, **options)
+
+
+def test_an_index_as_editors_save_it(tmp_path):
+    paths = tmp_path / "a.idx", tmp_path / "a.rec"
+    paths[1].touch()
+    paths[0].write_bytes(b"\xef\xbb\xbfa\t0\t\r\n\r\nb\t12 \r\n\t\r\n")
+    with recordio.MXIndexedRecordIO(*paths, "r", key_type=str) as reader:
+        assert reader.idx == {"a": 0, "b": 12}
+    for content, message in {b"1\t0\n\n2 12\n": "a.idx: line 3", b"\xff\xfe1": "a.idx: .*utf-8"}.items():
+        paths[0].write_bytes(content)
+        with pytest.raises(MXNetError, match=message):
+            recordio.MXIndexedRecordIO(*paths, "r")
 
 
 def test_records_have_mxnets_bytes(tmp_path):
