@@ -109,6 +109,8 @@ class _Reader:
         if stored is None:
             return self.values(dtype, shape)
         index_kinds = [(self.dtype(), self.shape()) for _ in range(storage)]
+        # MXNet may write the count of stored values before it is known. The last index array's is always right.
+        stored = (*index_kinds[-1][1][:1], *stored[1:])
         values, indices = self.values(dtype, stored), [self.values(*kind) for kind in index_kinds]
         if math.prod(shape) * values.itemsize > max(self.size * MOST_SPARSE_GROWTH, 1 << 26):
             raise NotImplementedError(f"a sparse array of shape {shape} is too large to load as a dense one")

@@ -40,13 +40,13 @@ def vector(code, values, dtype):
     return V2 + ints(0) + shape(len(values)) + ints(1, 0, code) + raw(values, dtype)
 
 
-def row_sparse(rows, size=3):
-    head = V2 + ints(1) + shape(2, 3) + shape(size, 3) + ints(1, 0, 0) + ints(6) + shape(2)
+def row_sparse(rows, size=3, stored=2):
+    head = V2 + ints(1) + shape(stored, 3) + shape(size, 3) + ints(1, 0, 0) + ints(6) + shape(2)
     return head + raw(MATRIX[::2], "<f4") + raw(rows, "<i8")
 
 
-def csr(starts, columns):
-    head = V2 + ints(2) + shape(3) + shape(3, 3) + ints(1, 0, 0) + ints(6) + shape(4) + ints(6) + shape(3)
+def csr(starts, columns, stored=3):
+    head = V2 + ints(2) + shape(stored) + shape(3, 3) + ints(1, 0, 0) + ints(6) + shape(4) + ints(6) + shape(3)
     return head + raw([1, 2, 3], "<f4") + raw(starts, "<i8") + raw(columns, "<i8")
 
 
@@ -59,6 +59,8 @@ RECORDS = {
     "V3 empty": (V3 + ints(0) + shape(0, 2) + ints(1, 0, 0), np.zeros((0, 2), "float32")),
     "row-sparse": (row_sparse([0, 2]), MATRIX),
     "CSR": (csr([0, 2, 2, 3], [0, 2, 1]), MATRIX),
+    "row-sparse, saved before it was counted": (row_sparse([0, 2], stored=0), MATRIX),
+    "CSR, saved before it was counted": (csr([0, 2, 2, 3], [0, 2, 1], stored=0), MATRIX),
     "bool": (vector(7, [0, 1, 2], "u1"), np.array([False, True, True])),
     "int16": (vector(8, [-3], "<i2"), np.int32([-3])),
     "uint32": (vector(10, [2**32 - 1], "<u4"), np.int64([2**32 - 1])),
