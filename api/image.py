@@ -52,15 +52,14 @@ def swap_red_and_blue(pixels: Pixels) -> Pixels:
     return pixels if pixels.shape[2] < 3 else pixels[..., [2, 1, 0, *range(3, pixels.shape[2])]]
 
 
-def decode(data: bytes, flag: int) -> Pixels:
-    """A file's pixels, turned upright: in RGB (1), grey (0), or with the channels that it has (-1)."""
+def decode(data: bytes, flag: int, upright: bool = False) -> Pixels:
+    """A file's pixels in RGB (1), grey (0), or with the channels that it has (-1). ``upright`` heeds EXIF."""
     pictures = pillow()
     from PIL import ImageOps
 
     try:
-        picture = ImageOps.exif_transpose(
-            pictures.open(io.BytesIO(data), formats=["JPEG", "PNG", "BMP", "PPM", "WEBP"])
-        )
+        picture = pictures.open(io.BytesIO(data), formats=["JPEG", "PNG", "BMP", "PPM", "WEBP"])
+        picture = ImageOps.exif_transpose(picture) if upright else picture
         if picture.mode.startswith("I"):  # 16 bits, which a conversion would clip
             picture = pictures.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
         stored = picture.mode if picture.mode in ("L", "RGBA") else "RGB"
@@ -70,7 +69,7 @@ def decode(data: bytes, flag: int) -> Pixels:
 
 
 def imdecode(buf: Any, flag: int = 1, to_rgb: bool = True, out: NDArray | None = None) -> NDArray:
-    """A uint8 image from the bytes of a file, in colour or with ``flag=0`` in grey."""
+    """A uint8 image from the bytes of a file, in colour or with ``flag=0`` in grey. EXIF does not turn it."""
     pixels = decode(np.asarray(buf, np.uint8).tobytes() if isinstance(buf, NDArray) else bytes(memoryview(buf)), flag)
     result = nd.array(pixels if to_rgb else swap_red_and_blue(pixels), dtype=np.uint8)
     return result if out is None else result.copyto(out)
@@ -93,12 +92,17 @@ def size_of(src: NDArray) -> Size:
     return src.shape[-2], src.shape[-3]
 
 
-def _taps(old: int, new: int, interp: int) -> tuple[Pixels, Pixels]:
+def _taps(old: int, new: int, interp: int, only_shrinks: bool) -> tuple[Pixels, Pixels]:
     """For each new pixel of an axis, the old ones that it is made of and their weights."""
     scale, steps = old / new, np.arange(new)[:, None]
+    # Rounded as in OpenCV, and so in MXNet: at some sizes it is one pixel before the exact quotient.
+    nearest = np.floor(steps * (1 / (new / old))).astype(int)
     if interp == 0:
-        return steps * old // new, np.ones((new, 1))
-    if interp == 3:
+        sources, weights = nearest, np.ones((new, 1))
+    elif interp == 3 and not only_shrinks:  # OpenCV then blends two pixels, along both axes
+        beyond = (steps + 1 - (nearest + 1) * (new / old)).astype(np.float32).clip(0) % 1
+        sources, weights = nearest + np.arange(2), np.hstack([1 - beyond, beyond])
+    elif interp == 3:
         sources = steps * old // new + np.arange(math.ceil(scale) + 1)
         weights = (np.minimum(sources + 1, (steps + 1) * scale) - np.maximum(sources, steps * scale)).clip(0)
     else:
@@ -121,7 +125,7 @@ def imresize(src: NDArray, w: int, h: int, interp: int = 1) -> NDArray:
         raise BadValue(f"cannot resize to {w} by {h} with interp={interp!r}", "imresize")
     values: Any = src.asnumpy()
     for axis, size in ((-3, h), (-2, w)):
-        sources, weights = _taps(values.shape[axis], size, interp)
+        sources, weights = _taps(values.shape[axis], size, interp, w <= width and h <= height)
         weights = weights.astype(np.result_type(values, np.float32)).reshape(*weights.shape, *[1] * (-1 - axis))
         values = sum(values.take(sources[:, tap], axis) * weights[:, tap] for tap in range(sources.shape[1]))
     return like(values, src)

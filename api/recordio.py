@@ -12,6 +12,7 @@ import numpy as np
 from gradloom.engine.errors import BadValue, MXNetError
 
 from . import image
+from .files.errors import reading
 
 _MAGIC = struct.pack("<I", 0xCED7230A)
 _LENGTH_BITS = 29
@@ -122,9 +123,13 @@ class MXIndexedRecordIO(MXRecordIO):
         self.keys: list[Any] = []
         if self.writable:
             Path(self.idx_path).write_text("")
-        for number, line in enumerate(Path(self.idx_path).read_text("utf-8").splitlines(), 1):
+        with reading(self.idx_path):
+            lines = Path(self.idx_path).read_text("utf-8-sig").splitlines()
+        for number, line in enumerate(lines, 1):
+            if not line.strip():
+                continue
             try:
-                key, offset = line.split("\t")
+                key, offset = line.rstrip().split("\t")
                 self._note(self.key_type(key), int(offset))
             except ValueError:
                 raise BadValue(f"line {number} is not a key, a tab and an offset", self.idx_path) from None
@@ -202,7 +207,10 @@ def pack_img(header: Any, img: Any, quality: int = 95, img_fmt: str = ".jpg") ->
 
 
 def unpack_img(s: bytes, iscolor: int = -1) -> tuple[IRHeader, Any]:
-    """The header and the NumPy image of a record: in colour (1), in grey (0), or as it was stored (-1)."""
+    """The header and the NumPy image of a record: in colour (1), in grey (0), or as it was stored (-1).
+
+    As in MXNet, the first two are turned as their EXIF data says.
+    """
     header, data = unpack(s)
-    pixels = image.swap_red_and_blue(image.decode(data, iscolor))
+    pixels = image.swap_red_and_blue(image.decode(data, iscolor, upright=iscolor >= 0))
     return header, pixels[..., 0] if pixels.shape[2] == 1 else pixels

@@ -27,6 +27,22 @@ def test_selections_and_transforms():
         data.ArrayDataset([1], [1, 2])
 
 
+def test_records_with_an_empty_index_are_no_empty_dataset(tmp_path):
+    with mx.recordio.MXRecordIO(tmp_path / "a.rec", "w") as writer:
+        writer.write(b"sample")
+    (tmp_path / "a.idx").touch()
+    with pytest.raises(ValueError, match=r"a\.idx lists none"):
+        data.RecordFileDataset(tmp_path / "a.rec")
+
+
+@pytest.mark.parametrize("loop", [list, lambda dataset: list(reversed(dataset)), lambda dataset: -1 in dataset])
+def test_an_error_in_a_sample_is_not_the_end_of_the_data(loop):
+    with pytest.raises(IndexError):
+        loop(TEN.transform(lambda i: [10, 11][i]))
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        loop(TEN.transform(lambda i: next(iter(()))))
+
+
 @pytest.mark.parametrize(
     ("last", "epochs"),
     [("keep", [[[0, 1], [2]]] * 2), ("discard", [[[0, 1]]] * 2), ("rollover", [[[0, 1]], [[2, 0], [1, 2]]])],

@@ -28,6 +28,9 @@ def test_mnist_files(tmp_path):
     images.write_bytes(images.read_bytes()[:-1])
     with pytest.raises(ValueError, match="not a whole IDX file"):
         vision.MNIST(tmp_path, train=False)
+    images.with_suffix(".gz").write_bytes(gzip.compress(images.read_bytes())[:-9])
+    with pytest.raises(ValueError, match=r"ubyte\.gz is not a whole gzip file"):
+        vision.MNIST(tmp_path, train=False)
 
 
 def test_cifar_files(tmp_path):
@@ -48,6 +51,28 @@ def test_image_folders(tmp_path):
     assert vision.ImageFolderDataset(tmp_path, flag=0)[0][0].shape == (6, 8, 1)
     with pytest.raises(ValueError, match=r"b\.jpg: the data is not"):
         dataset[2]
+
+
+def test_exif_turns_an_image_only_where_mxnet_does(tmp_path):
+    pillow, path = pytest.importorskip("PIL.Image"), tmp_path / "class" / "a.png"
+    exif = pillow.Exif()
+    exif[0x0112] = 6  # to be shown a quarter turn clockwise
+    path.parent.mkdir()
+    pillow.fromarray(PIXELS).save(path, exif=exif)
+    with recordio.MXIndexedRecordIO(tmp_path / "a.idx", tmp_path / "a.rec", "w") as writer:
+        writer.write_idx(0, record := recordio.pack((0, 0, 0, 0), path.read_bytes()))
+    datasets = vision.ImageFolderDataset(tmp_path), vision.ImageRecordDataset(tmp_path / "a.rec")
+    for found in (image.imread(path), image.imdecode(path.read_bytes()), *(dataset[0][0] for dataset in datasets)):
+        assert_close(found, PIXELS)
+    assert_close(recordio.unpack_img(record)[1], PIXELS[..., ::-1])
+    assert_close(recordio.unpack_img(record, 1)[1], np.rot90(PIXELS, -1)[..., ::-1])
+
+
+def test_resizing_takes_the_pixels_that_mxnet_takes():
+    nearest = image.imresize(nd.arange(12).reshape(1, 12, 1), 34, 1, interp=0)
+    assert nearest.asnumpy()[0, 14:19, 0].tolist() == [4, 5, 5, 5, 6]  # 17 * 12 / 34 is 6, but not in floats
+    wider_and_lower = image.imresize(nd.arange(3).reshape(3, 1, 1), 2, 1, interp=3)
+    assert_close(wider_and_lower, np.full((1, 2, 1), 2 / 3))
 
 
 def test_image_records_through_workers(tmp_path):

@@ -24,8 +24,7 @@ def scores(mx, name, options, batches):
         ("top_k_acc", {"top_k": 2}, 4),
         ("perplexity", {"ignore_label": 1}, 4),
         *((name, {"average": average}, 2) for name in ("f1", "mcc") for average in ("macro", "micro")),
-        *((name, {}, 0) for name in ("mae", "mse", "rmse", "pearsonr")),
-        ("pearsonr", {"average": "micro"}, 0),
+        *(("pearsonr", {"average": average}, 0) for average in ("macro", "micro")),
     ],
     ids=str,
 )
@@ -38,6 +37,15 @@ def test_metric(mxnet, name, options, classes):
     ours, theirs = scores(mx, name, options, batches), mxnet.apply(scores, name, options, batches)
     assert ours[0] == theirs[0]
     assert_close(ours[1], theirs[1], "float32")
+
+
+@pytest.mark.parametrize("name", ["mae", "mse", "rmse"])
+def test_an_error_over_batches_is_mxnets_over_one(mxnet, name):
+    whole = np.random.default_rng(0).normal(size=(2, 51))
+    ours = scores(mx, name, {}, [tuple(whole[:, :20]), tuple(whole[:, 20:])])
+    theirs = mxnet.apply(scores, name, {}, [tuple(whole)])
+    assert ours[0] == theirs[0]
+    assert_close(ours[1][-1], theirs[1][-1], "float32")
 
 
 def epochs(mx, handle):
@@ -75,11 +83,24 @@ def test_records_pass_both_ways(mxnet, tmp_path):
     assert mxnet.apply(read_records, ours) == read_records(mx, theirs) == (pixels[..., ::-1].tolist(), [1, 2])
 
 
+def decoded_shapes(mx, path):
+    with open(path, "rb") as file:
+        data = file.read()
+    return [x.shape for x in (mx.image.imdecode(data), mx.image.imdecode(data, flag=0), mx.image.imread(path))]
+
+
+def test_exif_orientation(mxnet, tmp_path):
+    exif, path = mx.image.pillow().Exif(), str(tmp_path / "a.jpg")
+    exif[0x0112] = 6
+    mx.image.pillow().new("RGB", (4, 2)).save(path, exif=exif)
+    assert decoded_shapes(mx, path) == mxnet.apply(decoded_shapes, path)
+
+
 def resized(mx, pixels, width, height, interp):
     return mx.image.imresize(mx.nd.array(pixels), width, height, interp).asnumpy()
 
 
-@pytest.mark.parametrize("size", [(5, 4), (17, 20)])
+@pytest.mark.parametrize("size", [(5, 4), (17, 20), (5, 20), (17, 4), (148, 111), (68, 51)])
 @pytest.mark.parametrize("interp", range(5))
 def test_resizing(mxnet, size, interp):
     pixels = np.random.default_rng(0).random((9, 12, 3))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,13 @@ class Dataset:
 
     def __len__(self) -> int:
         raise NotImplementedError(f"{type(self).__name__} must define __len__")
+
+    # Python's own loops, and ``map``, would take a sample's IndexError or StopIteration for the end.
+    def __iter__(self) -> Iterator[Any]:
+        return (self[i] for i in range(len(self)))
+
+    def __reversed__(self) -> Iterator[Any]:
+        return (self[i] for i in reversed(range(len(self))))
 
     def filter(self, fn: Callable[[Any], Any]) -> Dataset:
         """The samples for which ``fn`` is true."""
@@ -111,6 +118,8 @@ class RecordFileDataset(Dataset):
     def __init__(self, filename: str | Path) -> None:
         self.filename, self.idx_file = str(filename), str(Path(filename).with_suffix(".idx"))
         self._record = recordio.MXIndexedRecordIO(self.idx_file, filename, "r")
+        if not self._record.keys and Path(filename).stat().st_size:
+            raise Refused(f"{self.idx_file} lists none of the records in {filename}; write the index again")
 
     def __getitem__(self, idx: Any) -> Any:
         return self._record.read_idx(self._record.keys[idx])
