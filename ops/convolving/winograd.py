@@ -2,6 +2,9 @@
 
 Patches of 6x6 pixels and the filters are mapped to their values at 36 points, where convolving is a matrix product
 over the channels. The points 0, ±3/4, ±3/2 and infinity round about a third as much as the usual whole numbers.
+
+A point mixes a whole patch, so a result is rounded as coarsely as the largest in its tile. One more product, of sums of
+squares, tells how coarsely, and ``doubts`` picks the results that must be summed directly instead.
 """
 
 import math
@@ -12,14 +15,17 @@ from gradloom.engine import gemm
 from gradloom.engine.gemm import NO_ADDEND, ROWS, vector_sizes
 from gradloom.engine.kernels.builtin import Builtin, Shared
 from gradloom.engine.kernels.tile import prefetch, tile
-from gradloom.engine.kernels.vectors import add, linear_map, load, load_row, store, where_beats
+from gradloom.engine.kernels.vectors import add, filled, linear_map, load, load_row, multiply_add, store, where_beats
 from gradloom.engine.launch import DType, Launch, Scratch, Shape, Slot, Write
 
-from ..sliding import Axes, Axis
+from ..core.kernel_types import Span, Vector
+from ..sliding import Axes, Axis, image_shape, windows_shape
+from .doubts import convolve_row, doubtful_rows, mend_weights
 from .parts import even_step, wanted_items
 from .staging import Grid, block_at, cache_lines, covering, fetch
 
-_TILE, _PATCH, _POINTS = 4, 6, 36
+_TILE, _PATCH, _POINTS, _TAPS = 4, 6, 36, 9
+_ENERGY, _PRODUCTS = _POINTS, _POINTS + 1  # the sums of squares follow the points, and are multiplied as they are
 _DEPTH = 64  # channels that are summed in one run, which bounds the rounding error
 _CACHED_WEIGHTS = 80 * 80
 
@@ -39,6 +45,15 @@ _filter_to_points, _points_to_filter = linear_map(_FILTER), linear_map(tuple(zip
 _points_to_tile = linear_map(tuple(zip(*_HEADS, strict=True)))
 
 
+def _energy(array: Span, at: int, step: int, count: int) -> Vector:
+    """The sum of the squares of some vectors."""
+    total = filled(0, 0.0)
+    for i in range(count):
+        values = load(array, at + i * step)
+        total = multiply_add(values, values, total)
+    return total
+
+
 def _transform(to_points: Builtin, reach: int) -> Shared:
     def transform(
         array: Any, channels: int, image: Shape, block: Shape, band: Any, out: Any, point_step: int, tile_step: int
@@ -51,7 +66,8 @@ def _transform(to_points: Builtin, reach: int) -> Shared:
         lines, span = (rows - 1) * _TILE + reach, (columns - 1) * _TILE + reach
         y0, y1, x0, x1 = max(top, 0), min(top + lines, height), max(left, 0), min(left + span, width)
         pitch, half = max(x1 - x0, 0) * lanes, band[lines * span * lanes :]
-        for i in range((lines + _PATCH) * span * lanes):
+        energies = half[_PATCH * span * lanes :]  # of each column of a row of patches
+        for i in range((lines + _PATCH + 1) * span * lanes):
             band[i] = 0.0  # the padding is never overwritten
         for n in range(images):
             for c in range(0, channels, lanes):
@@ -62,13 +78,20 @@ def _transform(to_points: Builtin, reach: int) -> Shared:
                     gemm.transpose(count, together * (x1 - x0), pixels, height * width, target, lanes)
                 for i in range(rows):
                     for x in range(x1 - x0):
-                        to_points(
-                            band, i * _TILE * pitch + x * lanes, pitch, half, (x + x0 - left) * lanes, span * lanes
-                        )
+                        at, to = i * _TILE * pitch + x * lanes, (x + x0 - left) * lanes
+                        energy = _energy(band, at, pitch, reach)
+                        to_points(band, at, pitch, half, to, span * lanes)
+                        store(energies, to, energy)
+                    tiles = out[(n * rows + i) * columns * tile_step + c :]
                     for p in range(_PATCH):
-                        at = p * _PATCH * point_step + (n * rows + i) * columns * tile_step + c
                         for j in range(columns):
-                            to_points(half, (p * span + j * _TILE) * lanes, lanes, out, at + j * tile_step, point_step)
+                            to = p * _PATCH * point_step + j * tile_step
+                            to_points(half, (p * span + j * _TILE) * lanes, lanes, tiles, to, point_step)
+                    for j in range(columns):
+                        energy = load(energies, j * _TILE * lanes)
+                        for x in range(1, reach):
+                            energy = add(energy, load(energies, (j * _TILE + x) * lanes))
+                        store(tiles, _ENERGY * point_step + j * tile_step, energy)
 
     return Shared(transform)
 
@@ -79,10 +102,12 @@ _transform_data, _transform_heads = _transform(linear_map(_DATA), _PATCH), _tran
 def _transform_back(
     points: Any, point_step: int, tile_step: int, bias: Any, has_bias: int, floor: float,
     band: Any, out: Any, channels: int, image: Shape, block: Shape,
+    data: Span, source: Shape, depth: int, taps: Span, tap_step: int,
 ) -> None:  # fmt: skip
+    """The last line of arguments is what the results are sums of: the data, and the filters' taps in panels."""
     image_step, height, width, _, _ = image
     first, _, row, column, images, rows, columns, _ = block
-    lanes, _ = vector_sizes()
+    lanes, panel = vector_sizes()
     top, left, span = row * _TILE, column * _TILE, columns * _TILE
     lines, length = min(rows * _TILE, height - top), min(span, width - left)
     pitch, half, together = length * lanes, band[rows * _TILE * span * lanes :], lines if length == width else 1
@@ -98,6 +123,20 @@ def _transform_back(
                         )
                 for x in range(0, pitch, lanes):
                     _points_to_tile(half, x, span * lanes, band, i * _TILE * pitch + x, pitch)
+                for j in range(columns):
+                    y, x = i * _TILE, j * _TILE
+                    results = band[y * pitch + x * lanes :]
+                    shape = min(_TILE, lines - y), min(_TILE, length - x), min(lanes, channels - c)
+                    energy = load(points, _ENERGY * point_step + ((n * rows + i) * columns + j) * tile_step + c)
+                    doubted = doubtful_rows(results, pitch, shape, energy, half)
+                    for line in range(_TILE if doubted else 0):
+                        if doubted >> line & 1:
+                            convolve_row(
+                                results[line * pitch :], shape[1],
+                                data[(first + n) * source[0] :], (depth, source[1], source[2]),
+                                top + y + line - source[3], left + x - source[4],
+                                taps[c // panel * panel * depth + c % panel :], tap_step,
+                            )  # fmt: skip
             for at in range(0, lines * pitch if has_bias or floor == 0 else 0, lanes):
                 total = add(load(band, at), extra)
                 store(band, at, where_beats(total, floor, total, floor))
@@ -109,7 +148,7 @@ def _transform_back(
 
 
 def _transform_filters(start: int, stop: int, weight: Any, out: Any, cells: Any, sizes: Shape, flips: int) -> None:
-    """An item is one channel of a vector of filters. Each point's matrix is laid out in panels."""
+    """An item is one channel of a vector of filters. Each product's matrix, then each tap's, is laid out in panels."""
     (filters, channels), (lanes, width) = sizes, vector_sizes()
     filter_step, channel_step = (9, filters * 9) if flips else (channels * 9, 9)
     first, step, half, vectors = (
@@ -129,9 +168,12 @@ def _transform_filters(start: int, stop: int, weight: Any, out: Any, cells: Any,
             )
             for j in range(3):
                 _filter_to_points(cells, first + j * step, 3 * step, half, j * lanes, 3 * lanes)
-            point_step = len(out) // _POINTS
+            point_step = len(out) // (_PRODUCTS + _TAPS)
             for p in range(_PATCH):
                 _filter_to_points(half, p * 3 * lanes, lanes, out, p * _PATCH * point_step + item * lanes, point_step)
+            store(out, _ENERGY * point_step + item * lanes, _energy(cells, 0, lanes, _TAPS))
+            for tap in range(_TAPS):
+                store(out, (_PRODUCTS + tap) * point_step + item * lanes, load(cells, first + tap * step))
 
 
 def _ahead(block: Shape, image: Shape, channels: int) -> Shape:
@@ -176,7 +218,8 @@ def _convolve_blocks(
 ) -> None:  # fmt: skip
     """An item is a run of blocks for some filters. A point's product overwrites the data of the point before."""
     (total, channels, has_bias, blocks, parts), (filter_step, tile_step) = sizes, steps
-    (_, width), point_step, half = vector_sizes(), len(points) // (_POINTS + 1), _POINTS // 2
+    (_, width), point_step, half = vector_sizes(), len(points) // (_PRODUCTS + 1), _PRODUCTS // 2
+    matrix = len(filters) // (_PRODUCTS + _TAPS)
     for item in range(start, stop):
         part, first = item % parts, item // parts * filter_step
         count, end = min(filter_step, total - first), (part + 1) * blocks // parts
@@ -185,21 +228,24 @@ def _convolve_blocks(
             block = block_at(index, grid)
             coming = _ahead(block_at(index + 1, grid), source, channels * (index + 1 < end))
             _transform_data(data, channels, source, block, band, points[point_step:], point_step, tile_step)
-            for p in range(_POINTS):
+            for p in range(_PRODUCTS):
                 if p < half:
                     fetch(data, lines, coming, p, half)
                 else:
-                    fetch(own, out_lines, _ahead(block, target, count), p - half, half)
+                    fetch(own, out_lines, _ahead(block, target, count), p - half, _PRODUCTS - half)
                 for k in range(0, count, width):
                     for c in range(0, channels, _DEPTH):
                         depth = min(_DEPTH, channels - c)
-                        panel = filters[p * (len(filters) // _POINTS) + (first + k) * channels + c * width :]
+                        panel = filters[p * matrix + (first + k) * channels + c * width :]
                         _multiply(
                             block[4] * block[5] * block[6], min(width, count - k), depth,
                             points[(p + 1) * point_step + c :], tile_step, 1, panel, width,
                             c > 0, points[p * point_step + k :], tile_step, panel[depth * width :], _DEPTH * width,
                         )  # fmt: skip
-            _transform_back(points, point_step, tile_step, extra, has_bias, floor, band, own, count, target, block)
+            _transform_back(
+                points, point_step, tile_step, extra, has_bias, floor, band, own, count, target, block,
+                data, source, channels, filters[_PRODUCTS * matrix + first * channels :], matrix,
+            )  # fmt: skip
 
 
 def tile_count(batch: int, axes: Axes) -> int:
@@ -225,7 +271,7 @@ def _whole_vectors(size: int, dtype: DType) -> int:
 
 
 def _band(grid: Grid, dtype: DType) -> Scratch:
-    return Scratch(((grid.rows * _TILE + 2 + _PATCH) * (grid.columns * _TILE + 2) * gemm.lanes_of(dtype),), dtype)
+    return Scratch(((grid.rows * _TILE + 2 + _PATCH + 1) * (grid.columns * _TILE + 2) * gemm.lanes_of(dtype),), dtype)
 
 
 def _geometry(data: Slot, windows: Slot, axes: Axes, grid: Grid) -> tuple[Any, ...]:
@@ -238,7 +284,7 @@ def _geometry(data: Slot, windows: Slot, axes: Axes, grid: Grid) -> tuple[Any, .
 
 
 def _tile_cost(filters: int, channels: int, dtype: DType) -> float:
-    return _POINTS * (filters * channels + 12 * (filters + channels)) * gemm.flop_cost(dtype)
+    return _PRODUCTS * (filters * channels + 12 * (filters + channels)) * gemm.flop_cost(dtype)
 
 
 def convolve(
@@ -248,8 +294,8 @@ def convolve(
     (batch, channels), filters, dtype = data.shape[:2], out.shape[1], out.dtype
     lanes, width = gemm.lanes_of(dtype), gemm.panel_width(dtype)
     vectors = -(-filters // width) * channels * width // lanes
-    transformed, cells = out.temporary(_POINTS * _odd(vectors * lanes, dtype)), Scratch((27 * lanes,), dtype)
-    arguments = weight.flat, Write(transformed), cells, (filters, channels), int(flips)
+    transformed = out.temporary((_PRODUCTS + _TAPS) * _odd(vectors * lanes, dtype))
+    arguments = weight.flat, Write(transformed), Scratch((27 * lanes,), dtype), (filters, channels), int(flips)
     yield Launch(_transform_filters, *arguments, over=vectors, cost=60)
     tiles, cost = tile_count(batch, axes), _tile_cost(filters, channels, dtype)
     wanted, is_large = wanted_items(tiles * cost), filters * channels > _CACHED_WEIGHTS
@@ -257,7 +303,7 @@ def convolve(
     grid = _grid(batch, axes, 96 if is_large else min(max(tiles // min(wanted, 4), 12), 32))
     filter_step = even_step(filters, max(filters * grid.blocks // min(wanted, 4), width), width)
     tile_step, down = _whole_vectors(max(filter_step, channels), dtype), -(-filters // filter_step)
-    points = Scratch(((_POINTS + 1) * _odd(grid.pixels * tile_step, dtype),), dtype)
+    points = Scratch(((_PRODUCTS + 1) * _odd(grid.pixels * tile_step, dtype),), dtype)
     parts = min(-(-wanted // down), grid.blocks)
     launch = Launch(
         _convolve_blocks,
@@ -280,7 +326,7 @@ def _weight_blocks(
     filters, channels, blocks, parts = sizes
     filter_step, channel_step = steps
     down, across = (filters + filter_step - 1) // filter_step, (channels + channel_step - 1) // channel_step
-    (_, width), step, head_step = vector_sizes(), len(points) // _POINTS, len(head_points) // _POINTS
+    (_, width), step, head_step = vector_sizes(), len(points) // _PRODUCTS, len(head_points) // _PRODUCTS
     for item in range(start, stop):
         part, k, c = item // across // down, item // across % down * filter_step, item % across * channel_step
         count, some, begin = min(filter_step, filters - k), min(channel_step, channels - c), part * blocks // parts
@@ -290,9 +336,9 @@ def _weight_blocks(
             block, coming, goes_on = block_at(index, grid), block_at(index + 1, grid), index + 1 < end
             _transform_data(own, some, source, block, band, points, step, channel_step)
             _transform_heads(own_heads, count, target, block, band, head_points, head_step, filter_step)
-            for p in range(_POINTS):
-                fetch(own, lines, _ahead(coming, source, some * goes_on), p, _POINTS)
-                fetch(own_heads, head_lines, _ahead(coming, target, count * goes_on), p, _POINTS)
+            for p in range(_PRODUCTS):
+                fetch(own, lines, _ahead(coming, source, some * goes_on), p, _PRODUCTS)
+                fetch(own_heads, head_lines, _ahead(coming, target, count * goes_on), p, _PRODUCTS)
                 for j in range(0, some, width):
                     _multiply(
                         count, min(width, some - j), block[4] * block[5] * block[6],
@@ -301,7 +347,10 @@ def _weight_blocks(
                     )  # fmt: skip
 
 
-def _finish_weights(start: int, stop: int, sums: Any, out: Any, cells: Any, sizes: Shape, steps: Shape) -> None:
+def _finish_weights(
+    start: int, stop: int, sums: Span, data: Span, heads: Span, out: Span, cells: Span,
+    sizes: Shape, steps: Shape, pads: Shape,
+) -> None:  # fmt: skip
     """An item is a filter."""
     (filters, channels, _, parts), (filter_step, channel_step), (lanes, _) = sizes, steps, vector_sizes()
     down, across = (filters + filter_step - 1) // filter_step, (channels + channel_step - 1) // channel_step
@@ -309,10 +358,10 @@ def _finish_weights(start: int, stop: int, sums: Any, out: Any, cells: Any, size
     for k in range(start, stop):
         for piece in range(across):
             some = min(channel_step, channels - piece * channel_step)
-            for i in range(_POINTS * channel_step):
+            for i in range(_PRODUCTS * channel_step):
                 totals[i] = 0.0
             for part in range(parts):
-                for p in range(_POINTS):
+                for p in range(_PRODUCTS):
                     row = sums[(part * down + k // filter_step) * across + piece, p]
                     for c in range(0, some, lanes):
                         term = load_row(row, k % filter_step * channel_step, some, c, 1)
@@ -323,9 +372,10 @@ def _finish_weights(start: int, stop: int, sums: Any, out: Any, cells: Any, size
                     _points_to_filter(totals, p * _PATCH * channel_step + c, channel_step, half, p * 3 * lanes, lanes)
                 for j in range(3):
                     _points_to_filter(half, j * lanes, 3 * lanes, taps, j * lanes, 3 * lanes)
-                gemm.transpose(
-                    9, min(lanes, some - c), taps, lanes, out[(k * channels + piece * channel_step + c) * 9 :], 9
-                )
+                first, count = piece * channel_step + c, min(lanes, some - c)
+                energy = load(totals, _ENERGY * channel_step + c)
+                mend_weights(taps, count, energy, half, data, first, heads, k, pads)
+                gemm.transpose(_TAPS, count, taps, lanes, out[(k * channels + first) * _TAPS :], _TAPS)
 
 
 def weights(data: Slot, heads: Slot, out: Slot, axes: Axes) -> Iterator[Launch]:
@@ -334,12 +384,12 @@ def weights(data: Slot, heads: Slot, out: Slot, axes: Axes) -> Iterator[Launch]:
     tiles, cost = tile_count(batch, axes), _tile_cost(filters, channels, dtype)
     grid, pieces = _grid(batch, axes, 64), -(-filters // filter_step) * -(-channels // channel_step)
     parts = min(max(wanted_items(tiles * cost) // 4, 2) // pieces, grid.blocks) or 1
-    sums = out.temporary(parts * pieces, _POINTS, _odd(filter_step * channel_step, dtype))
-    points = [Scratch((_POINTS * _odd(grid.pixels * step, dtype),), dtype) for step in (channel_step, filter_step)]
+    sums = out.temporary(parts * pieces, _PRODUCTS, _odd(filter_step * channel_step, dtype))
+    points = [Scratch((_PRODUCTS * _odd(grid.pixels * step, dtype),), dtype) for step in (channel_step, filter_step)]
     sizes = filters, channels, grid.blocks, parts
     arguments = data.flat, heads.flat, Write(sums), _band(grid, dtype), *points, *_geometry(data, heads, axes, grid)
     yield Launch(_weight_blocks, *arguments, sizes, steps, over=parts * pieces, cost=tiles * cost / parts / pieces)
-    cells = Scratch((27 * gemm.lanes_of(dtype) + _POINTS * channel_step,), dtype)
-    yield Launch(
-        _finish_weights, sums, Write(out.flat), cells, sizes, steps, over=filters, cost=channels * 4 * (parts + 1)
-    )
+    cells = Scratch((27 * gemm.lanes_of(dtype) + _PRODUCTS * channel_step,), dtype)
+    images = [x.reshape(*x.shape[:2], *shape(axes)[1:]) for x, shape in ((data, image_shape), (heads, windows_shape))]
+    arguments = sums, *images, Write(out.flat), cells, sizes, steps, (axes[1].pad, axes[2].pad)
+    yield Launch(_finish_weights, *arguments, over=filters, cost=channels * (4 * (parts + 1) + tiles / 50))

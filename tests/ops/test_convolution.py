@@ -86,14 +86,74 @@ def test_the_kernels_that_a_gpu_runs(layer, monkeypatch):
 
 
 @pytest.mark.parametrize("layer", [DIRECT["stem"], DIRECT["depthwise"], WINOGRAD["whole tiles"]])
-def test_nan_passes_the_rectifier_and_stays_nearby(layer):
+def test_nan_passes_the_rectifier_and_stays_in_its_windows(layer):
     (shape, filters, *_, groups), (window, _) = layer, options_of(layer)
     x, w = random(*shape), random(filters, shape[1] // groups, *window["kernel"])
     x[1, 0, 0, 0] = np.nan
     y = ops._convolve(nd.array(x), nd.array(w), axes=slide(shape[2:], **window), groups=groups, rectify=True).asnumpy()
     assert np.isnan(y[1, 0, 0, 0])
-    y[1, :, :4, :4] = 0
+    y[1, :, : layer[5] + 1, : layer[5] + 1] = 0
     assert np.isfinite(y).all()
+
+
+def three_forms_in_numpy(x, w, g):
+    """Of a 3x3 convolution with a padding of 1."""
+    pixels, heads = (np.lib.stride_tricks.sliding_window_view(padded(a, (1, 1)), (3, 3), (2, 3)) for a in (x, g))
+    return [
+        np.tensordot(pixels, w, [(1, 4, 5), (1, 2, 3)]).transpose(0, 3, 1, 2),
+        np.tensordot(heads, w[:, :, ::-1, ::-1], [(1, 4, 5), (0, 2, 3)]).transpose(0, 3, 1, 2),
+        np.tensordot(g, pixels, [(0, 2, 3), (0, 2, 3)]),
+    ]
+
+
+def check_each_result_against_its_own_terms(x, w, g):
+    """A result's error is small beside its own terms, so one with no terms is exactly 0."""
+    axes, arrays = slide(x.shape[2:], (3, 3), None, None, (1, 1)), [nd.array(a) for a in (x, w, g)]
+    assert choice._suits_winograd(len(x), w, choice._merged(axes), 1)
+    forms = (ops._convolve, 0, 1), (ops._deconvolve, 2, 1), (ops._convolution_weights, 0, 2)
+    x, w, g = (a.asnumpy().astype("float64") for a in arrays)
+    with np.errstate(all="ignore"):
+        exact, sizes = three_forms_in_numpy(x, w, g), three_forms_in_numpy(abs(x), abs(w), abs(g))
+        for (op, first, second), expected, size in zip(forms, exact, sizes, strict=True):
+            found = op(arrays[first], arrays[second], axes=axes, groups=1).asnumpy()
+            fits = np.isfinite(expected.astype("float32"))
+            np.testing.assert_array_equal(found[~fits], expected.astype("float32")[~fits])
+            assert (abs(found - expected) <= 1e-3 * size)[fits].all()
+
+
+IMAGES, FILTERS, HEADS = (3, 40, 21, 30), (70, 40, 3, 3), (3, 70, 21, 30)
+
+
+@pytest.mark.parametrize("outlier", [1e3, 1e4, 1e6, -3.4e38, np.inf, np.nan])
+def test_an_outlier_stays_in_its_windows(outlier):
+    x, w, g = np.maximum(random(*IMAGES), 0), random(*FILTERS) / 19, np.maximum(random(*HEADS), 0)
+    x[0, 0, 8, 8] = x[2, 39, 20, 29] = g[1, 69, 3, 1] = outlier
+    check_each_result_against_its_own_terms(x, w, g)
+
+
+@pytest.mark.parametrize("outlier", [1e3, 1e6, -1e30])
+def test_an_outlying_weight_counts_only_where_it_meets_data(outlier):
+    w = random(*FILTERS) / 19
+    w[67, 5, 0, 1] = outlier
+    check_each_result_against_its_own_terms(np.maximum(random(*IMAGES), 0), w, np.maximum(random(*HEADS), 0))
+
+
+@pytest.mark.parametrize("scale", [1, 1e-30, 1e25])
+@pytest.mark.parametrize("channels", ["alike", "apart", "one"])
+@pytest.mark.parametrize("filters", ["ones", "centre", "diagonal", "cancelling"])
+def test_a_convolved_mask_is_zero_away_from_the_mask(filters, channels, scale):
+    def mask(shape, level):
+        drawn = random(*shape) > level
+        alike = np.broadcast_to(drawn[:, :1], shape)
+        return {"alike": alike, "apart": drawn, "one": drawn * (np.arange(shape[1]) == 17)[:, None, None]}[channels]
+
+    pattern = {
+        "ones": 1,
+        "centre": np.outer([0, 1, 0], [0, 1, 0]),
+        "diagonal": np.eye(*FILTERS[:2])[:, :, None, None],
+        "cancelling": (-1) ** np.arange(FILTERS[1])[:, None, None],
+    }[filters]
+    check_each_result_against_its_own_terms(scale * mask(IMAGES, 1), np.full(FILTERS, 0.1) * pattern, mask(HEADS, 2.5))
 
 
 def test_a_pixel_that_no_window_covers_has_no_effect():
