@@ -11,6 +11,7 @@ from gradloom.engine.scalar import real
 from .core import NO_GRADIENT, Array, Call, Draw, Fused, Spec, composite, dtypes, kernel, ops
 from .core.spec import as_int, one_of
 from .movement import divided, reshaped, sliced
+from .normalisation import widened
 from .selection import gathered
 
 _FORMATS = ("corner", "center")
@@ -54,8 +55,9 @@ def contrib_box_iou(lhs: Array, rhs: Array, format: str = "corner") -> Array:
     if lhs.shape[-1:] != (4,) or rhs.shape[-1:] != (4,):
         raise ValueError(f"the last axes of shapes {lhs.shape} and {rhs.shape} must hold 4 coordinates")
     pairs = reshaped(lhs, (lhs.size // 4, 1, 4)), reshaped(rhs, (1, rhs.size // 4, 4))
-    edges = [edge for boxes in pairs for edge in divided(_converted(boxes, format, "corner"), 2, (1,) * 4)]
-    return reshaped(_overlap(*edges), lhs.shape[:-1] + rhs.shape[:-1] or (1,))
+    corners = [_converted(widened(boxes), format, "corner") for boxes in pairs]  # an area soon outgrows float16
+    edges = [edge for boxes in corners for edge in divided(boxes, 2, (1,) * 4)]
+    return reshaped(ops.cast(_overlap(*edges), lhs.dtype), lhs.shape[:-1] + rhs.shape[:-1] or (1,))
 
 
 def _overlaps_beyond(a: Any, b: Any, limit: float) -> bool:

@@ -113,6 +113,16 @@ def _sequence(*, spec: Spec, first: float, step: float, repeat: int = 1) -> Spec
     return spec
 
 
+def _plain(*numbers: float) -> list[float]:
+    """Python's numbers for NumPy's, whose differences overflow in their own dtype."""
+    return [x.item() if isinstance(x, np.generic) else x for x in numbers]
+
+
+def _is_too_wide(start: float, stop: float) -> bool:
+    """Whether the ends fit in float64 and their distance does not."""
+    return math.isinf(stop - start) and math.isfinite(start) and math.isfinite(stop)
+
+
 def positions(shape: Shape, context: Context, dtype: DType = dtypes.INT64, first: int = 0, step: int = 1) -> Any:
     """The numbers from 0 on, in a shape."""
     return _sequence(spec=Spec(shape, dtype, context), first=first, step=step)
@@ -132,9 +142,11 @@ def arange(
     dtype: Any = None,
 ) -> Array:
     """The values from ``start`` up to but without ``stop``, each ``repeat`` times. One bound alone is ``stop``."""
-    start, stop = (0, start) if stop is None else (start, stop)
+    start, stop, step = _plain(*((0, start) if stop is None else (start, stop)), step)
     if step == 0 or as_int(repeat, "repeat") < 1 or infer_range:
         raise ValueError(f"step {step} must not be 0, repeat {repeat} must be positive, and infer_range must be off")
+    if _is_too_wide(start, stop):
+        return cast(2 * arange(start / 2, stop / 2, step / 2, repeat, ctx=ctx, dtype=dtypes.FLOAT64), dtype)
     spec = requested_spec(max(math.ceil((stop - start) / step), 0) * repeat, ctx, dtype)
     return _sequence(spec=spec, first=start, step=step, repeat=repeat)
 
@@ -162,6 +174,9 @@ def linspace(
     start: float, stop: float, num: int, endpoint: bool = True, ctx: Context | None = None, dtype: Any = None
 ) -> Array:
     """``num`` evenly spaced values from ``start`` to ``stop``, which is the last of them if ``endpoint`` is set."""
+    start, stop = _plain(start, stop)
+    if _is_too_wide(start, stop):
+        return cast(2 * linspace(start / 2, stop / 2, num, endpoint, ctx, dtypes.FLOAT64), dtype)
     spec = requested_spec(as_int(num, "num"), ctx, dtypes.FLOAT64)
     values = _sequence(spec=spec, first=start, step=(stop - start) / max(num - bool(endpoint), 1))
     if endpoint and num > 1:  # the steps may not add up to it exactly

@@ -4,9 +4,11 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from gradloom.engine.devices import Context
 from gradloom.engine.errors import BadValue
-from gradloom.engine.launch import Fault, Launch, Number, Slot, Write
+from gradloom.engine.launch import DType, Fault, Launch, Number, Slot, Write
 from gradloom.engine.scalar import real
 
 from .core import NO_GRADIENT, Array, Call, Draw, Fixed, Spec, composite, dtypes, kernel, ops, state, store
@@ -38,24 +40,30 @@ def _fill_rows(
     draw: Any,
     is_open: bool,
     allows: Any,
+    largest: float,
     fault: Any,
 ) -> None:
     width = len(out) // len(first)
     for row in range(start // width, (stop - 1) // width + 1):
         a, b = first[row], second[row]
-        if allows(a, b):
+        if allows(a, b) and max(abs(a), abs(b)) <= largest:
             for i in range(max(start, row * width), min(stop, (row + 1) * width)):
                 _put(out, i, key, a, b, draw, is_open)
         else:
             fault[0], fault[1], fault[2] = 1, a, b
 
 
+def _largest_parameter(law: str, dtype: DType) -> float:
+    """A uniform number that overflowed would be put back in its interval, where nobody would notice it."""
+    return float(np.finfo(dtype).max) if law == "uniform" and dtype.kind == "f" else math.inf
+
+
 def _lower_draw(key: Number, first: Any, second: Any, out: Slot, *, law: str, spec: Spec, operator: str) -> Launch:
     draw, allows, complaint, cost, rejects = LAWS[law]
     options: dict[str, Any] = {"over": out.size, "cost": cost, "real": dtypes.FLOAT64 if rejects else out.dtype}
     if isinstance(first, Slot):
-        arguments = first.flat, second.flat, draw, law == "uniform", allows, Fault(BadValue, complaint, operator)
-        return Launch(_fill_rows, Write(out.flat), key, *arguments, **options)
+        arguments = first.flat, second.flat, draw, law == "uniform", allows, _largest_parameter(law, out.dtype)
+        return Launch(_fill_rows, Write(out.flat), key, *arguments, Fault(BadValue, complaint, operator), **options)
     return Launch(_fill, Write(out.flat), key, first, second, draw, law == "uniform", **options)
 
 
@@ -71,9 +79,10 @@ def _drawn(law: str, first: Any, second: Any, spec: Spec, out: Any = None) -> Ar
     for value in (first, second):
         if not isinstance(value, dtypes.REAL):
             raise TypeError(f"a parameter must be a number, not {type(value).__name__}; sample_{law} takes arrays")
-    if not LAWS[law].allows(float(first), float(second)):
+    pair = float(first), float(second)
+    if not LAWS[law].allows(*pair) or max(map(abs, pair)) > _largest_parameter(law, spec.dtype):
         raise ValueError(LAWS[law].complaint.format(first, second))
-    result = _draw(random_key(), float(first), float(second), law=law, spec=spec, operator=state.operator)
+    result = _draw(random_key(), *pair, law=law, spec=spec, operator=state.operator)
     return result if out is None else store(result, out)
 
 

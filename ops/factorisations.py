@@ -1,14 +1,18 @@
 """Factorisations, inverses and determinants. LAPACK computes them on the host; their gradients are operators."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from .core import Array, Call, Draw, Fixed, Spec, composite, on_host, ops
+from .core import Array, Call, Draw, Fixed, Spec, composite, kernel, on_host, ops
+from .core.loops import convert_launch
 from .creation import filled
 from .matrices import PRECISE, order_of, sample_square, transposed, triangle
 from .movement import reshaped
 from .products import product
+
+_LEAST_GAP = 64  # between two eigenvalues that count as distinct, in rounding errors
 
 
 def _square(a: Spec) -> Spec:
@@ -165,18 +169,57 @@ def _eigensystems(a: Any) -> tuple[Any, Any]:
     return rows * np.sign(np.take_along_axis(rows, np.abs(rows).argmax(-1, keepdims=True), -1)), values
 
 
-def _eigensystem_gradient(g: list[Array], out: list[Array]) -> Array:
-    """Vectors that share a value are arbitrary within their space, so turning them there counts for nothing."""
-    (to_rows, to_values), (rows, values) = g, out
-    gaps = reshaped(values, (*values.shape[:-1], 1, values.shape[-1])) - reshaped(values, (*values.shape, 1))
-    turns = ops._keep(product(rows, to_rows, False, True), gaps) / (2 * gaps + (gaps == 0))
-    return product(product(rows, ops.linalg_makediag(to_values) + turns + transposed(turns), True), rows)
+def _by_pairs(values: Array) -> tuple[Array, Array]:
+    """Vectors seen as the rows and as the columns of matrices."""
+    return reshaped(values, (*values.shape[:-1], 1, values.shape[-1])), reshaped(values, (*values.shape, 1))
 
 
-@on_host(_eigensystems, grad=_eigensystem_gradient, dtypes=PRECISE, sample=_sample_symmetric, outputs=2)
-def linalg_syevd(A: Spec) -> list[Spec]:
+def _undetermined(values: Array, to_rows: Array) -> Array:
+    """The pairs of vectors whose share of the gradient is a limit that the head gradients do not tell.
+
+    It is 0 / 0 at equal values. At values that only rounding parts it is noise, unless neither vector has a gradient.
+    """
+    values, is_used = values.detach(), ops.max(to_rows.detach() != 0, -1)
+    (across, down), (used_across, used_down) = _by_pairs(values), _by_pairs(is_used)
+    # LAPACK works in float64, to a share of the largest value; then each is rounded to its own dtype.
+    largest = reshaped(ops.max(abs(values), -1), (*values.shape[:-1], 1, 1))
+    noise = float(np.finfo(np.float64).eps) * largest + float(np.finfo(values.dtype).eps) * abs(across)
+    is_close = abs(across - down) <= _LEAST_GAP * noise * ops.maximum(used_across, used_down)
+    return triangle(is_close, diagonal=False)
+
+
+def _eigenvectors_gradient(g0: Array, A: Array, out0: Array, out1: Array) -> Array:
+    if not A.size:
+        return g0
+    across, down = _by_pairs(_eigenvalues(A, out0, out1))
+    gaps = across - down
+    turns = ops._keep(product(out0, g0, False, True), gaps) / (2 * gaps + (gaps == 0))
+    turns = turns * ops._select(_undetermined(out1, g0), math.nan, 1)
+    return product(product(out0, turns + transposed(turns), True), out0)
+
+
+@on_host(_eigensystems, grad=_eigenvectors_gradient, dtypes=PRECISE)
+def _eigensystem(A: Spec) -> list[Spec]:
+    """Only the vectors have a gradient. The values get theirs from ``_eigenvalues``."""
+    return [_square(A), A.like(A.shape[:-1])]
+
+
+@kernel(
+    lambda A, rows, values, out: convert_launch(values, out),
+    grad=(lambda g, rows: product(rows * _by_pairs(g)[1], rows, True), None, None),
+    dtypes=PRECISE,
+)
+def _eigenvalues(A: Spec, rows: Spec, values: Spec) -> Spec:
+    """A copy of the values. It is a step of its own, so that a function of them alone never divides by their gaps."""
+    return values
+
+
+@composite(dtypes=PRECISE, sample=_sample_symmetric, outputs=2)
+def linalg_syevd(A: Array) -> list[Array]:
     """The eigenvectors of symmetric matrices, as rows, and their eigenvalues in ascending order.
 
     The largest element of each vector is positive. Only the lower triangle is read, and the gradient is symmetric.
+    Where eigenvalues are equal, a gradient through the vectors is NaN.
     """
-    return [_square(A), A.like(A.shape[:-1])]
+    rows, values = _eigensystem(A)
+    return [rows, _eigenvalues(A, rows, values)]

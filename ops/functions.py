@@ -17,7 +17,23 @@ _log2 = scalar.library_function(np.log2, math.log2)
 _log10 = scalar.library_function(np.log10, math.log10)
 
 
-@elementwise(grad=lambda g, data: g * sign(data), dtypes=dtypes.NUMBERS, method=True)
+def _signed_gradients(g: Array, factor: Array, data: Array, wanted: tuple[bool, ...]) -> tuple[Array, None]:
+    """Where a smooth function such as the square hides the kink, the signs of 0 would make its curvature a false 0.
+
+    That is so only if the data is being differentiated again, which a forward derivative does not do.
+    """
+    slope = _signed(g, data)
+    if wanted[1] and data.spec.dtype.kind == "f":
+        slope = slope * ops._select((factor == 0) * (data == 0), math.nan, 1)
+    return slope, None
+
+
+@elementwise(grad=_signed_gradients, dtypes=dtypes.NUMBERS)
+def _signed(factor: float, data: float) -> float:
+    return factor * (1 if data > 0 else -1 if data < 0 else data)
+
+
+@elementwise(grad=lambda g, data: _signed(g, data), dtypes=dtypes.NUMBERS, method=True)
 def abs_(data: float) -> float:
     """The absolute value. Its gradient at 0 is 0."""
     return abs(data)

@@ -3,10 +3,13 @@
 import math
 from typing import Any
 
-from gradloom.engine.launch import Shape, compute_type
+from gradloom.engine.launch import Launch, Shape, Slot, Write, compute_type
+from gradloom.engine.scalar import real, sqrt
 
-from .core import Array, Call, Draw, Fixed, Fused, Spec, composite, dtypes, indexed, modes, ops, state
+from .core import Array, Call, Draw, Fixed, Fused, Spec, composite, dtypes, indexed, kernel, modes, ops, state
+from .core.kernel_types import Span
 from .core.spec import around, as_axis, as_int, one_of
+from .lengths import normalised, unit_for_squares
 from .movement import axis_moved, reshaped
 from .standardise import row_norm, scaled_and_shifted, statistics
 
@@ -154,8 +157,8 @@ def LayerNorm(
     gamma, beta = _parameters(wide, data.shape[axis], gamma=gamma, beta=beta)
     results = [row_norm(rows, gamma, beta, eps)]
     if output_mean_var:
-        mean, variance, _ = statistics(rows, 0, last, eps)
-        results += [mean, ops.sqrt(variance + eps)]
+        mean, _, inverse_std = statistics(rows, 0, last, eps)
+        results += [mean, 1 / inverse_std]
     results = [axis_moved(x, last, axis).astype(data.spec.dtype, copy=False) for x in results]
     return results if output_mean_var else results[0]
 
@@ -202,12 +205,12 @@ def GroupNorm(
     by_channel = gamma.shape == (channels,) != (num_groups,)
     affine = _parameters(wide, channels if by_channel else num_groups, gamma=gamma, beta=beta)
     groups = reshaped(wide, (samples, num_groups, math.prod(data.shape[1:]) // num_groups))
-    mean, variance, inverse_std = statistics(groups, 0, 2, eps)
+    mean, _, inverse_std = statistics(groups, 0, 2, eps)
     out = ops._standardised(groups, *((1.0, 0.0) if by_channel else _along(1, groups, *affine)), mean, inverse_std)
     out = reshaped(out, data.shape)
     results = [scaled_and_shifted(out, *_along(1, data, *affine)) if by_channel else out]
     if output_mean_var:
-        results += [reshaped(x, groups.shape[:2]) for x in (mean, ops.sqrt(variance + eps))]
+        results += [reshaped(x, groups.shape[:2]) for x in (mean, 1 / inverse_std)]
     results = [x.astype(data.spec.dtype, copy=False) for x in results]
     return results if output_mean_var else results[0]
 
@@ -220,8 +223,10 @@ def L2Normalization(data: Array, eps: float = 1e-10, mode: str = "instance") -> 
     """
     first = 2 if one_of(mode, "mode", "instance", "channel", "spatial") == "spatial" else 1
     _check_rank(data, first + 1)
+    if eps < 0:
+        raise ValueError(f"eps must not be negative, but is {eps}")
     wide, axes = widened(data), (1,) if mode == "channel" else tuple(range(first, data.ndim))
-    return (wide * (1 / ops.sqrt(ops.sum(ops.square(wide), axes, True) + eps))).astype(data.spec.dtype, copy=False)
+    return normalised(wide, axes, math.sqrt(eps)).astype(data.spec.dtype, copy=False)
 
 
 def _neighbours(i: int, channel: int, j: int, data: Any, reach: int) -> float:
@@ -236,7 +241,46 @@ def _neighbour_sum(data: Spec, *, reach: int) -> Spec:
     return data
 
 
-_damped = Fused(lambda data, energy, knorm, alpha, beta: data * ops.exp(ops.log(knorm + alpha * energy) * beta))
+def _roots_of_energy(start: int, stop: int, data: Span, out: Span, base: float, weight: float, reach: int) -> None:
+    """A run of one channel at a time, in loops that vectorise. Squares that left the range are summed again."""
+    _, channels, columns = data.shape
+    while start < stop:
+        i, channel, first = start // columns // channels, start // columns % channels, start % columns
+        last, line = min(columns, first + stop - start), out[i, channel]
+        low, high = max(channel - reach, 0), min(channel + reach + 1, channels)
+        for j in range(first, last):
+            line[j] = 0.0
+        for other in range(low, high):
+            for j in range(first, last):
+                line[j] += data[i, other, j] * data[i, other, j]
+        for j in range(first, last):
+            line[j] = sqrt(real(base) + real(weight) * line[j])
+        for j in range(first, last):
+            unit, total = unit_for_squares(line[j]), 0.0
+            if unit != 1.0:
+                for other in range(low, high):
+                    total += (data[i, other, j] * unit) * (data[i, other, j] * unit)
+                line[j] = sqrt(real(base) * unit * unit + real(weight) * total) / unit
+        start += last - first
+
+
+def _lower_neighbour_length(data: Slot, out: Slot, *, base: float, weight: float, reach: int) -> Launch:
+    return Launch(_roots_of_energy, data, Write(out), base, weight, reach, over=out.size, cost=1)
+
+
+@kernel(
+    _lower_neighbour_length,
+    grad=lambda g, data, out, weight, reach: data * weight * _neighbour_sum(g / out, reach=reach),
+)
+def _neighbour_length(data: Spec, *, base: float, weight: float, reach: int) -> Spec:
+    """``sqrt(base + weight * energy)``, which fits where the energy does not."""
+    return data
+
+
+@Fused
+def _damped(data: Array, length: Array, power: float) -> Array:
+    factor = ops.exp(ops.log(length) * power)  # its square could vanish
+    return data * factor * factor
 
 
 @composite(sample=lambda d: Call(d.array(d.shape(2, 4)), d.number(0.1, 1), d.number(0.5, 1), 1.5, d.choice(3, 1, 5)))
@@ -249,5 +293,6 @@ def LRN(data: Array, alpha: float = 1e-4, beta: float = 0.75, knorm: float = 2, 
     wide, size = widened(data), as_int(nsize, "nsize")
     if size < 1 or size % 2 == 0:
         raise ValueError(f"nsize must be positive and odd, not {size}")
-    energy = _neighbour_sum(reshaped(ops.square(wide), around(data.shape, 1)), reach=min(size // 2, data.shape[1]))
-    return _damped(wide, reshaped(energy, data.shape), knorm, alpha / size, -beta).astype(data.spec.dtype, copy=False)
+    rows, reach = reshaped(wide, around(data.shape, 1)), min(size // 2, data.shape[1])
+    length = _neighbour_length(rows, base=float(knorm), weight=alpha / size, reach=reach)
+    return _damped(wide, reshaped(length, data.shape), -beta).astype(data.spec.dtype, copy=False)

@@ -1,5 +1,6 @@
 """Margins around an array."""
 
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from gradloom.engine.launch import Launch, Slot, Write
@@ -7,6 +8,7 @@ from gradloom.engine.launch import Launch, Slot, Write
 from .core import Array, Call, Draw, Spec, composite, dtypes, kernel, ops
 from .core.spec import around, as_ints, one_of, with_size
 from .creation import filled
+from .long_sums import summed_into
 from .movement import Window, embedded
 
 
@@ -40,11 +42,18 @@ def _fold_rows(start: int, stop: int, data: Any, out: Any, inner: int, before: i
                 out[row, source * inner + k] += data[row, place * inner + k]
 
 
-def _lower_margins(data: Slot, out: Slot, *, axis: int, before: int, after: int, mirrors: bool, folds: bool) -> Launch:
+def _lower_margins(
+    data: Slot, out: Slot, *, axis: int, before: int, after: int, mirrors: bool, folds: bool
+) -> Iterable[Launch]:
     rows, _, inner = around(data.shape, axis)
     data, out = (x.reshape(rows, x.size // rows) for x in (data, out))
-    body, data, out = (_fold_rows, data, out) if folds else (_extend_rows, data.as_bits(), out.as_bits())
-    return Launch(body, data, Write(out), inner, before, mirrors, over=rows, cost=10 + 0.1 * out.shape[1])
+
+    def lower(body: Callable[..., None], source: Slot, target: Slot) -> list[Launch]:
+        return [Launch(body, source, Write(target), inner, before, mirrors, over=rows, cost=10 + 0.1 * out.shape[1])]
+
+    if folds:
+        return summed_into(out, before + after, lambda totals: lower(_fold_rows, data, totals))
+    return lower(_extend_rows, data.as_bits(), out.as_bits())
 
 
 def _margins_gradient(g: Array, axis: int, before: int, after: int, mirrors: bool, folds: bool) -> Array:

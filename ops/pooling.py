@@ -3,15 +3,18 @@
 import math
 from typing import Any
 
+from gradloom.engine import scalar
 from gradloom.engine.launch import Slot, compute_type
 
 from .convolving import planewise
 from .convolving import portable_pooling as portable
 from .convolving.choice import suits_vectors
-from .core import Array, Call, Draw, Spec, composite, kernel, ops
+from .convolving.parts import unit_of
+from .core import Array, Call, Draw, Spec, composite, dtypes, elementwise, kernel, ops
 from .core.kernel import Lowering
 from .core.spec import as_int, one_of
 from .creation import filled
+from .long_sums import dtype_for_sums
 from .movement import reshaped
 from .selection import gathered
 from .sliding import (
@@ -75,12 +78,13 @@ def _at_maxima(values: Spec, data: Spec, *, axes: Axes) -> Spec:
 
 
 def _average_pool(data: Array, axes: Axes, counts_padding: bool) -> Any:
+    share = 1 / math.prod(kernel_shape(axes))
     counted = tuple(a._replace(size=a.size + 2 * a.pad, pad=0) for a in axes) if counts_padding else axes
     if all(not a.pad and (a.windows - 1) * a.stride + a.taps <= a.size for a in counted):
-        return _sum_pool(data, axes=axes, scale=1 / math.prod(kernel_shape(axes)))
-    wide = ops.cast(data, compute_type(data.spec.dtype))
-    counts = _sum_pool(filled(wide.spec.like((1, 1, *image_shape(counted))), 1), axes=counted)
-    return ops.cast(_sum_pool(wide, axes=axes) / ops.broadcast_maximum(counts, 1), data.spec.dtype)
+        return _sum_pool(data, axes=axes, scale=share)
+    wide, unit = ops.cast(data, compute_type(data.spec.dtype)), unit_of(share)
+    counts = _sum_pool(filled(wide.spec.like((1, 1, *image_shape(counted))), 1), axes=counted, scale=unit)
+    return ops.cast(_sum_pool(wide, axes=axes, scale=unit) / ops.broadcast_maximum(counts, unit), data.spec.dtype)
 
 
 def _pool_whole(data: Array, pool_type: str) -> Any:
@@ -105,13 +109,19 @@ def _pooling_axes(data: Array, kernel: Any, stride: Any, pad: Any, convention: s
     return axes
 
 
+@elementwise(grad=(lambda g, total, power, out: g * ops._direction(out, total) / power, None))
+def _signed_root(total: float, power: float) -> float:
+    """Its gradient at zero is zero."""
+    return math.copysign(scalar.sqrt(abs(total)) if power == 2 else scalar.power(abs(total), 1 / power), total)
+
+
 def _power_pool(data: Array, axes: Axes, power: int) -> Any:
     if power < 1:
         raise ValueError(f"p_value must be at least 1, not {power}")
     if power == 1:
         return _sum_pool(data, axes=axes)
-    total = _sum_pool(data**power, axes=axes)
-    return ops.sign(total) * (ops.abs(total) + (total == 0)) ** (1 / power)  # the gradient at zero is zero
+    powers = ops.cast(data, dtypes.FLOAT64) ** power  # they outgrow a narrow dtype long before the result does
+    return ops.cast(_signed_root(_sum_pool(powers, axes=axes), power), data.dtype)
 
 
 def _sample(draw: Draw) -> Call:
@@ -164,8 +174,11 @@ def Pooling(
             return _power_pool(x, axes, as_int(p_value, "p_value"))
         if is_one_window(axes):
             return _pool_whole(x, pool_type)
-        if pool_type == "avg":
-            return _average_pool(x, axes, count_include_pad is None or bool(count_include_pad))
-        return (_max_pool if pool_type == "max" else _sum_pool)(x, axes=axes)
+        if pool_type == "max":
+            return _max_pool(x, axes=axes)
+        terms = ops.cast(x, dtype_for_sums(x.spec.dtype, math.prod(kernel_shape(axes))))
+        if pool_type == "sum":
+            return ops.cast(_sum_pool(terms, axes=axes), x.dtype)
+        return ops.cast(_average_pool(terms, axes, count_include_pad is None or bool(count_include_pad)), x.dtype)
 
     return in_layout(pool, layout, data)

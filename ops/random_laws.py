@@ -68,15 +68,20 @@ def _dispersed_poisson(key: int, i: int, mu: float, alpha: float) -> float:
     return _poisson(key ^ 1, i, mu if alpha < 1e-30 else _gamma(key, i, 1.0 / alpha, alpha * mu), 0.0)
 
 
+def _along(half_origin: float, half_width: float, position: float) -> float:
+    """``origin + width * position``, by halves, which fit wherever the result does."""
+    return 2.0 * (real(half_origin) + real(half_width) * position)
+
+
 LAWS = {
     "uniform": Law(
-        lambda key, i, low, high: real(low) + real(high - low) * uniform_at(key, i),
-        lambda low, high: 0 <= high - low < math.inf,
-        "low {} and high {} must be finite and in order",
+        lambda key, i, low, high: _along(0.5 * low, 0.5 * high - 0.5 * low, uniform_at(key, i)),
+        lambda low, high: -math.inf < low <= high < math.inf,
+        "low {} and high {} must be in order and finite in the result's dtype",
         cost=0.4,
     ),
     "normal": Law(
-        lambda key, i, loc, scale: real(loc) + real(scale) * normal_at(key, i),
+        lambda key, i, loc, scale: _along(0.5 * loc, 0.5 * scale, normal_at(key, i)),
         lambda loc, scale: abs(loc) < math.inf and 0 <= scale < math.inf,
         "the mean {} and the standard deviation {} must be finite, and the latter must not be negative",
         cost=2,

@@ -1,18 +1,21 @@
 """Sums, products, means and extremes over axes."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from gradloom.engine import scalar
 from gradloom.engine.kernels.builtin import Builtin, Target
-from gradloom.engine.launch import Shape
+from gradloom.engine.launch import Launch, Shape, Slot, Write, compute_type
 
 from .arithmetic import truncated_quotient
-from .core import Array, Call, Draw, Fused, Op, Spec, composite, dtypes, ops, reduction
+from .core import Array, Call, Draw, Fused, Op, Spec, composite, dtypes, kernel, ops, reduction
+from .core.formula import Formula
 from .core.gradient import Uniform
+from .core.kernel_types import Span
+from .core.layout import Strided
 from .core.reduction import kept_shape
 from .core.spec import as_axes
 from .creation import filled
@@ -79,10 +82,42 @@ def _mean_gradient(g: Array, data_spec: Spec, axes: tuple[int, ...]) -> Array | 
     return _spread(g / max(math.prod(data_spec.shape[axis] for axis in axes), 1), data_spec, axes)
 
 
-@reduction(identity=0, finish=_average, grad=_mean_gradient, dtypes=dtypes.NUMBERS)
-def _mean(total: float, x: float) -> float:
-    """The mean over axes. Integers keep their dtype, and are rounded toward zero."""
+def _unit_for_sums(mean: float) -> float:
+    return 1.0 if abs(mean) < math.inf else 2.0**-16  # which leaves room for the longest segment
+
+
+@reduction(identity=0, finish=_average, grad=_mean_gradient, rescue=_unit_for_sums, dtypes=dtypes.NUMBERS)
+def _plain_mean(total: float, x: float) -> float:
     return scalar.accumulate(total, x)
+
+
+def _unwrap_means(start: int, stop: int, wrapped: Span, rough: Span, out: Span, count: int) -> None:
+    """What the exact sum has beyond ``count`` times a near guess is small, so its last 64 bits tell it."""
+    for i in range(start, stop):
+        guess = np.int64(rough[i] / count * (1.0 - 2.0**-48))  # a mean rounded to 2**63 would not fit
+        rest = np.int64(np.uint64(wrapped[i]) - np.uint64(guess) * np.uint64(count))
+        floor = guess + rest // count
+        out[i] = floor + 1 if floor < 0 and rest % count else floor
+
+
+def _lower_int64_mean(data: Slot, out: Slot, *, axes: tuple[int, ...], shape: Shape) -> Iterator[Launch]:
+    sums = [out.temporary(out.size, dtype=dtype) for dtype in (dtypes.INT64, dtypes.FLOAT64)]
+    for totals in sums:
+        values = [Strided.broadcast(data, data.shape)]
+        yield from _sum.reduce(Formula.identity(totals.dtype), data.shape, values, axes, totals)
+    count = max(data.size // out.size, 1)
+    yield Launch(_unwrap_means, *sums, Write(out.flat), count, over=out.size, cost=5)
+
+
+@kernel(_lower_int64_mean, grad=_mean_gradient, dtypes=(dtypes.INT64,))
+def _int64_mean(data: Spec, *, axes: tuple[int, ...], shape: Shape) -> Spec:
+    return data.like(shape)
+
+
+@composite(dtypes=dtypes.NUMBERS)
+def _mean(data: Array, axes: tuple[int, ...], shape: Shape) -> Array:
+    """The mean over axes. Integers keep their dtype, and are rounded toward zero."""
+    return (_int64_mean if data.dtype == dtypes.INT64 else _plain_mean)(data, axes=axes, shape=shape)
 
 
 _is_extreme = Fused(lambda data, extreme: (data == extreme) + (data != data))
@@ -90,7 +125,9 @@ _is_extreme = Fused(lambda data, extreme: (data == extreme) + (data != data))
 
 def _share_among_ties(g: Array, data: Array, out: Array, axes: tuple[int, ...]) -> Array:
     ties = _is_extreme(data, unreduced(out, data.shape, axes))
-    return ops._keep(unreduced(g / _sum(ties, axes=axes, shape=g.shape), data.shape, axes), ties)
+    wide = compute_type(g.spec.dtype)  # float16 counts only to 65504
+    share = ops.cast(ops.cast(g, wide) / _sum(ops.cast(ties, wide), axes=axes, shape=g.shape), g.dtype)
+    return ops._keep(unreduced(share, data.shape, axes), ties)
 
 
 @reduction(identity=-math.inf, grad=_share_among_ties, dtypes=dtypes.ALL)

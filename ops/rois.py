@@ -13,6 +13,7 @@ from gradloom.engine.scalar import ceil, floor, real
 from .core import NO_GRADIENT, Array, Call, Draw, Fixed, Spec, composite, dtypes, indexed, kernel, ops, state
 from .core.loops import fill_launch
 from .core.spec import as_int
+from .long_sums import summed_into
 from .movement import permuted, reshaped
 from .selection import gathered
 from .sliding import check_images, per_axis
@@ -192,15 +193,25 @@ def _spread(start: int, stop: int, heads: Any, boxes: Any, out: Any, block: int,
 
 def _lower_align(images: Slot, boxes: Slot, out: Slot, *, options: Alignment) -> Iterator[Launch]:
     block = 1 if out.on_gpu else out.shape[2]
-    yield fill_launch(out)
-    yield Launch(_align, images, boxes, Update(out), block, options, over=out.size // block, cost=100 + 2 * block)
+
+    def lower(totals: Slot) -> Iterator[Launch]:
+        yield fill_launch(totals)
+        yield Launch(
+            _align, images, boxes, Update(totals), block, options, over=out.size // block, cost=100 + 2 * block
+        )
+
+    return summed_into(out, 4 * images.shape[1] * images.shape[2] // out.shape[1], lower)
 
 
 def _lower_spread(heads: Slot, boxes: Slot, out: Slot, *, options: Alignment, shape: Shape) -> Iterator[Launch]:
     block, (regions, cells, channels) = 1 if out.on_gpu else 128, heads.shape
-    yield fill_launch(out)
-    arguments = heads, boxes, Update(out), block, options
-    yield Launch(_spread, *arguments, over=-(-channels // block), cost=regions * cells * (100 + 2 * block))
+
+    def lower(totals: Slot) -> Iterator[Launch]:
+        yield fill_launch(totals)
+        arguments = heads, boxes, Update(totals), block, options
+        yield Launch(_spread, *arguments, over=-(-channels // block), cost=regions * cells * (100 + 2 * block))
+
+    return summed_into(out, 4 * regions, lower)
 
 
 @kernel(

@@ -17,6 +17,7 @@ from .core import NO_GRADIENT, Array, Call, Draw, Fixed, Spec, composite, dtypes
 from .core.loops import convert_launch, fill_launch
 from .core.spec import around, as_axis, one_of, with_size
 from .creation import filled, positions
+from .long_sums import RUN, add_at, sharing
 from .movement import reshaped
 
 _HUGE = 2**62
@@ -159,16 +160,18 @@ def _write_at(
 
 
 def _write_launch(values: Slot, indices: Slot, out: Slot, adds: bool) -> Launch:
-    rows, count, columns = values.shape
-    block = 1 if out.on_gpu else min(columns, max(64, columns // 64 * 16))
-    arguments = values, indices, Update(out), block, columns == 1, indices.shape[2] > 1, adds
-    cost = count * (1 if columns == 1 else 3 + 0.2 * block)
-    return Launch(_write_at, *arguments, over=rows * -(-columns // block), cost=cost, real=out.dtype)
+    block, items, cost = sharing(values)
+    arguments = values, indices, Update(out), block, out.shape[2] == 1, indices.shape[2] > 1, adds
+    return Launch(_write_at, *arguments, over=items, cost=cost, real=out.dtype)
 
 
 def _lower_scatter(values: Slot, indices: Slot, out: Slot, *, size: int) -> Iterator[Launch]:
     yield fill_launch(out)
-    yield _write_launch(values, indices, out, True)
+    # Indices that differ by column come from sorting or picking, and never repeat.
+    if out.dtype == dtypes.FLOAT32 and values.shape[1] > RUN and indices.shape[2] == 1:
+        yield from add_at(values, indices.reshape(*indices.shape[:2]), out)
+    else:
+        yield _write_launch(values, indices, out, True)
 
 
 @kernel(_lower_scatter, grad=(lambda g, indices: gathered(g, indices), None), dtypes=dtypes.ALL, any_dtype=["indices"])

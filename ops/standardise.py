@@ -5,7 +5,9 @@ Sums are taken in one pass, in float64 and about one of their own elements, so a
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
+
+import numpy as np
 
 from gradloom.engine.launch import Launch, Number, Scratch, Shape, Slot, Write
 from gradloom.engine.scalar import accumulate, real, sqrt
@@ -13,11 +15,14 @@ from gradloom.engine.scalar import accumulate, real, sqrt
 from .core import NO_GRADIENT, Array, Fused, Spec, elementwise, kernel, ops
 from .core.dtypes import FLOAT64
 from .core.formula import Formula, Operation
+from .core.kernel_types import Span
 from .core.layout import Strided
 from .core.spec import around
 
+_HALF = cast(float, np.float32(0.5))  # it widens nothing that it multiplies
 _ITEMS = 32  # that a sum is cut into, if it is large enough
 _COLUMN_BLOCK = 512
+_SMALL_UNIT = 2.0**-600  # times this, the square of any float64 fits
 
 
 def _run_sums(weights: Any, data: Any, first: int, last: int, centre: float) -> tuple[float, float]:
@@ -127,8 +132,25 @@ def _sizes(shape: Shape, kept: Shape) -> Shape:
 def _moments(plain: float, crossed: float, count: int) -> tuple[float, float]:
     """The mean's distance from the centre of the sums, and the variance."""
     share = 1.0 / max(count, 1)
-    variance = (crossed - plain * plain * share) * share
+    variance = (crossed - plain * share * plain) * share
     return plain * share, 0.0 if variance < 0.0 else variance
+
+
+def _huge_statistics(data: Span, channel: int, sizes: Shape) -> tuple[float, float, float]:
+    """The three statistics of a channel whose squares overflow even in float64. Beside them, eps is nothing."""
+    outer, channels, inner = sizes
+    centre, plain, crossed = real(data[channel * inner]) * _SMALL_UNIT, 0.0, 0.0
+    for row in range(outer):
+        for i in range(inner):
+            offset = real(data[(row * channels + channel) * inner + i]) * _SMALL_UNIT - centre
+            plain, crossed = plain + offset, crossed + offset * offset
+    shift, variance = _moments(plain, crossed, outer * inner)
+    return (centre + shift) / _SMALL_UNIT, variance / _SMALL_UNIT / _SMALL_UNIT, _SMALL_UNIT / sqrt(variance)
+
+
+def _score(data: float, mean: float, inverse_std: float) -> float:
+    """``(data - mean) * inverse_std``, by halves, since the distance between two floats need not be one."""
+    return (data * _HALF - mean * _HALF) * (inverse_std + inverse_std)
 
 
 def _finish_statistics(
@@ -139,6 +161,8 @@ def _finish_statistics(
         shift, spread = _moments(sums[0, channel], sums[1, channel], outer * inner)
         mean[channel] = real(data[channel * inner]) + shift if outer * inner else 0.0
         variance[channel], inverse_std[channel] = spread, 1.0 / sqrt(spread + eps)
+        if not spread < math.inf:
+            mean[channel], variance[channel], inverse_std[channel] = _huge_statistics(data, channel, sizes)
 
 
 def _lower_statistics(data: Slot, eps: Number, *outputs: Slot, shape: Shape) -> Iterator[Launch]:
@@ -154,8 +178,13 @@ def _share(data: Array, mean: Array) -> float:
     return mean.size / max(data.size, 1)
 
 
+def _half_offsets(data: Array, mean: Array) -> Array:
+    return data * 0.5 - mean * 0.5
+
+
 def _statistics_gradient(g: list[Array], data: Array, out0: Array, out2: Array) -> Array:
-    return (g[0] + (data - out0) * (2 * g[1] - g[2] * out2 * out2 * out2)) * _share(data, out0)
+    offsets = _half_offsets(data, out0)
+    return (g[0] + offsets * (4 * g[1]) - offsets * out2 * (2 * g[2] * out2 * out2)) * _share(data, out0)
 
 
 @kernel(_lower_statistics, grad=(_statistics_gradient, None))
@@ -197,7 +226,9 @@ def _projections(head: Spec, data: Spec, mean: Spec, inverse_std: Spec) -> list[
 def _data_gradient(
     g: Any, data: Any, gamma: Any, mean: Any, inverse_std: Any, d_gamma: Any, d_beta: Any, share: Any
 ) -> Any:
-    return (g - d_beta * share - (data - mean) * (inverse_std * d_gamma * share)) * (inverse_std * gamma)
+    return (g - d_beta * share - _half_offsets(data, mean) * (inverse_std * d_gamma * (share + share))) * (
+        inverse_std * gamma
+    )
 
 
 def _gradients(g: Array, data: Array, gamma: Any, mean: Array, inverse_std: Array, wanted: tuple[bool, ...]) -> Any:
@@ -209,7 +240,7 @@ def _gradients(g: Array, data: Array, gamma: Any, mean: Array, inverse_std: Arra
 @elementwise(grad=_gradients)
 def _standardised(data: float, gamma: float, beta: float, mean: float, inverse_std: float) -> float:
     """The statistics must be the data's own: their share of the gradient is in the data's, which saves two passes."""
-    return (data - mean) * (inverse_std * gamma) + beta
+    return _score(data, mean, inverse_std) * gamma + beta
 
 
 def _normalise_rows(start: int, stop: int, data: Any, gamma: Any, beta: Any, eps: float, out: Any, kept: Any) -> None:
@@ -219,9 +250,11 @@ def _normalise_rows(start: int, stop: int, data: Any, gamma: Any, beta: Any, eps
         plain, crossed = _run_sums(None, data[row], 0, length, centre)
         shift, variance = _moments(plain, crossed, length)
         kept[row, 0], kept[row, 1] = centre + shift, 1.0 / sqrt(variance + eps)
+        if not variance < math.inf:
+            kept[row, 0], _, kept[row, 1] = _huge_statistics(data[row], 0, (1, 1, length))
         mean, inverse_std = kept[row, 0], kept[row, 1]  # read back in the data's dtype
         for i in range(length):
-            out[row, i] = (data[row, i] - mean) * inverse_std * gamma[i] + beta[i]
+            out[row, i] = _score(data[row, i], mean, inverse_std) * gamma[i] + beta[i]
 
 
 def _lower_rows(data: Slot, gamma: Slot, beta: Slot, eps: Number, out: Slot, kept: Slot) -> Launch:
@@ -244,14 +277,14 @@ def _rows_backward(
             mean, inverse_std = kept[row, 0], kept[row, 1]
             for i in range(length):
                 head = g[row, i]
-                d_gamma[i] += head * (data[row, i] - mean) * inverse_std
+                d_gamma[i] += head * _score(data[row, i], mean, inverse_std)
                 d_beta[i] += head
                 out[row, i] = head * gamma[i]
             plain, crossed = _run_sums(out[row], data[row], 0, length, real(mean))
-            pull[0], pull[1] = plain / length, crossed / length * inverse_std * inverse_std
+            pull[0], pull[1] = plain / length, crossed / length * inverse_std
             shift, slope = pull[0], pull[1]
             for i in range(length):
-                out[row, i] = (out[row, i] - shift - (data[row, i] - mean) * slope) * inverse_std
+                out[row, i] = (out[row, i] - shift - _score(data[row, i], mean, inverse_std) * slope) * inverse_std
 
 
 def _lower_rows_backward(g: Slot, data: Slot, gamma: Slot, kept: Slot, out: Slot, *affine: Slot) -> Iterator[Launch]:
@@ -273,7 +306,7 @@ def _row_norm_backward(g: Spec, data: Spec, gamma: Spec, kept: Spec) -> list[Spe
 def _row_gradients(g0: Array, data: Array, gamma: Array, eps: float) -> Any:
     mean, _, inverse_std = statistics(data, 0, data.ndim - 1, eps)
     d_data = _gradients(g0 * gamma, data, 1.0, mean, inverse_std, (True,))[0]
-    return d_data, g0 * (data - mean) * inverse_std, g0, None
+    return d_data, _half_offsets(data, mean) * (2 * inverse_std) * g0, g0, None
 
 
 @kernel(

@@ -7,34 +7,30 @@ import numpy as np
 
 from gradloom.engine.launch import Launch, Scratch, Shape, Slot, Write
 
-from .core import NO_GRADIENT, Array, Call, Draw, Fixed, Fused, Spec, composite, dtypes, kernel, on_host, ops
+from .core import (
+    NO_GRADIENT,
+    Array,
+    Call,
+    Draw,
+    Fixed,
+    Fused,
+    Spec,
+    composite,
+    dtypes,
+    elementwise,
+    kernel,
+    on_host,
+    ops,
+)
+from .core.formula import Formula
 from .core.layout import Strided
-from .core.loops import formula_launch
+from .core.loops import convert_launch
 from .core.reduction import kept_shape
 from .core.spec import around, as_axis, as_int, one_of
 from .movement import reshaped
 from .reductions import reduced_axes, reduced_shape, unreduced
 
 _COLUMNS = 256  # that are summed side by side
-
-
-def _lower_length(data: Slot, out: Slot, *, axes: tuple[int, ...], shape: Shape) -> Iterator[Launch]:
-    """In float64, where the squares of narrower floats neither overflow nor vanish."""
-    squares, values = out.temporary(*shape, dtype=dtypes.FLOAT64), [Strided.broadcast(data, data.shape)]
-    yield from ops._sum.reduce(ops.square.formula(dtypes.FLOAT64), data.shape, values, axes, squares)
-    yield formula_launch(ops.sqrt.formula(dtypes.FLOAT64), [squares], [out])
-
-
-_along_direction = Fused(lambda g, data, length: g * (data / (length + (length == 0))))
-
-
-def _length_gradient(g: Array, data: Array, out: Array, axes: tuple[int, ...]) -> Array:
-    return _along_direction(unreduced(g, data.shape, axes), data, unreduced(out, data.shape, axes))
-
-
-@kernel(_lower_length, grad=_length_gradient, takes_half=True)
-def _euclidean_length(data: Spec, *, axes: tuple[int, ...], shape: Shape) -> Spec:
-    return data.like(shape)
 
 
 def _sample_norm(draw: Draw) -> Call:
@@ -44,16 +40,50 @@ def _sample_norm(draw: Draw) -> Call:
 
 @composite(sample=_sample_norm, method=True)
 def norm(data: Array, ord: int = 2, axis: Any = None, out_dtype: Any = None, keepdims: bool = False) -> Array:
-    """The Euclidean length (``ord=2``) or the sum of magnitudes (``ord=1``) over axes. At zero its gradient is 0."""
+    """The Euclidean length (``ord=2``) or the sum of magnitudes (``ord=1``) over axes.
+
+    At zero its gradient is 0, and a second derivative through the Euclidean length is NaN.
+    """
     axes, dtype = reduced_axes(data.ndim, axis), dtypes.as_dtype(out_dtype, data.spec.dtype)
     shape = reduced_shape(data.shape, axes, keepdims)
-    data = ops.cast(data, np.result_type(data.dtype, dtype) if data.spec.dtype.kind == "f" else dtypes.FLOAT64)
+    data = data if data.spec.dtype.kind == "f" else ops.cast(data, dtypes.FLOAT64)
+    real = np.result_type(data.dtype, dtype)
     if one_of(ord, "ord", 1, 2) == 1:
-        return ops.cast(ops._sum(abs(data), axes=axes, shape=shape), dtype)
-    return ops.cast(_euclidean_length(data, axes=axes, shape=shape), dtype)
+        return ops.cast(ops._sum(abs(ops.cast(data, real)), axes=axes, shape=shape), dtype)
+    return ops.cast(ops._euclidean_length(data, axes=axes, shape=shape, dtype=real), dtype)
 
 
-_squared_distance = Fused(lambda data, mean: ops.square(data - mean))
+@elementwise(grad=NO_GRADIENT)
+def _squared_distance(data: float, mean: float) -> float:
+    return (data - mean) * (data - mean)
+
+
+def _lower_moments(data: Slot, mean: Slot, variance: Slot, *, axes: tuple[int, ...], shape: Shape) -> Iterator[Launch]:
+    """In float64, where a narrower float's square fits, and the rounding of a huge mean makes no variance."""
+    wide, average = dtypes.FLOAT64, ops._plain_mean.reduce
+    centres = mean.temporary(*kept_shape(data.shape, axes), dtype=wide)
+    values = [Strided.broadcast(x, data.shape) for x in (data, centres)]
+    yield from average(Formula.identity(wide), data.shape, values[:1], axes, centres)
+    yield from average(_squared_distance.formula(wide), data.shape, values, axes, variance)
+    yield convert_launch(centres, mean)
+
+
+# Halves, since the distance between two floats need not be one.
+_spread_moments = Fused(
+    lambda to_mean, to_variance, data, mean, share: (
+        to_mean * share + to_variance * (data * 0.5 - mean * 0.5) * share * 4
+    )
+)
+
+
+def _moments_gradient(g: list[Array], data: Array, out0: Array, axes: tuple[int, ...]) -> Array:
+    to_mean, to_variance, mean = (unreduced(x, data.shape, axes) for x in (*g, out0))
+    return _spread_moments(to_mean, to_variance, data, mean, out0.size / max(data.size, 1))
+
+
+@kernel(_lower_moments, grad=_moments_gradient)
+def _moments(data: Spec, *, axes: tuple[int, ...], shape: Shape) -> list[Spec]:
+    return [data.like(shape)] * 2
 
 
 def _sample_moments(draw: Draw) -> Call:
@@ -66,9 +96,7 @@ def moments(data: Array, axes: Any = None, keepdims: bool = False) -> list[Array
     """The mean and the biased variance over axes, or over all."""
     chosen, wide = reduced_axes(data.ndim, axes), ops.cast(data, np.result_type(data.dtype, dtypes.FLOAT32))
     shape = reduced_shape(data.shape, chosen, keepdims)
-    mean = ops._mean(wide, axes=chosen, shape=kept_shape(data.shape, chosen))
-    variance = ops._mean(_squared_distance(wide, mean), axes=chosen, shape=shape)
-    return [ops.cast(reshaped(mean, shape), data.dtype), ops.cast(variance, data.dtype)]
+    return [ops.cast(x, data.dtype) for x in _moments(wide, axes=chosen, shape=shape)]
 
 
 def _run_along(start: int, stop: int, data: Any, out: Any, totals: Any, backward: bool) -> None:

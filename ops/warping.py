@@ -10,6 +10,7 @@ from .core import Array, Call, Draw, Spec, composite, kernel, ops
 from .core.loops import fill_launch
 from .core.spec import one_of
 from .creation import positions
+from .long_sums import summed_into
 from .movement import broadcast, divided, permuted, reshaped
 from .products import product
 from .sliding import check_images, per_axis
@@ -72,9 +73,13 @@ def _lower_interpolate(images: Slot, grid: Slot, out: Slot, *, slopes: Shape) ->
 def _lower_splat(heads: Slot, grid: Slot, out: Slot, *, slopes: Shape, shape: Shape) -> Iterator[Launch]:
     batch, points, channels = heads.shape
     block = 1 if out.on_gpu else channels
-    yield fill_launch(out)
-    arguments = heads, grid, Update(out), block, slopes
-    yield Launch(_spread_points, *arguments, over=batch * channels // block, cost=points * (20 + block / 2))
+
+    def lower(totals: Slot) -> Iterator[Launch]:
+        yield fill_launch(totals)
+        arguments = heads, grid, Update(totals), block, slopes
+        yield Launch(_spread_points, *arguments, over=batch * channels // block, cost=points * (20 + block / 2))
+
+    return summed_into(out, points, lower)
 
 
 def _grid_gradient(values: Array, images: Array, grid: Array, slopes: Shape) -> Any:

@@ -11,7 +11,8 @@ from typing import Any, Self
 
 from gradloom import Context, autograd, nd
 from gradloom.engine.errors import Unsupported
-from gradloom.ops.core import NDArray
+from gradloom.engine.launch import compute_type
+from gradloom.ops.core import NDArray, ops
 
 from ._errors import Refused
 from ._parameter import shape_is_known
@@ -50,16 +51,18 @@ def clip_global_norm(arrays: Sequence[NDArray], max_norm: float, check_isfinite:
     """
     if not arrays:
         raise Refused("there are no arrays to clip")
+    for array in arrays:
+        if array.spec.dtype.kind != "f":
+            raise Refused(f"an array of {array.spec.dtype} cannot be scaled; convert it to a float with astype")
     context = arrays[0].context
     with autograd.pause():
-        widened = [x.astype("float32") if x.spec.dtype.itemsize < 4 else x for x in arrays]
-        norms = [nd.norm(x).astype(widened[0].dtype, copy=False).as_in_context(context) for x in widened]
+        norms = [nd.norm(x, out_dtype="float64").as_in_context(context) for x in arrays]
         total = nd.norm(nd.concat(*norms, dim=0))
         scale = nd.clip(max_norm / (total + 1e-8), 0, 1)
         for array in arrays:
-            array *= scale.astype(array.dtype, copy=False).as_in_context(array.context).reshape((1,) * array.ndim)
-    if not check_isfinite:
-        return total
+            ops._rescaled(array, scale.as_in_context(array.context), out=array)
+        if not check_isfinite:
+            return total.astype(compute_type(arrays[0].spec.dtype), copy=False)
     norm = total.asscalar()
     if not math.isfinite(norm):
         warnings.warn("the norm is nan or inf, so the clipped arrays are meaningless", stacklevel=2)

@@ -106,7 +106,7 @@ def _closed(function: Function, inputs: Sequence[Values | Fixed], seed: int) -> 
     return closed
 
 
-class _Probe:
+class Probe:
     """Measures one order. The function's outputs are weighted by random heads and summed."""
 
     def __init__(self, function: Function, points: list[Values], training: bool, rng: np.random.Generator) -> None:
@@ -137,7 +137,7 @@ class _Probe:
 class _Fault:
     """A gradient that is wrong along a direction."""
 
-    def __init__(self, probe: _Probe, level: int, position: int, found: Values, direction: Values) -> None:
+    def __init__(self, probe: Probe, level: int, position: int, found: Values, direction: Values) -> None:
         self.probe, self.level, self.position, self.found, self.direction = probe, level, position, found, direction
         self.kind = level, position, all(np.isfinite(y).all() for y in probe.values), bool(np.isfinite(found).all())
 
@@ -179,7 +179,7 @@ def _first_fault(
     function: Function, points: list[Values], order: int, training: bool, rng: np.random.Generator
 ) -> _Fault | None:
     for level in range(1, order + 1):
-        probe = _Probe(function, points, training, rng)
+        probe = Probe(function, points, training, rng)
         kinds = probe.gradients(1, False), probe.gradients(1, True), probe.gradients(0, False)
         for position, (g, recorded, idle) in enumerate(zip(*kinds, strict=True)):
             direction = np.asarray(rng.choice([-1, 1], g.shape) * rng.uniform(0.5, 1, g.shape))
@@ -191,11 +191,11 @@ def _first_fault(
             scale = 1 + np.max(np.abs(g), initial=0)
             np.testing.assert_allclose(recorded, g, 1e-9, 1e-11 * scale, err_msg=f"create_graph changes {where}")
             np.testing.assert_array_equal(idle, np.zeros_like(g), f"{where} is not 0 for a zero head gradient")
-        function, points = _derivative(function, len(points), training), [*points, *probe.heads]
+        function, points = derivative_of(function, len(points), training), [*points, *probe.heads]
     return None
 
 
-def _derivative(function: Function, count: int, training: bool) -> Function:
+def derivative_of(function: Function, count: int, training: bool) -> Function:
     """The gradients as a function of the inputs and the head gradients."""
     return lambda *arrays: pull_back(function, arrays[:count], arrays[count:], training, create_graph=True)
 

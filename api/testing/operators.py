@@ -51,7 +51,8 @@ def check_op(
     properties, given = Properties(op, reference, _sampler(op, sample)), functools.partial
     checks = [given(properties.values, dtype=dtype) for dtype in kinds]
     if order:
-        checks += [given(properties.derivatives, order=order), given(properties.requests, dtype=kinds[0])]
+        checks += [given(check, order=order) for check in (properties.derivatives, properties.special_values)]
+        checks.append(given(properties.requests, dtype=kinds[0]))
         checks += [given(properties.narrow_gradients)] if np.dtype("float32") in kinds else []
     checks.append(given(properties.out, dtype=kinds[0]))
     if not isinstance(op, UserKernel) or op.options["boundscheck"]:  # or else these might take the process down

@@ -14,6 +14,7 @@ from gradloom.ops.core.sampling import Sampler
 from .calls import arrays_of, as_function, gradients_of, invoke, substituted, to_array
 from .gradients import Values, check_gradients, listed, pull_back, variable
 from .references import assert_close, call_reference, is_judge
+from .special_values import NotingDraw, check_special_values
 from .strategies import calls_of, st
 
 
@@ -97,6 +98,15 @@ class Properties:
             check_gradients(lambda x, *rest: function(x, x, *rest), points[0], *others, order=order, training=training)
         else:
             check_gradients(function, *points, order=order, training=training)
+
+    def special_values(self, data: st.DataObject, order: int = 2) -> None:
+        """The derivatives hold at the special values that its inputs are declared with, wherever they exist."""
+        draw = NotingDraw(lambda low, high: data.draw(st.integers(low, high)))
+        call, training = self.sample(draw), data.draw(st.booleans(), label="training")
+        points = arrays_of(call, differentiable_only=True)
+        if not hasattr(self.reference, "gradient"):
+            specials = [draw.special_values(x) for x in points]
+            check_special_values(as_function(self.op, call), points, specials, order, training)
 
     def requests(self, data: st.DataObject, dtype: Any = "float32") -> None:
         """Two backward passes write, add or leave each gradient, as its ``grad_req`` says."""

@@ -20,6 +20,11 @@ def even_step(total: int, most: int, multiple: int = 1) -> int:
     return min(-(-total // (parts * multiple)) * multiple, total)
 
 
+def unit_of(scale: float) -> float:
+    """The power of two in a sum's scale. Applied to each term, it keeps an average in range and rounds nothing."""
+    return 2.0 ** math.floor(math.log2(scale))
+
+
 def in_parts(out: Slot, parts: int) -> tuple[Slot, list[Launch]]:
     """A matrix with a row for each partial sum, and the launches that add its rows into ``out``."""
     if parts == 1:

@@ -20,7 +20,7 @@ from gradloom.engine.launch import DType, Launch, Scratch, Shape, Slot, Table, W
 from gradloom.engine.scalar import real
 
 from ..sliding import Axes, Axis, image_shape, in_three, kernel_shape, windows_shape
-from .parts import even_step, in_parts, wanted_items
+from .parts import even_step, in_parts, unit_of, wanted_items
 from .staging import Grid, block_at
 
 _SUM, _WEIGH, _ROUTE, _MAX, _ARGMAX = range(5)
@@ -57,8 +57,9 @@ def _read_box(array: Any, planes: int, image: Shape, corner: Shape, box: Shape, 
 
 def _fold_row(fold: int) -> Callable[..., None]:
     def fold_row(
-        box: Any, other: Any, at: int, stride: int, taps: Any, out: Any, end: int, step: int, initial: Any, last: float
-    ) -> None:
+        box: Any, other: Any, at: int, stride: int, taps: Any, out: Any, end: int, step: int, initial: Any,
+        unit: float, last: float,
+    ) -> None:  # fmt: skip
         """One phase of a row, four results at a time. ``last`` is a sum's scale or a convolution's floor."""
         lanes, _ = vector_sizes()
         for to in range(0, end, 4 * step):
@@ -69,7 +70,7 @@ def _fold_row(fold: int) -> Callable[..., None]:
                 if fold == _WEIGH:
                     total = vectors.multiply_add(values, load(other, tap * lanes), total)
                 elif fold == _SUM:
-                    total = vectors.add(total, values)
+                    total = vectors.multiply_add(values, unit, total)
                 elif fold == _ROUTE:
                     total = vectors.where_equal(
                         load(other[taps[t] :], four), real(tap), vectors.add(total, values), total
@@ -79,7 +80,7 @@ def _fold_row(fold: int) -> Callable[..., None]:
                     total = where_beats(values, total, values, total)
                 t += 2
             if fold == _SUM:
-                total = vectors.multiply(total, last)
+                total = vectors.multiply(total, last / unit)
             elif fold == _WEIGH:
                 total = where_beats(total, last, total, last)
             store(out, (to, to + step, to + 2 * step, to + 3 * step), winner if fold == _ARGMAX else total)
@@ -94,7 +95,8 @@ def _body(fold: int) -> Callable[..., None]:
 
     def fold_boxes(
         start: int, stop: int, data: Any, other: Any, bias: Any, out: Any, box: Any, other_box: Any, results: Any,
-        phases: Any, taps: Any, grid: Shape, source: Shape, target: Shape, extent: Shape, sizes: Shape, last: float,
+        phases: Any, taps: Any, grid: Shape, source: Shape, target: Shape, extent: Shape, sizes: Shape,
+        unit: float, last: float,
     ) -> None:  # fmt: skip
         """An item is a block of a vector of planes. ``other`` holds the weights, or the windows' winning taps."""
         (z_stride, y_stride, stride), (depth, height, width, z_step, y_step, step) = source[3:], target
@@ -132,6 +134,7 @@ def _body(fold: int) -> Callable[..., None]:
                             (length - x) * lanes,
                             step * lanes,
                             initial,
+                            real(unit),
                             real(last),
                         )
                     at, y_phase = (at + y_stride * span * lanes, 0) if y_phase + 1 == y_step else (at, y_phase + 1)
@@ -213,7 +216,7 @@ def _launch(
         _body(fold),
         *(data.flat, (other or data).flat, (bias or data).flat, Write(out.flat), form.box, other_box, form.results),
         *(Table(form.phases), Table(form.taps), form.grid, form.source, form.target, form.extent),
-        *((planes, out.shape[1], taps, int(bias is not None)), last),
+        *((planes, out.shape[1], taps, int(bias is not None)), unit_of(last) if fold == _SUM else 1.0, last),
         over=form.grid.blocks,
         cost=form.cost,
     )

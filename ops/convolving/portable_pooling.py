@@ -7,26 +7,31 @@ from gradloom.engine.launch import Launch, Shape, Slot, Write
 from gradloom.engine.scalar import real
 
 from ..sliding import Axes, in_three, kernel_shape, pixel_under, planes, window_over
+from .parts import unit_of
 
 
-def _add_up(start: int, stop: int, data: Any, out: Any, deep: Shape, down: Shape, across: Shape, scale: float) -> None:
+def _add_up(
+    start: int, stop: int, data: Any, out: Any, deep: Shape, down: Shape, across: Shape, unit: float, rest: float
+) -> None:
     for item in range(start, stop):
         plane, window, total = item // out.shape[1], item % out.shape[1], 0.0
         for tap in range(deep[2] * down[2] * across[2]):
             pixel = pixel_under(window, tap, deep, down, across)
             if pixel >= 0:
-                total += data[plane, pixel]
-        out[plane, window] = total * real(scale)
+                total += data[plane, pixel] * real(unit)
+        out[plane, window] = total * real(rest)
 
 
-def _spread(start: int, stop: int, g: Any, out: Any, deep: Shape, down: Shape, across: Shape, scale: float) -> None:
+def _spread(
+    start: int, stop: int, g: Any, out: Any, deep: Shape, down: Shape, across: Shape, unit: float, rest: float
+) -> None:
     for item in range(start, stop):
         plane, pixel, total = item // out.shape[1], item % out.shape[1], 0.0
         for tap in range(deep[2] * down[2] * across[2]):
             window = window_over(pixel, tap, deep, down, across)
             if window >= 0:
-                total += g[plane, window]
-        out[plane, pixel] = total * real(scale)
+                total += g[plane, window] * real(unit)
+        out[plane, pixel] = total * real(rest)
 
 
 def _winner(image: Any, window: int, deep: Shape, down: Shape, across: Shape) -> int:
@@ -64,11 +69,11 @@ def _launch(body: Any, inputs: list[Slot], out: Slot, axes: Axes, *options: Any)
 
 
 def sums(data: Slot, out: Slot, *, axes: Axes, scale: float) -> Launch:
-    return _launch(_add_up, [data], out, axes, scale)
+    return _launch(_add_up, [data], out, axes, unit_of(scale), scale / unit_of(scale))
 
 
 def spread(g: Slot, out: Slot, *, axes: Axes, scale: float) -> Launch:
-    return _launch(_spread, [g], out, axes, scale)
+    return _launch(_spread, [g], out, axes, unit_of(scale), scale / unit_of(scale))
 
 
 def maxima(data: Slot, out: Slot, *, axes: Axes) -> Launch:

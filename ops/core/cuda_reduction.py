@@ -8,11 +8,17 @@ from gradloom.engine.cuda.teams import UNROLL, folding, quotient
 from gradloom.engine.kernels.builtin import Scalar
 
 from .formula import Formula, indent
+from .rescue import rescue_lines
 
 
 @functools.lru_cache(maxsize=4096)
 def segment_body(
-    combine: Callable[..., Any], finish: Callable[..., Any], formula: Formula, is_array: tuple[bool, ...]
+    combine: Callable[..., Any],
+    merge: Callable[..., Any],
+    finish: Callable[..., Any],
+    rescue: Callable[[float], float] | None,
+    formula: Formula,
+    is_array: tuple[bool, ...],
 ) -> Callable[..., None]:
     """A team reduces a segment. Along any axis but the last it has one lane, and its neighbours the next columns."""
     arrays = [n for n, answer in enumerate(is_array) if answer]
@@ -35,9 +41,10 @@ def segment_body(
         *loop(1),
         "total = fold(total, lane, lanes, cells)",
         "if lane == 0:",
-        "    out[item] = total if count < 0 else finish(total, real(count))",
+        "    out[item] = finish(total, real(count))",
+        *indent(rescue_lines(formula, arrays, "item") if rescue else []),
     ]
     rest = "out, layout, length, segment, columns, count, identity, lanes, cells"
-    names = {"combine": Scalar(combine), "finish": finish, "fold": folding(Scalar(combine)), "quotient": quotient}
+    names = {"combine": Scalar(combine), "finish": finish, "fold": folding(Scalar(merge)), "quotient": quotient}
     header = f"def body(start, stop, {', '.join(parameters)}, {rest}):"
-    return formula.define([header, *indent(lines)], **names)
+    return formula.define([header, *indent(lines)], rescue=rescue, **names)

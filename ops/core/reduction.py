@@ -26,6 +26,7 @@ from .loops import Value, cost_of
 from .op import Declaration
 from .plan import Plan
 from .primitive import Primitive
+from .rescue import rescue_loop
 from .spec import Mask, Spec, with_size
 
 _ROW_SEGMENT = 4096
@@ -49,6 +50,8 @@ class Reduction(Primitive):
         identity: float,
         finish: Callable[[Any, Any], Any],
         grad: Rules | None,
+        rescue: Callable[[float], float] | None = None,
+        merge: Callable[[float, float], float] | None = None,
         **declared: Unpack[Declaration],
     ) -> None:
         def infer(data: Spec, *, axes: tuple[int, ...], shape: Shape) -> Spec:
@@ -59,6 +62,7 @@ class Reduction(Primitive):
         infer.__name__, infer.__doc__, infer.__module__ = combine.__name__, combine.__doc__, combine.__module__
         super().__init__(infer, grad=grad, **declared)
         self.combine, self.identity, self.finish = combine, identity, finish
+        self.rescue, self.merge = rescue, merge or combine  # ``merge`` combines two totals
 
     def lower(self, plan: Plan, inputs: Sequence[Any], outputs: Sequence[Slot]) -> Iterable[Launch]:
         (data,) = inputs
@@ -75,7 +79,8 @@ class Reduction(Primitive):
         self, formula: Formula, shape: Shape, inputs: Sequence[Value], axes: Sequence[int], out: Slot
     ) -> Iterator[Launch]:
         """Reduce a formula's one result over some axes, without storing it."""
-        count, real = math.prod(shape[axis] for axis in axes), compute_type(formula.dtype)
+        real = compute_type(formula.dtype)
+        count: float = math.prod(shape[axis] for axis in axes)
         while True:
             # The last "operand" is the output's position, which stands still on the reduced axes.
             kept = broadcast_strides(kept_shape(shape, axes), len(shape))
@@ -92,13 +97,17 @@ class Reduction(Primitive):
             rest = with_size(shape, axes[-1], max(-(-shape[axes[-1]] // segment), 1))
             is_last = math.prod(rest) == out.size
             totals = out.reshape(*rest) if is_last else out.temporary(*rest, dtype=real)
-            yield self._pass(formula, shape, inputs, axes[-1], segment, totals, count if is_last else -1)
             if is_last:
+                yield self._pass(formula, shape, inputs, axes[-1], segment, totals, count)
                 return
+            # Each pass is finished, so that partial means stay in range. Dividing by a power of two rounds nothing.
+            share = 1 << (min(shape[axes[-1]], segment) - 1).bit_length() if real.kind == "f" else 1
+            yield self._pass(formula, shape, inputs, axes[-1], segment, totals, share)
+            count /= share
             formula, shape, inputs = Formula.identity(real), rest, [Strided.broadcast(totals, rest)]
 
     def _pass(
-        self, formula: Formula, shape: Shape, inputs: Sequence[Value], axis: int, segment: int, out: Slot, count: int
+        self, formula: Formula, shape: Shape, inputs: Sequence[Value], axis: int, segment: int, out: Slot, count: float
     ) -> Launch:
         """Reduce each segment of one axis. An item is a segment, and unless the axis is last, a block of columns."""
         arrays = [x for x in inputs if isinstance(x, Strided)]
@@ -114,7 +123,7 @@ class Reduction(Primitive):
         table = layout_table(grid, list(zip([0, 0, 0, *(x.offset for x in arrays)], strides, strict=True)))
         kinds = tuple(stride_kind(x.strides[-1]) if isinstance(x, Strided) else "number" for x in inputs)
         steps = [stride for x in arrays for stride in (x.strides[axis], x.strides[-1])]
-        sizes = shape[axis], segment, shape[-1], count
+        sizes = shape[axis], segment, shape[-1], float(count)
         arguments: list[Any] = [
             *(x.slot for x in arrays),
             *numbers,
@@ -127,7 +136,8 @@ class Reduction(Primitive):
         if out.on_gpu:
             most = 1 if axis != last else WARP if out.size >= _MANY_WARPS else BLOCK
             lanes = lanes_for(min(shape[axis], segment), most)
-            body = segment_body(self.combine, self.finish, formula, tuple(kind != "number" for kind in kinds))
+            functions = self.combine, self.merge, self.finish, self.rescue if real.kind == "f" else None
+            body = segment_body(*functions, formula, tuple(kind != "number" for kind in kinds))
             team = Team(lanes, FOLD_CELLS if lanes > WARP else 0, real)
             return Launch(body, *arguments, lanes, team, over=out.size * lanes, cost=1, real=real)
         if axis != last:
@@ -153,14 +163,14 @@ def _body(op: Reduction, formula: Formula, kinds: tuple[str, ...], by_columns: b
             "for _ in range(reach):",
             *indent([*line, *(f"at{n} += row{n}" for n in arrays)]),
             "for i in range(width):",
-            "    out[at + i] = totals[i] if count < 0 else finish(totals[i], real(count))",
+            "    out[at + i] = finish(totals[i], real(count))",
         ]
     else:
         is_stored = not _is_folded_in_place(formula, kinds)
         item = [
             *(["for i in range(reach):", *indent([*value, f"values[i] = v{result}"])] if is_stored else []),
             f"total = fold({'values' if is_stored else 'x0[at0:]'}, reach, identity)",
-            "out[item] = total if count < 0 else finish(total, real(count))",
+            "out[item] = finish(total, real(count))",
         ]
     scratch = ["totals"] if by_columns else ["values"] if is_stored else []
     parameters = [*(f"x{n}" for n in arrays), *(f"v{n}" for n in numbers), *(f"row{n}, step{n}" for n in arrays)]
@@ -171,7 +181,10 @@ def _body(op: Reduction, formula: Formula, kinds: tuple[str, ...], by_columns: b
         "        reach = min(segment, length - origin(layout, int64(0), item))",
         *indent([*(f"at{n} = origin(layout, int64({i}), item)" for i, n in enumerate(arrays, 3)), *item], 2),
     ]
-    return formula.define(lines, combine=Scalar(op.combine), fold=_folding(Scalar(op.combine)), finish=op.finish)
+    if op.rescue and formula.dtype.kind == "f":
+        lines += indent(rescue_loop(formula, arrays, by_columns), 2 if by_columns else 1)
+    combine = Scalar(op.combine)
+    return formula.define(lines, combine=combine, fold=_folding(combine), finish=op.finish, rescue=op.rescue)
 
 
 def _is_folded_in_place(formula: Formula, kinds: tuple[str, ...]) -> bool:
@@ -195,10 +208,14 @@ def reduction(
     identity: float,
     finish: Callable[[Any, Any], Any] = _unchanged,
     grad: Rules | None = None,
+    rescue: Callable[[float], float] | None = None,
     **declared: Unpack[Declaration],
 ) -> Callable[[Callable[[Any, Any], Any]], Reduction]:
-    """Declare a reduction by ``combine(total, x)``, in any order. ``finish`` takes the total and the count."""
-    return lambda combine: Reduction(combine, identity, finish, grad, **declared)
+    """Declare a reduction by ``combine(total, x)``, in any order. ``finish`` takes the total and the count.
+
+    ``rescue.py`` explains ``rescue``.
+    """
+    return lambda combine: Reduction(combine, identity, finish, grad, rescue, **declared)
 
 
 def keeps_order(shape: Shape, inputs: Sequence[Value], axes: Sequence[int]) -> bool:

@@ -129,6 +129,33 @@ def test_an_elementwise_operator_gets_a_domain_in_which_it_is_finite():
         check_op(mx.elementwise(entropy, domain=Real(-2, -1)), dtypes=["float64"])
 
 
+def sinc(x):
+    return 1.0 if x == 0 else math.sin(x) / x
+
+
+@pytest.mark.parametrize(
+    ("function", "grad", "special", "order"),
+    [
+        (sinc, lambda g, x: g * (x * x.cos() - x.sin()) / (x * x), 0, 1),
+        (sinc, None, 0, 2),  # the branch is constant, but the function is curved there
+        (lambda x: abs(x), lambda g, x: g * x / abs(x), 0, 1),
+        (lambda x: x * x, lambda g, x: g * 2 * x * (x != 2), 2, 1),
+        (lambda x: 1 / (1 + math.exp(x)), lambda g, x: -g * x.exp() / (1 + x.exp()) ** 2, math.inf, 1),
+    ],
+)
+def test_a_wrong_derivative_at_a_special_value_is_found(function, grad, special, order):
+    op = mx.elementwise(function, grad=grad, domain=Real(0.5, 3, (1, special)))
+    with pytest.raises(AssertionError, match=f"order {order} .* special value {special}"):
+        check_op(op, dtypes=["float64"], examples=3)
+
+
+def test_kinks_jumps_and_poles_at_special_values_pass():
+    def rough(x):
+        return abs(x - 1) + math.floor(x / 2) + math.sqrt(x) + 1 / (x - 4)
+
+    check_op(mx.elementwise(rough, domain=Real(0.5, 3, (0, 1, 2, 4, math.nan))), dtypes=["float64"], examples=3)
+
+
 def test_a_reference_gets_arguments_as_the_function_does():
     op = mx.elementwise(lambda a, b, *, k: (a * b, a + k))
     check_op(op, lambda p, q, *, k: np.broadcast_arrays(p * q, p + k), dtypes=["float64"], order=0, examples=5)

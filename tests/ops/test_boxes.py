@@ -35,3 +35,8 @@ def test_many_detections():
 def test_bad_options(option):
     with pytest.raises(MXNetError, match=f"box_nms: {next(iter(option))}"):
         nd.contrib.box_nms(nd.ones((2, 6)), **option)
+
+
+def test_float16_boxes_whose_areas_it_cannot_hold():
+    boxes = nd.array([[0, 0, 400, 400], [0, 0, 400, 200]], dtype="float16")
+    assert_close(nd.contrib.box_iou(boxes, boxes), [[1, 0.5], [0.5, 1]])

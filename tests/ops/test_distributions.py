@@ -7,6 +7,7 @@ from scipy import stats
 
 import gradloom as mx
 from gradloom import MXNetError, autograd, nd
+from gradloom.ops import random_bits
 from tests.helpers import assert_close, leaf
 
 from .references.distributions import LAWS, assert_follows
@@ -149,3 +150,26 @@ def test_shuffle_makes_all_orders_equally_likely():
     x = nd.arange(4)
     counts = collections.Counter(tuple(nd.shuffle(x).asnumpy()) for _ in range(2400))
     assert stats.chisquare([counts[order] for order in itertools.permutations(range(4))]).pvalue > 1e-3
+
+
+@pytest.mark.parametrize(("end", "dtype"), [(3e38, "float32"), (1.5e308, "float64"), (6e4, "float16")])
+def test_an_interval_wider_than_the_largest_float(end, dtype):
+    ends = [nd.array([x], dtype="float64") for x in (-end, end)]
+    for low, high in ((-end, end), ends):
+        drawn = nd.random.uniform(low, high, 4000, dtype).asnumpy().astype("float64").ravel()
+        assert_follows(drawn / end, stats.uniform(-1, 2))
+
+
+def test_a_normal_number_overflows_only_if_it_does_not_fit():
+    draws = []
+    for scale in (1, 3e38):
+        with random_bits.seeded(0):
+            draws.append(nd.random.normal(-scale, scale, 1000).asnumpy())
+    fits = abs(draws[0]) < 1.1
+    assert_close(draws[1][fits] / np.float32(3e38), draws[0][fits])
+
+
+def test_an_interval_that_the_dtype_cannot_hold_is_refused():
+    for low, high in ((0, 1e5), (nd.zeros(1), nd.full(1, 1e5))):
+        with pytest.raises(ValueError, match="finite in the result's dtype"):
+            nd.random.uniform(low, high, 10, "float16").wait_to_read()

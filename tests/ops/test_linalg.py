@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from gradloom import MXNetError, autograd, nd
+from gradloom import MXNetError, autograd, gluon, nd
 from gradloom.nd import linalg
 from gradloom.testing import check_gradients
 from tests.helpers import assert_close, leaf
@@ -42,6 +42,37 @@ def test_third_derivatives(op):
 
 def test_repeated_eigenvalues_have_a_finite_gradient():
     assert_close(gradient(lambda a: linalg.syevd(a)[1], np.eye(3)), np.eye(3))
+
+
+def of_spectrum(function):
+    """One element of a function of a symmetric matrix."""
+
+    def element(a):
+        rows, values = linalg.syevd(a)
+        return nd.dot(rows.T * function(values), rows)[0, 1]
+
+    return element
+
+
+def turned(*values):
+    q = np.linalg.qr(positive_definite(len(values)))[0]
+    return q * values @ q.T
+
+
+@pytest.mark.parametrize("function", [nd.sqrt, nd.log])
+@pytest.mark.parametrize("a", [np.eye(2), np.diag([1, 1, 2]), turned(3, 3, 7), turned(3, 3 + 1e-14, 7)])
+def test_a_gradient_through_the_vectors_of_equal_eigenvalues_is_nan(a, function):
+    assert np.isnan(gradient(of_spectrum(function), a)[0, 1])
+
+
+def test_equal_eigenvalues_spoil_only_what_depends_on_their_vectors():
+    a = turned(3, 3, 7)
+    assert_close(gradient(lambda a: linalg.syevd(a)[1].log(), a), np.linalg.inv(a))
+    block = gluon.nn.HybridLambda(lambda F, a: tuple(F.linalg.syevd(a)))
+    block.hybridize()
+    assert_close(gradient(lambda a: block(a)[1] ** 2, np.eye(3)), 2 * np.eye(3))
+    assert np.isfinite(gradient(lambda a: linalg.syevd(a)[0], [np.eye(3), turned(1, 2, 3)])[1]).all()
+    check_gradients(lambda a: linalg.syevd(a + a.T)[0][2], turned(3, 3 + 1e-14, 7), order=1)
 
 
 def test_singular_matrices_have_a_determinant_with_a_gradient():

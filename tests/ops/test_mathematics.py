@@ -1,12 +1,13 @@
 """Elementwise functions and reductions at their ties, kinks, poles and extremes."""
 
 import itertools
+from fractions import Fraction
 
 import numpy as np
 import pytest
 from scipy import special
 
-from gradloom import autograd, nd
+from gradloom import autograd, gluon, nd
 from tests.helpers import assert_close, leaf
 
 
@@ -90,6 +91,85 @@ def test_where_lets_no_nan_through_from_the_other_branch():
 @pytest.mark.parametrize("function", [nd.norm, lambda x: x.norm(1), lambda x: nd.broadcast_hypot(x, x)])
 def test_lengths_have_no_gradient_at_zero(function):
     assert_close(derivative(function, [0, 0]), [0, 0])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        nd.norm,
+        lambda x: x.norm(1),
+        abs,
+        lambda x: nd.Pooling(x.reshape(1, 1, 2), 2, "lp", p_value=2),
+    ],
+)
+def test_a_squared_length_has_no_false_curvature_at_zero(function):
+    assert_close(derivative(lambda x: function(x) ** 2, [0, 0]), [0, 0])
+    assert np.isnan(derivative(lambda x: function(x) ** 2, [0, 0], 2)).all()
+
+
+def test_a_kink_that_is_not_hidden_keeps_its_derivatives():
+    assert_close(derivative(abs, [0, -1], 2), [0, 0])
+    assert_close(derivative(lambda x: nd.where(abs(x) > 1, abs(x), x * x), [0, -2], 2), [2, 0])
+    assert_close(autograd.jvp(abs, nd.array([0, -1]), nd.ones(2))[1], [0, -1])
+
+
+@pytest.mark.parametrize(("scale", "dtype"), [(1e200, "float64"), (1e-200, "float64"), (1e20, "float32")])
+def test_lengths_of_many_magnitudes_side_by_side(scale, dtype):
+    sizes = np.array([scale, 1, 0, 1 / scale])
+    x = nd.array(np.ones((10_000, 1)) * sizes, dtype=dtype)
+    for lengths in (x.norm(axis=0), x.T.norm(axis=1)):
+        np.testing.assert_allclose(lengths, 100 * sizes, 100 * np.finfo(dtype).eps)
+    assert_close(derivative(nd.norm, [3 * scale, 4 * scale], dtype=dtype), [0.6, 0.8])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("count", [3, 9000])
+def test_a_mean_that_fits_does_not_overflow_or_vanish(count, dtype):
+    limits = np.finfo(dtype)
+    means = np.array([limits.max, -limits.max / 3, 1, 2 * limits.tiny, np.inf, np.nan], dtype)
+    x = nd.array(np.ones((count, 1)) * means, dtype=dtype)
+    for found in (x.mean(0), x.T.mean(1), nd.stack(x.T, x.T).mean((0, 2))):
+        np.testing.assert_allclose(found, means, 100 * limits.eps)
+    assert nd.array(np.repeat([limits.max, -limits.max], 4096), dtype=dtype).mean().asscalar() == 0
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_fused_mean_does_not_overflow(axis):
+    block = gluon.nn.HybridLambda(lambda F, x: F.mean(x * 3, axis))
+    x = nd.array(np.random.default_rng(0).uniform(0, 1e38, (200, 30)))
+    eager = block(x).asnumpy()
+    block.hybridize()
+    np.testing.assert_array_equal(block(x), eager)
+    np.testing.assert_allclose(eager, 3 * x.asnumpy().mean(axis, "float64"), 1e-5)
+
+
+@pytest.mark.parametrize("count", [1, 6, 5000])
+def test_the_mean_of_int64_is_exact(count):
+    rng, most = np.random.default_rng(0), 2**63 - 1
+    ranges = [(most, most), (-most - 1, -most - 1), (-most, most), (17 * 10**17, 18 * 10**17), (-most, 0), (-9, 2)]
+    rows = np.array([rng.integers(low, high, count, endpoint=True) for low, high in ranges])
+    expected = [int(Fraction(sum(row), count)) for row in rows.tolist()]
+    x = nd.array(rows, dtype="int64")
+    assert x.mean(1).asnumpy().tolist() == x.T.mean(0).asnumpy().tolist() == expected
+
+
+def test_moments_that_fit_do_not_overflow():
+    assert [x.asscalar() for x in nd.moments(nd.full(9001, 3e38))] == [np.float32(3e38), 0]
+    outlier = np.r_[1e20, np.zeros(999)]
+    assert_close(nd.moments(nd.array(outlier))[1], [outlier.var()])
+
+
+@pytest.mark.parametrize("extreme", [nd.max, nd.min])
+def test_float16_shares_a_gradient_among_more_ties_than_it_can_count(extreme):
+    shares = derivative(lambda x: extreme(x) * 1024, np.ones(100_000), dtype="float16")
+    np.testing.assert_array_equal(shares, np.float16(1024 / 100_000))
+
+
+@pytest.mark.parametrize(("end", "dtype"), [(np.float32(3e38), "float32"), (1.5e308, "float64")])
+def test_sequences_wider_than_the_largest_float(end, dtype):
+    assert_close(nd.linspace(-end, end, 5, dtype=dtype), np.linspace(-1, 1, 5) * end)
+    assert_close(nd.linspace(-end, end, 2, dtype=dtype), [-end, end])
+    assert_close(nd.arange(-end, end, end / 2, dtype=dtype), np.arange(-1, 1, 0.5) * end)
 
 
 @pytest.mark.parametrize(("scale", "dtype"), [(1e30, "float32"), (1e-30, "float32"), (1000, "float16"), (1, "int32")])

@@ -140,3 +140,47 @@ def test_third_derivatives():
 def test_bad_arguments(call, message):
     with pytest.raises(MXNetError, match=message):
         call(nd.ones((2, 3, 4)), nd.ones(3))
+
+
+HUGE = [(1e20, "float32"), (3e38, "float32"), (1e200, "float64"), (1.7e308, "float64")]
+
+
+@pytest.mark.parametrize(("scale", "dtype"), [*HUGE, (1e-30, "float32"), (1e-200, "float64"), (6e4, "float16")])
+def test_a_direction_does_not_depend_on_the_scale(scale, dtype):
+    x = nd.array(np.array([[0.75, 1], [0, -1]]) * scale, dtype=dtype)
+    assert_close(nd.L2Normalization(x, eps=0), [[0.6, 0.8], [0, -1]])
+
+
+def test_a_direction_is_smooth_at_zero_and_has_a_gradient_far_from_it():
+    assert_close(autograd.hessian(lambda x: nd.L2Normalization(x, eps=4).square().sum())(nd.zeros((1, 1))), [[[[0.5]]]])
+    x = leaf([[3e20, 4e20]])
+    with autograd.record():
+        y = nd.L2Normalization(x)[0, 0]
+    y.backward()
+    assert_close(x.grad * 5e20, [[0.64, -0.48]])
+
+
+@pytest.mark.parametrize(("scale", "dtype"), HUGE)
+@pytest.mark.parametrize("layer", ["BatchNorm", "LayerNorm", "InstanceNorm", "GroupNorm"])
+def test_standardising_huge_data(layer, scale, dtype):
+    values = np.array([1, -1, -1, -0.5])
+    x, size = leaf(values.reshape(1, 1, 4) * scale, dtype=dtype), 4 if layer == "LayerNorm" else 1
+    parameters = [nd.full(size, value, dtype=dtype) for value in (1, 0, 0, 1)[: 4 if layer == "BatchNorm" else 2]]
+    with autograd.record():
+        y = getattr(nd, layer)(x, *parameters)
+    y.backward(nd.array([[[0, 0.5, 0, 0]]], dtype=dtype))
+    scores = (values - values.mean()) / values.std()
+    assert_close(y[0, 0], scores)
+    if scale > 1e308 and np.isnan(x.grad.asnumpy()).all():  # there is no wider float for the gradient's sums
+        return
+    assert_close(x.grad[0, 0] * scale, (np.eye(4)[1] - (1 + scores * scores[1]) / 4) / values.std() / 2)
+
+
+def test_a_huge_deviation_is_returned():
+    _, mean, deviation = nd.LayerNorm(nd.array([[1e30, 3e30]]), nd.ones(2), nd.zeros(2), output_mean_var=True)
+    assert_close(nd.concat(mean, deviation), [[2e30, 1e30]])
+
+
+def test_a_local_response_to_huge_data():
+    x = np.array([[[3e30], [4e30]]])
+    np.testing.assert_allclose(nd.LRN(nd.array(x), 3, nsize=3), x / 5e30**1.5, 1e-5)

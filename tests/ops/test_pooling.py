@@ -97,3 +97,19 @@ def test_lp_keeps_the_sign_of_odd_powers_and_is_flat_at_zero():
 def test_bad_options(options, message):
     with pytest.raises(MXNetError, match=f"Pooling.*{message}"):
         nd.Pooling(nd.ones((1, 1, 4, 4)), **options)
+
+
+@pytest.mark.parametrize("options", [{}, {"pad": (1, 1), "count_include_pad": False}, {"global_pool": True}])
+def test_an_average_that_fits_does_not_overflow(options):
+    pooled = nd.Pooling(nd.full((1, 2, 4, 5), 3e38), (3, 3), "avg", **options)
+    assert_close(pooled, np.full(pooled.shape, 3e38))
+
+
+@pytest.mark.parametrize(("scale", "dtype"), [(1e30, "float32"), (1e-30, "float32"), (100, "float16")])
+def test_a_root_of_powers_that_fits_does_not_overflow_or_vanish(scale, dtype):
+    pooled = nd.Pooling(nd.array([[[3 * scale, 4 * scale, 0]]], dtype=dtype), 2, "lp", p_value=2)
+    assert_close(pooled / scale, [[[5, 4]]])
+
+
+def test_an_average_over_an_enormous_window_does_not_drift():
+    assert_close(nd.Pooling(nd.full((1, 1, 401, 400), 0.1), (400, 400), "avg"), [[[[0.1], [0.1]]]])

@@ -60,6 +60,12 @@ def test_first_and_second_derivatives(op, data):
 
 @each_differentiable
 @given(data=st.data())
+def test_derivatives_at_special_values(op, data):
+    properties(op).special_values(data)
+
+
+@each_differentiable
+@given(data=st.data())
 def test_write_add_and_null_in_float32(op, data):
     properties(op).requests(data)
 

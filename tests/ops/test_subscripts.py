@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 
 import gradloom
-from gradloom.graph import CachedFunction
 from gradloom import MXNetError, autograd, nd
+from gradloom.graph import CachedFunction
 from gradloom.testing import check_gradients
 from tests.helpers import assert_close, leaf
 

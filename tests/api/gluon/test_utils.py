@@ -35,3 +35,17 @@ def test_check_sha1(tmp_path):
     (tmp_path / "file").write_bytes(b"loom")
     assert utils.check_sha1(tmp_path / "file", hashlib.sha1(b"loom").hexdigest())
     assert not utils.check_sha1(tmp_path / "file", hashlib.sha1(b"").hexdigest())
+
+
+@pytest.mark.parametrize(
+    ("scale", "limit", "dtype"), [(8e37, 1e-9, "float32"), (1e200, 1, "float64"), (1.5e4, 1e-3, "float16")]
+)
+def test_clipping_a_norm_or_by_a_factor_that_the_dtype_cannot_hold(scale, limit, dtype):
+    arrays = [nd.array([size * scale], dtype=dtype) for size in (3, 4)]
+    assert utils.clip_global_norm(arrays, limit) == pytest.approx(5 * scale, 1e-3)
+    assert [float(x) / limit for x in arrays] == pytest.approx([0.6, 0.8], 1e-3)
+
+
+def test_integers_are_not_clipped():
+    with pytest.raises(ValueError, match="astype"):
+        utils.clip_global_norm([nd.ones(2, dtype="int8")], 1)
