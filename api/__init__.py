@@ -4,7 +4,7 @@ from gradloom import autograd, engine
 from gradloom.engine.devices import Context, cpu, current_context, gpu
 from gradloom.engine.errors import MXNetError
 
-from . import base, context, nd, random
+from . import _launcher, base, context, nd, random
 from ._lazy import lazy_attributes
 
 __version__ = "0.1.0"
@@ -48,3 +48,6 @@ ABSENT = {
     "rtc": "run-time CUDA C; use gradloom.kernel",
 }
 __getattr__ = lazy_attributes(__name__, PLACES, ABSENT)
+
+if _launcher.is_one_of_several():  # the others may be waiting for this rank long before it makes a store
+    _launcher.end_job_on_exception()

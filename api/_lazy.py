@@ -1,12 +1,27 @@
 """Names that are imported when they are first used, which keeps ``import gradloom`` quick; and those that it lacks."""
 
+import functools
 import importlib
 import importlib.util
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
+import numpy as np
+
 from gradloom.engine.errors import Unsupported
+
+_VALUES = (int, float, complex, str, bytes, tuple, list, set, dict, np.generic, np.ndarray, np.dtype)
+_NUMPYS = {
+    **{name: getattr(np, name) for name in ("float16", "float32", "float64", "int8", "uint8", "int32", "int64")},
+    **{name: getattr(np, name) for name in ("bool", "bool_", "e", "pi", "inf", "nan", "newaxis")},
+}
+# The values in absent modules that programs test. These are MXNet's for as long as the module is not used.
+_CONSTANTS: dict[str, dict[str, object]] = {
+    "amp": {"_amp_initialized": False, "_amp_loss_scale_initialized": False, "_loss_scaler": None},
+    "np": _NUMPYS,
+    "numpy": _NUMPYS,
+}
 
 
 class Absent(Unsupported, AttributeError):
@@ -14,28 +29,59 @@ class Absent(Unsupported, AttributeError):
 
 
 class StandIn(type):
-    """A module, class or function that gradloom lacks. It can be imported and named, and raises when it is called."""
+    """A module, class or function that gradloom lacks. It can be imported and named, and raises when it is used."""
 
     _lacking: str
+    _is_part: bool  # whether it is known to be a module, class or function, and so not a flag or a number
 
     def __getattr__(cls, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
-        if cls.__name__.endswith((".npx", ".numpy_extension")):  # MXNet's switches are there too
+        last = cls.__name__.rpartition(".")[2]
+        if last in ("npx", "numpy_extension"):  # MXNet's switches are there too
             util = importlib.import_module("gradloom.util")
             if hasattr(util, name):
                 return getattr(util, name)
-        return missing(cls._lacking, f"{cls.__name__}.{name}")
+        if name in (known := _CONSTANTS.get(last, {})):
+            return known[name]
+        member = _stand_in(cls._lacking, f"{cls.__name__}.{name}", is_part=False)
+        setattr(cls, name, member)
+        return member
 
-    def __call__(cls, *args: Any, **kwargs: Any) -> NoReturn:
+    def _refuse(cls, *args: object, **kwargs: object) -> NoReturn:
         raise Absent(f"gradloom has no {cls._lacking}", cls.__name__)
+
+    __call__ = __float__ = __index__ = __getitem__ = __contains__ = __array__ = _refuse
+
+    def __bool__(cls) -> bool:
+        if "_lacking" not in vars(cls):  # a program's own subclass
+            return True
+        return False if cls._is_part else cls._refuse()
+
+    def __eq__(cls, other: object) -> bool:
+        return cls._refuse() if isinstance(other, _VALUES) and not cls._is_part else cls is other
+
+    def __ne__(cls, other: object) -> bool:
+        return not cls == other
+
+    __hash__ = type.__hash__
+
+    def __repr__(cls) -> str:
+        return f"<{cls.__name__}, which is absent>"
+
+
+def _stand_in(what: str, name: str, is_part: bool) -> StandIn:
+    return StandIn(name, (), {"_lacking": what, "_is_part": is_part, "__path__": [], "__spec__": None})
+
+
+_part = functools.cache(functools.partial(_stand_in, is_part=True))  # one object for each, as isinstance needs
 
 
 def missing(what: str, name: str) -> StandIn:
     """Raises. Programs that import ``mxnet`` get a stand-in, since they often import more than they use."""
     if sys.modules.get("mxnet") is not sys.modules["gradloom"]:
         raise Absent(f"gradloom has no {what}", name)
-    return StandIn(name, (), {"_lacking": what, "__path__": [], "__spec__": None})
+    return _part(what, name)
 
 
 def lazy_attributes(package: str, places: Mapping[str, str], absent: Mapping[str, str]) -> Callable[[str], Any]:

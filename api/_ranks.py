@@ -4,16 +4,14 @@ import atexit
 import functools
 import itertools
 import os
-import sys
 import time
-import traceback
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from gradloom import engine
+from gradloom import _launcher, engine
 from gradloom.engine import cpu as host
 from gradloom.engine.devices import cpu
 from gradloom.engine.errors import MXNetError
@@ -25,6 +23,7 @@ from gradloom.ops.core.loops import convert_launch
 BUCKET_BYTES = 2 << 20  # large enough to hide a message's latency, and small enough to start early
 _PAUSE = 50e-6  # seconds between looks for the other ranks
 _LEAVING = -1  # in place of a checksum
+_TOO_LATE = "MPI has ended; call MPI.Finalize() after the store's last use, or not at all"
 
 
 class Ranks:
@@ -34,10 +33,12 @@ class Ranks:
         self.mpi, self.comm = mpi, mpi.COMM_WORLD.Dup()
         self.rank: int = self.comm.rank
         self.size: int = self.comm.size
-        self.turn, self.pid = engine.Var(), os.getpid()
+        self.turn, self.pid, self.has_left = engine.Var(), os.getpid(), False
         if self.size > 1:
-            self.outer_hook, sys.excepthook = sys.excepthook, self._on_exception
+            _launcher.end_job_on_exception()
             atexit.register(self._leave)
+            # MPI_Finalize begins by deleting these attributes, while MPI still works.
+            mpi.COMM_SELF.Set_attr(mpi.Comm.Create_keyval(delete_fn=lambda *_: self._leave()), True)
 
     def sum(self, keys: Sequence[Any], arrays: Sequence[NDArray]) -> None:
         """Replace each array by its sum over the ranks."""
@@ -48,6 +49,10 @@ class Ranks:
         self._exchange("broadcast", self.comm.Bcast, keys, arrays)
 
     def _exchange(self, verb: str, collective: Callable[[Any], None], keys: Sequence[Any], arrays: Any) -> None:
+        if self.mpi.Is_finalized():
+            raise MXNetError(_TOO_LATE, "kvstore")
+        if os.getpid() != self.pid and self.size > 1:
+            raise MXNetError("a forked child is not a rank; use the store in the process that made it", "kvstore")
         for bucket in _buckets(arrays) if self.size > 1 else ():
             specs, buffers = tuple(arrays[i].spec for i in bucket), [arrays[i]._data for i in bucket]
             spec, pack, unpack = _packing(specs)
@@ -68,7 +73,7 @@ class Ranks:
             try:
                 flat.wait_to_read()
             except BaseException as error:
-                self._on_exception(type(error), error, error.__traceback__)
+                _launcher.end_job(error)
 
         push_on_buffers(exchange, [flat._data], [flat._data, self.turn._buffer])
         # If a gradient has failed, the engine skips the exchange, for which the other ranks would wait for ever.
@@ -89,25 +94,16 @@ class Ranks:
             )
 
     def _leave(self) -> None:
+        """Finish the exchanges and tell the other ranks, at exit or as the program calls ``MPI.Finalize``."""
         if os.getpid() != self.pid or self.mpi.Is_finalized():
             return
         try:
             engine.wait(self.turn)
-            self._meet(_LEAVING, "end of the program")
+            if not self.has_left:
+                self.has_left = True
+                self._meet(_LEAVING, "end of the program")
         except BaseException as error:
-            self._on_exception(type(error), error, error.__traceback__)
-
-    def _on_exception(self, kind: type[BaseException], error: BaseException, trace: Any) -> None:
-        if os.getpid() != self.pid or self.mpi.Is_finalized():
-            self.outer_hook(kind, error, trace)
-            return
-        try:
-            report = "".join(traceback.format_exception(error))
-            print(f"gradloom: rank {self.rank} ends the job:\n{report}", end="", file=sys.stderr, flush=True)
-            sys.stdout.flush()
-            time.sleep(0.2)  # the launcher drops the output that it has not yet passed on
-        finally:
-            self.mpi.COMM_WORLD.Abort(1)
+            _launcher.end_job(error)
 
 
 def _buckets(arrays: Sequence[NDArray]) -> Iterator[list[int]]:
@@ -142,12 +138,19 @@ def _packing(specs: tuple[Spec, ...]) -> tuple[Spec, Callable[..., Any], Callabl
 @functools.cache
 def world() -> Ranks:
     """The job that this process is part of. Without ``mpiexec``, it is the only rank."""
+    _launcher.check_role()
     try:
-        from mpi4py import MPI
+        with _launcher.watching_neighbours():
+            from mpi4py import MPI
     except ImportError as error:
         raise MXNetError(
             "this store needs mpi4py and an MPI library: pip install 'gradloom[mpi]'", "kvstore"
         ) from error
+    if MPI.Is_finalized():
+        raise MXNetError(_TOO_LATE, "kvstore")
+    if not MPI.Is_initialized():
+        raise MXNetError("MPI has not been started; call MPI.Init_thread(), or leave mpi4py.rc alone", "kvstore")
     if MPI.Query_thread() < MPI.THREAD_SERIALIZED:
         raise MXNetError("MPI was started without support for threads; leave mpi4py.rc.thread_level alone", "kvstore")
+    _launcher.check_size(MPI.COMM_WORLD.size)
     return Ranks(MPI)

@@ -29,6 +29,8 @@ class _Alias:
     def exec_module(self, blank: Any) -> None:
         name, module = blank.__name__, blank.__spec__.loader_state
         sys.modules[name] = module
+        if isinstance(module, StandIn):
+            module._is_part = True
         if not hasattr(module, "__path__"):  # MXNet has some of these as packages, such as mxnet.io with mxnet.io.io
             sys.modules[f"{name}.{name.rpartition('.')[2]}"] = module
 

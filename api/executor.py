@@ -16,6 +16,7 @@ from gradloom.engine.errors import BadType, BadValue, Unsupported
 from gradloom.node import Edge, Node
 from gradloom.ops.core import NDArray, Spec, ops
 from gradloom.ops.creation import filled
+from gradloom.ports import draws
 
 if TYPE_CHECKING:
     from gradloom.sym.shapes import Inference
@@ -77,9 +78,8 @@ def _is_repeatable(node: Node) -> bool:
     """Whether running a node again in prediction mode is sure to give the same result and do nothing else."""
     if node.op is None:
         return True
-    is_random = any(word in node.op.name for word in ("random", "sample_", "shuffle"))
     is_ours = node.op.__module__.startswith("gradloom.") and node.op.name != "Custom"
-    return is_ours and not is_random and node.attributes.get("mode") != "always"
+    return is_ours and not draws(node, training=False)
 
 
 def _ignores_head_gradient(edge: Edge) -> bool:

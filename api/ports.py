@@ -91,6 +91,11 @@ class Ports:
         """The inputs that are auxiliary states."""
         return self.op.declared.get("states", ())
 
+    def draws(self, attributes: Attributes, training: bool) -> bool:
+        """Whether it may take random numbers from the stream."""
+        rule = self.op.declared.get("draws", False)
+        return bool(self._ask(rule, {**attributes, "training": training}) if callable(rule) else rule)
+
     def output_count(self, attributes: Attributes) -> int:
         """How many outputs there are."""
         declared = self.op.declared.get("outputs", 1)
@@ -163,6 +168,6 @@ def attribute_text(node: Node) -> dict[str, str]:
     return {**(ports_of(node.op).as_text(node.attributes, len(node.inputs)) if node.op else {}), **node.notes}
 
 
-def draws(node: Node) -> bool:
+def draws(node: Node, training: bool) -> bool:
     """Whether a node may take random numbers from the stream."""
-    return bool(node.op and node.op.declared.get("draws"))
+    return bool(node.op) and ports_of(node.op).draws(node.attributes, training)

@@ -12,7 +12,8 @@ from typing import Any
 from gradloom.engine.devices import cpu
 from gradloom.engine.errors import BadValue, Unsupported
 from gradloom.engine.kernels.builtin import OnArrays
-from gradloom.engine.kernels.fingerprint import plain
+from gradloom.engine.kernels.fingerprint import fingerprint, is_local
+from gradloom.engine.kernels.references import plain, refers_to_random
 from gradloom.engine.kernels.snapshot import Snapshot
 from gradloom.engine.launch import Launch, Slot, Update
 from gradloom.ops.core import NO_GRADIENT, Array, Spec, dtypes, state, store
@@ -21,13 +22,16 @@ from gradloom.ops.core.gradient import Rules, parameter_names
 from gradloom.ops.core.kernel import Kernel
 from gradloom.ops.core.loops import convert_launch, fill_launch
 from gradloom.ops.core.op import with_parameters
+from gradloom.ops.core.primitive import as_list
 from gradloom.ops.core.sampling import Sampler
 from gradloom.ops.core.spec import as_int, as_shape
 from gradloom.ops.creation import moved
+from gradloom.ops.random_bits import random_key
 
 Function = Callable[..., Any]
 
 _RANGE = ("start", "stop")
+_MOST_BLOCKS, _SEEDING_COST = 64, 1000  # of a kernel that draws numbers; the cost is in nanoseconds
 
 
 def _ask(rule: Function, known: dict[str, Any]) -> Any:
@@ -95,14 +99,19 @@ class UserKernel(Composite):
                 raise TypeError(f"{name}: {problem}")
 
     def _build(self) -> None:
-        snapshot = Snapshot(*(body.function for body in (self.body, self.backward, self.cuda) if body))
-        given = self.options["grad"]
-        given = (
-            list(map(self._adapted, given, itertools.count())) if isinstance(given, Sequence) else self._adapted(given)
-        )
+        functions = [body.function for body in (self.body, self.backward, self.cuda) if body]
+        given, on_host = self.options["grad"], (self.body.function, self.backward and self.backward.function)
+        snapshot = Snapshot(*functions, *filter(callable, as_list(given)))
+        # What cannot be looked into, such as a vectorized helper, may draw numbers too.
+        self.declared["draws"] = self.draws = refers_to_random(*on_host) or is_local(fingerprint(on_host))
+        if isinstance(given, Sequence):
+            if len(given) != len(self.arguments):
+                raise TypeError(f"{self.name} has {len(self.arguments)} inputs but {len(given)} gradient rules")
+            given = [*map(self._adapted, given, itertools.count()), None]
+        else:
+            given = self._adapted(given)
         fast = self._backward_rule() if self.backward else None
-        grad = given or fast
-        self.primitive = self._primitive(self.body, self.arguments, self._infer, grad=grad, fused_grad=fast)
+        self.primitive = self._primitive(self.body, self.arguments, self._infer, grad=given or fast, fused_grad=fast)
         self.primitive.calls_user = self.options["grad"] not in (None, NO_GRADIENT)
         self.snapshot = snapshot
 
@@ -123,7 +132,7 @@ class UserKernel(Composite):
                 if g is not None and not _fits(g, spec):
                     found = g.spec if isinstance(g, Array) else type(g).__name__
                     raise BadValue(f"its rule gave {found} as the gradient of {name}, which is {spec}", self.name)
-            return result
+            return [*gradients, None] if position is None else result
 
         spellings = {"g": "g0", "out": "out0"} if self.states and count == 1 else {}
         asked = [*(spellings.get(name, name) for name in names), *(f"{name}_spec" for name in inputs)]
@@ -137,7 +146,8 @@ class UserKernel(Composite):
         arrays, home = values[: len(self.arguments)], values[0].context
         attributes: list[Any] = [tuple(x) if isinstance(x, list) else x for x in values[len(arrays) :]]
         there = [moved(x, cpu()) for x in arrays] if home.is_gpu and not self.cuda else arrays
-        made = self.primitive(*there, **dict(zip(self.body.attributes, attributes, strict=True)))
+        key = random_key() if self.draws else 0
+        made = self.primitive(*there, key, **dict(zip(self.body.attributes, attributes, strict=True)))
         results = [moved(y, home) for y in (made if isinstance(made, list) else [made])]
         for name, value in zip(self.states, results[len(self.results) :], strict=True):
             store(value.detach(), arrays[self.arguments.index(name)])
@@ -159,34 +169,40 @@ class UserKernel(Composite):
         return [*outputs, *(known[name] for name in self.states)]
 
     def _primitive(self, body: _Body, inputs: Sequence[str], infer: Function, **rules: Any) -> Kernel:
-        """A state is copied to a further output, which the body updates. So a failure leaves the state as it was."""
-        is_forward, attributes = body is self.body, self.body.attributes
-        names = (*inputs, *attributes, *(() if is_forward else ["sizes_"]))
+        """A state is copied to a further output, which the body updates. So a failure leaves the state as it was.
 
-        def lowering(*slots: Slot, **given: Any) -> Iterator[Launch]:
+        The last input is the key of its random numbers, which the backward kernel shares.
+        """
+        is_forward = body is self.body
+        attributes = (*self.body.attributes, *(() if is_forward else ["sizes_"]))
+
+        def lowering(*slots: Any, **given: Any) -> Iterator[Launch]:
             arguments: dict[str, Any] = dict(zip(inputs, slots, strict=False))
             known = {**(arguments if is_forward else dict(given["sizes_"])), **given}
-            outputs = list(slots[len(inputs) :])
+            key, *outputs = slots[len(inputs) :]
+            elements = sum(x.size for x in (*arguments.values(), *outputs))
             for name in reversed(self.states if is_forward else ()):
                 yield convert_launch(arguments[name], outputs[-1])
                 arguments[name] = Update(outputs.pop())
             yield from (fill_launch(out) for out in outputs if out.size)
-            items = as_int(_ask(self.options["over"], known), "over") if body.has_range else 1
-            reads = tuple(isinstance(x, Slot) for x in arguments.values())
-            on_host: Any = OnArrays(body.function, body.has_range, reads, self.options["boundscheck"])
-            values = *arguments.values(), *map(Update, outputs), *(given[name] for name in body.attributes)
-            cost = (
-                _ask(self.options["cost"], known)
-                if self.options["cost"]
-                else 20 * sum(x.size for x in slots) / max(items, 1)
-            )
-            yield Launch(
-                self.cuda.function if slots[0].on_gpu and self.cuda else on_host, *values, over=max(items, 0), cost=cost
-            )
+            items = max(as_int(_ask(self.options["over"], known), "over"), 0) if body.has_range else 1
+            cost = _ask(self.options["cost"], known) if self.options["cost"] else 20 * elements / max(items, 1)
+            values = [*arguments.values(), *map(Update, outputs), *(given[name] for name in body.attributes)]
+            if slots[0].on_gpu and self.cuda:
+                yield Launch(self.cuda.function, *values, over=items, cost=cost)
+                return
+            if self.draws:  # in blocks that depend on the count alone, so that any threads get the same numbers
+                size = -(-items // _MOST_BLOCKS) or 1
+                values, items, cost = [key, size, items, *values], -(-items // size), cost * size + _SEEDING_COST
+            reads = tuple(isinstance(x, Slot) for x in values)
+            on_host: Any = OnArrays(body.function, body.has_range, reads, self.options["boundscheck"], self.draws)
+            yield Launch(on_host, *values, over=items, cost=cost)
 
+        names = (*inputs, "key_", *attributes)
         function = with_parameters(
-            lambda *values: infer(dict(zip(names, values, strict=True))), inputs, names[len(inputs) :]
+            lambda *values: infer(dict(zip(names, values, strict=True))), (*inputs, "key_"), attributes
         )
+        function.__annotations__ = {"key_": int}
         return Kernel(function, lowering, name=self.name, register=False, any_dtype=inputs, **rules)
 
     def _backward_rule(self) -> Function:
@@ -210,28 +226,27 @@ class UserKernel(Composite):
             body, inputs, lambda known: [dict(known["sizes_"])[name] for name in targets], grad=never
         )
 
-        def rule(wanted: Sequence[bool], *values: Any) -> list[Any]:
+        def rule(wanted: Sequence[bool], key: int, *values: Any) -> list[Any]:
             arrays, specs = values[: len(inputs)], values[len(inputs) :][: len(self.arguments)]
-            for name, spec, is_wanted in zip(self.arguments, specs, wanted, strict=True):
+            for name, spec, is_wanted in zip(self.arguments, specs, wanted, strict=False):
                 if is_wanted and spec.dtype.kind == "f" and name not in (*targets, *self.states):
                     problem = f"the gradient of {name} is wanted, but its backward kernel has no parameter d{name}"
                     raise BadValue(f"{problem}. Add one, which begins as zeros, or pass {name}.detach()", self.name)
             attributes = dict(zip(self.body.attributes, values[len(inputs) + len(specs) :], strict=True))
             sizes = tuple((name, Spec(x.shape, x.dtype, cpu())) for name, x in zip(self.arguments, specs, strict=True))
-            made = primitive(*[moved(x, cpu()) for x in arrays], **attributes, sizes_=sizes)
+            made = primitive(*[moved(x, cpu()) for x in arrays], key, **attributes, sizes_=sizes)
             found = dict(zip(targets, [made] if isinstance(made, Array) else made, strict=True))
-            return [
-                moved(found[name], x.context) if name in found else None
-                for name, x in zip(self.arguments, specs, strict=True)
-            ]
+            pairs = zip(self.arguments, specs, strict=True)
+            return [*(moved(found[name], x.context) if name in found else None for name, x in pairs), None]
 
         asked = [
             "wanted",
+            "key_",
             *(spellings[name] for name in inputs),
             *(f"{name}_spec" for name in self.arguments),
             *self.body.attributes,
         ]
-        return with_parameters(rule if len(self.arguments) > 1 else lambda *values: rule(*values)[0], asked)
+        return with_parameters(rule, asked)
 
 
 def kernel(

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from gradloom import autograd
-from gradloom.graph.trace import NeedsValues, Trace, edges_of, spec_of
-from gradloom.node import Edge, Node
 from gradloom.ops import Array, registry
-from gradloom.ops.core import NO_GRADIENT, Call, Draw, Op, dtypes
+from gradloom.ops.core import NO_GRADIENT, Call, Draw, Op, dtypes, modes
 from gradloom.ops.core.kernel import OnHost
+from gradloom.ops.core.record import Step, Value
+from gradloom.ops.core.trace import Trace
+from gradloom.ops.core.unknown import NeedsValues
 from gradloom.testing.calls import substituted, to_array
 from gradloom.testing.gradients import listed
 
@@ -44,33 +45,33 @@ def spelling(name: str) -> str:
     return re.sub(r"^(contrib|image|linalg|random(?=_.*_like$))_", r"\1.", name)
 
 
-def carries_gradient(node: Node, position: int) -> bool:
+def carries_gradient(step: Step, position: int) -> bool:
     """Whether a primitive has a rule for one of its inputs."""
-    rules = node.notes.op.grad
+    rules = step.op.grad
     return rules[position] is not None if isinstance(rules, Sequence) else rules is not NO_GRADIENT
 
 
 def traced_call(op: Op, call: Call, stand_in: Callable[[Trace, Array], Array]) -> tuple[set[str], bool]:
     """The inputs from which a gradient rule leads to an output, and whether any step runs on the host."""
-    trace = Trace()
+    trace = Trace(is_for_shapes=True)
     pairs = substituted(call, lambda values, smooth: {"array": stand_in(trace, to_array(values)), "smooth": smooth})
     names = itertools.chain(op.positional, op.inputs[-1:] * len(call.args))
-    sources: dict[Edge, set[str]] = {}
+    sources: dict[Value, set[str]] = {}
 
     def argument(name: str, value: Any) -> Any:
         if not isinstance(value, dict):
             return value
-        sources[trace.edge(value["array"])] = {name} if value["smooth"] else set()
+        sources[trace.stand_ins([value["array"]])[0]._data] = {name} if value["smooth"] else set()
         return value["array"]
 
     args, kwargs = list(map(argument, names, pairs.args)), {k: argument(k, x) for k, x in pairs.kwargs.items()}
-    with autograd.train_mode(), trace.active():
-        outputs = listed(op(*args, **kwargs))
-    for node in trace.nodes:
-        reaching = [sources.get(x, ()) for i, x in enumerate(node.inputs) if carries_gradient(node, i)]
-        sources |= {edge: set().union(*reaching) for edge in edges_of(node) if spec_of(edge).dtype.kind == "f"}
-    on_host = any(isinstance(node.op, OnHost) for node in trace.nodes)
-    return set().union(*(sources.get(trace.edge(y), ()) for y in outputs)), on_host
+    with autograd.train_mode(), modes(tracer=trace):
+        graph = trace.graph(listed(op(*args, **kwargs)))
+    for step in graph.steps:
+        reaching = [sources.get(x, ()) for i, x in enumerate(step.inputs) if carries_gradient(step, i)]
+        sources |= {value: set().union(*reaching) for value in step.outputs if value.spec.dtype.kind == "f"}
+    on_host = any(isinstance(step.op, OnHost) for step in graph.steps)
+    return set().union(*(sources.get(y, ()) for y in graph.outputs)), on_host
 
 
 def behaviour(op: Op) -> tuple[list[str], bool]:

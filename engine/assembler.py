@@ -8,10 +8,10 @@ import numpy as np
 
 from . import protocol
 from .errors import OutOfMemory
-from .kernels.loader import kernel_address
+from .kernels.entries import kernel_address
 from .launch import Fault, Launch, Number, Program, Region, Scratch, Slot, Table, Update, Write
 from .protocol import KEEPS, READS, WRITES
-from .runtime import number_of
+from .runtime import native, number_of
 
 _LARGEST = 1 << 60
 
@@ -22,6 +22,7 @@ def _nothing(start: int, stop: int) -> None:
 
 def assemble(program: Program) -> list[int]:
     """The words of a program, with its kernels compiled."""
+    native.ensure_started()  # kernels may link to the scheduler
     return _Assembler(program).words
 
 

@@ -29,7 +29,8 @@ a program. A program is its counts of arguments, slots and outputs, then instruc
     PROFILE,
     NAME_CALL,
     TAKE_EVENTS,
-) = range(24)
+    INTERRUPT,
+) = range(25)
 
 # Instructions and their operands.
 TAKE_BUFFER = 0  # slot, bytes
@@ -53,7 +54,7 @@ MARKS = 8  # only takes its turn, and changes nothing
 PRIVATE, SHARED, READ_ONLY = range(3)
 
 # What kind of failure a wait reports.
-FAULT, EXCEPTION, NO_SCRATCH = 1, 2, 3
+FAULT, EXCEPTION, NO_SCRATCH, STOPPED = 1, 2, 3, 4
 
 # Statistics.
 LIVE_BYTES, PEAK_BYTES, KEPT_BYTES, PENDING_TASKS = range(4)

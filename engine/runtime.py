@@ -2,6 +2,7 @@
 
 import atexit
 import concurrent.futures.thread  # noqa: F401  (see _before_fork)
+import contextlib
 import ctypes
 import importlib
 import logging  # noqa: F401  (see _before_fork)
@@ -16,9 +17,13 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, ClassVar, NoReturn
 
-from . import protocol, settings
+import llvmlite.binding as llvm
+
+from . import locks, protocol, settings
 from .errors import BadValue, MXNetError, OutOfMemory, final
 from .kernels import loader
+from .kernels.store import Compiled
+from .kernels.toolchain import key_of, source_digest
 from .launch import Fault
 
 _METH_FASTCALL = 0x80
@@ -46,11 +51,20 @@ class _ReadOnly(BadValue):
         super().__init__(cause or usual, operator)
 
 
+class _StuckHandler(MXNetError):
+    """A wait raises this where the work that it waits for may be further down its own thread's stack."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "a handler of Ctrl-C cannot wait for the kernel that it has interrupted; have it set a flag or raise"
+        )
+
+
 def _entry_point(module: str, function: str) -> int:
     here = Path(__file__).parent
-    key = loader.key_of(function, loader.source_digest(here / "protocol.py", *sorted(here.glob("scheduler/*.py"))))
+    key = key_of(function, source_digest(here / "protocol.py", *sorted(here.glob("scheduler/*.py"))))
 
-    def build(compiler: Any) -> Any:
+    def build() -> Compiled:
         from .scheduler.linking import c_function
 
         return c_function(getattr(importlib.import_module(f".scheduler.{module}", __package__), function))
@@ -72,11 +86,15 @@ class _Native:
 
     def bind(self, command: int, words: Iterable[int] = ()) -> Callable[..., Any]:
         """A built-in function that carries out a command."""
+        self.ensure_started()
+        return self._builtin(command, words)
+
+    def ensure_started(self) -> None:
+        """Load or compile the scheduler, unless that has been done."""
         if not self.is_started:
             with loader.lock:
                 if not self.is_started:
                     self._start()
-        return self._builtin(command, words)
 
     def _builtin(self, command: int, words: Iterable[int]) -> Any:
         bound = array("q", [ctypes.addressof(self._engine), command, *words]).tobytes()
@@ -88,7 +106,9 @@ class _Native:
         self._engine = (ctypes.c_longdouble * (protocol.ENGINE_BYTES // ctypes.sizeof(ctypes.c_longdouble)))()
         loader.keep_forever((self._method, self._engine))
         entries = _entry_point("queues", "work"), _entry_point("pool", "drop_handle")
-        self._builtin(protocol.START, ())(*limits, *entries, _NoStorage, _ReadOnly)
+        self._builtin(protocol.START, ())(*limits, *entries, _NoStorage, _ReadOnly, _StuckHandler)
+        llvm.add_symbol(loader.ENGINE_SYMBOL, ctypes.addressof(self._engine))
+        llvm.add_symbol(loader.WATCH_SYMBOL, _entry_point("stopping", "watch"))
         self.threads, self.is_started = limits[0], True
 
 
@@ -135,7 +155,10 @@ def raise_failure(report: weakref.ref[TaskFailure] | BaseException | bytes) -> N
         raise fault.error(first, second, operator)
     if reason == protocol.NO_SCRATCH:
         raise final(OutOfMemory("cannot allocate a kernel's working memory", operator))
-    from .kernels.array_kernels import exception_at
+    if reason == protocol.STOPPED:
+        raise final(MXNetError("its loop was stopped by an interrupt, so it has no result; call it again", operator))
+    with loader.compiling():
+        from .kernels.array_kernels import exception_at
 
     kind, arguments = exception_at(*struct.unpack("4q", report)[1:3])
     error = kind(*arguments)
@@ -144,29 +167,36 @@ def raise_failure(report: weakref.ref[TaskFailure] | BaseException | bytes) -> N
 
 
 _fork_lock = threading.RLock()
+_held_for_fork: list[contextlib.ExitStack] = []
 
 
 def _before_fork() -> None:
     """A compilation imports modules that have fork hooks of their own. They are imported above, so that their hooks
     neither take a lock before this one has waited, nor appear in the middle of a fork."""
     _fork_lock.acquire()
+    _held_for_fork.append(held := contextlib.ExitStack())
     try:
+        locks.finish_imports()
         if native.is_started:
             native.halt()
     finally:
-        loader.lock.acquire()  # a child could not finish another thread's compilation
+        held.enter_context(loader.lock)  # a child could not finish another thread's compilation
+        for lock in locks.compilers_locks():
+            held.enter_context(lock)
 
 
 def _after_fork(in_child: bool) -> None:
     if native.is_started:
         native.resume(native.threads, in_child)
-    loader.lock.release()
+    _held_for_fork.pop().close()
     _fork_lock.release()
 
 
 def _at_exit() -> None:
     if not native.is_started:
         return
+    if hasattr(sys, "last_value"):  # an exception ends the program, such as a Ctrl-C that came outside a wait
+        native.interrupt()
     native.halt()
     native.resume(1, False)  # later exit handlers run their own kernels
     if report := native.wait_all():

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
-import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from gradloom.autograd.tape import new_variable
+from gradloom.engine.locks import lock_freed_in_children
 from gradloom.ops.core import Array, Spec, modes, state
 from gradloom.ops.core.gradient import Uniform
 from gradloom.ops.core.record import Graph, Input, Value
@@ -21,8 +20,7 @@ from .replay import Replay
 from .simplify import simplified
 from .splitting import behind_outputs, choose_saved
 
-lock = threading.RLock()  # held while planning, which a forked child could not finish for another thread
-os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+lock = lock_freed_in_children()  # held while planning
 
 Function = Callable[..., Sequence[Array]]
 Heads = tuple[type, ...]  # the class of each output's gradient, which may be uniform or absent

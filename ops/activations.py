@@ -7,13 +7,14 @@ import numpy as np
 
 from gradloom.engine import scalar
 from gradloom.engine.kernels.builtin import Builtin, Target
+from gradloom.engine.kernels.random_bits import bits_at
 from gradloom.engine.launch import Launch, Number, Shape, Slot, Write
 
 from .core import Array, Call, Draw, Real, Spec, composite, dtypes, elementwise, kernel, ops, state
 from .core.spec import as_axes, one_of
 from .creation import filled
 from .movement import check_broadcast, reshaped
-from .random_bits import bits_at, random_key
+from .random_bits import random_key
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 _SQRT_HALF, _NORMAL_PEAK = math.sqrt(0.5), 1 / math.sqrt(2 * math.pi)
@@ -116,7 +117,12 @@ def _sample_leaky(draw: Draw) -> Call:
     return Call(data, *gamma, act_type=act_type, slope=draw.number(), lower_bound=draw.choice(0.125, 0.25))
 
 
-@composite(sample=_sample_leaky, uses={"gamma": lambda act_type: act_type == "prelu"}, parameters=_channel_slopes)
+@composite(
+    sample=_sample_leaky,
+    uses={"gamma": lambda act_type: act_type == "prelu"},
+    parameters=_channel_slopes,
+    draws=lambda training, act_type: training and act_type == "rrelu",
+)
 def LeakyReLU(
     data: Array,
     gamma: Array | None = None,
@@ -199,7 +205,7 @@ def _sample_dropout(draw: Draw) -> Call:
     return Call(data, draw.choice(0.5, 0.2, 0, 1), draw.choice("training", "always"), axes)
 
 
-@composite(sample=_sample_dropout)
+@composite(sample=_sample_dropout, draws=lambda training, mode: training or mode == "always")
 def Dropout(data: Array, p: float = 0.5, mode: str = "training", axes: Any = (), cudnn_off: bool = False) -> Array:
     """Zeroes each element with probability ``p``, and divides the rest by ``1 - p``.
 

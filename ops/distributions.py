@@ -1,7 +1,7 @@
 """Random arrays. Each distribution comes with numbers for parameters, in the image of an array, and with arrays."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from gradloom.engine.errors import BadValue
 from gradloom.engine.launch import DType, Fault, Launch, Number, Slot, Write
 from gradloom.engine.scalar import real
 
-from .core import NO_GRADIENT, Array, Call, Draw, Fixed, Spec, composite, dtypes, kernel, ops, state, store
+from .core import NO_GRADIENT, Array, Call, Draw, Fixed, Op, Spec, composite, dtypes, kernel, ops, state, store
 from .core.sampling import Sampler
 from .core.spec import as_shape
 from .creation import requested_spec
@@ -123,7 +123,11 @@ def _sampler(law: str, form: str = "numbers") -> Sampler:
     return sample
 
 
-@composite(sample=_sampler("uniform"), aliases=["uniform"])
+def _distribution(*kind: str, aliases: Sequence[str] = ()) -> Callable[[Callable[..., Array]], Op]:
+    return composite(sample=_sampler(*kind), aliases=aliases, draws=True)
+
+
+@_distribution("uniform", aliases=["uniform"])
 def random_uniform(
     low: float = 0, high: float = 1, shape: Any = None, ctx: Context | None = None, dtype: Any = None, out: Any = None
 ) -> Array:
@@ -131,19 +135,19 @@ def random_uniform(
     return _drawn("uniform", low, high, requested_spec(shape, ctx, dtype, out), out)
 
 
-@composite(sample=_sampler("uniform", "like"))
+@_distribution("uniform", "like")
 def random_uniform_like(data: Array, low: float = 0, high: float = 1) -> Array:
     """``random_uniform`` with an array's shape, dtype and device."""
     return _drawn("uniform", low, high, data.spec)
 
 
-@composite(sample=_sampler("uniform", "arrays"))
+@_distribution("uniform", "arrays")
 def sample_uniform(low: Array, high: Array, shape: Any = None, dtype: Any = None, out: Any = None) -> Array:
     """Numbers drawn evenly from ``[low, high)``, in ``shape`` for each pair of elements."""
     return _drawn_for_each("uniform", low, high, shape, dtype, out)
 
 
-@composite(sample=_sampler("normal"), aliases=["normal"])
+@_distribution("normal", aliases=["normal"])
 def random_normal(
     loc: float = 0, scale: float = 1, shape: Any = None, ctx: Context | None = None, dtype: Any = None, out: Any = None
 ) -> Array:
@@ -151,19 +155,19 @@ def random_normal(
     return _drawn("normal", loc, scale, requested_spec(shape, ctx, dtype, out), out)
 
 
-@composite(sample=_sampler("normal", "like"))
+@_distribution("normal", "like")
 def random_normal_like(data: Array, loc: float = 0, scale: float = 1) -> Array:
     """``random_normal`` with an array's shape, dtype and device."""
     return _drawn("normal", loc, scale, data.spec)
 
 
-@composite(sample=_sampler("normal", "arrays"))
+@_distribution("normal", "arrays")
 def sample_normal(mu: Array, sigma: Array, shape: Any = None, dtype: Any = None, out: Any = None) -> Array:
     """Normal numbers with mean ``mu`` and standard deviation ``sigma``, in ``shape`` for each pair of elements."""
     return _drawn_for_each("normal", mu, sigma, shape, dtype, out)
 
 
-@composite(sample=_sampler("exponential"))
+@_distribution("exponential")
 def random_exponential(
     lam: float = 1, shape: Any = None, ctx: Context | None = None, dtype: Any = None, out: Any = None
 ) -> Array:
@@ -171,19 +175,19 @@ def random_exponential(
     return _drawn("exponential", lam, 0, requested_spec(shape, ctx, dtype, out), out)
 
 
-@composite(sample=_sampler("exponential", "like"))
+@_distribution("exponential", "like")
 def random_exponential_like(data: Array, lam: float = 1) -> Array:
     """``random_exponential`` with an array's shape, dtype and device."""
     return _drawn("exponential", lam, 0, data.spec)
 
 
-@composite(sample=_sampler("exponential", "arrays"))
+@_distribution("exponential", "arrays")
 def sample_exponential(lam: Array, shape: Any = None, dtype: Any = None, out: Any = None) -> Array:
     """Exponential numbers with mean ``1 / lam``, in ``shape`` for each element."""
     return _drawn_for_each("exponential", lam, lam, shape, dtype, out)
 
 
-@composite(sample=_sampler("gamma"))
+@_distribution("gamma")
 def random_gamma(
     alpha: float = 1, beta: float = 1, shape: Any = None, ctx: Context | None = None, dtype: Any = None, out: Any = None
 ) -> Array:
@@ -191,19 +195,19 @@ def random_gamma(
     return _drawn("gamma", alpha, beta, requested_spec(shape, ctx, dtype, out), out)
 
 
-@composite(sample=_sampler("gamma", "like"))
+@_distribution("gamma", "like")
 def random_gamma_like(data: Array, alpha: float = 1, beta: float = 1) -> Array:
     """``random_gamma`` with an array's shape, dtype and device."""
     return _drawn("gamma", alpha, beta, data.spec)
 
 
-@composite(sample=_sampler("gamma", "arrays"))
+@_distribution("gamma", "arrays")
 def sample_gamma(alpha: Array, beta: Array, shape: Any = None, dtype: Any = None, out: Any = None) -> Array:
     """Gamma numbers with shape parameter ``alpha`` and scale ``beta``, in ``shape`` for each pair of elements."""
     return _drawn_for_each("gamma", alpha, beta, shape, dtype, out)
 
 
-@composite(sample=_sampler("poisson"))
+@_distribution("poisson")
 def random_poisson(
     lam: float = 1, shape: Any = None, ctx: Context | None = None, dtype: Any = None, out: Any = None
 ) -> Array:
@@ -211,19 +215,19 @@ def random_poisson(
     return _drawn("poisson", lam, 0, requested_spec(shape, ctx, dtype, out), out)
 
 
-@composite(sample=_sampler("poisson", "like"))
+@_distribution("poisson", "like")
 def random_poisson_like(data: Array, lam: float = 1) -> Array:
     """``random_poisson`` with an array's shape, dtype and device."""
     return _drawn("poisson", lam, 0, data.spec)
 
 
-@composite(sample=_sampler("poisson", "arrays"))
+@_distribution("poisson", "arrays")
 def sample_poisson(lam: Array, shape: Any = None, dtype: Any = None, out: Any = None) -> Array:
     """Poisson counts with mean ``lam``, in ``shape`` for each element."""
     return _drawn_for_each("poisson", lam, lam, shape, dtype, out)
 
 
-@composite(sample=_sampler("negative_binomial"))
+@_distribution("negative_binomial")
 def random_negative_binomial(
     k: float = 1, p: float = 1, shape: Any = None, ctx: Context | None = None, dtype: Any = None, out: Any = None
 ) -> Array:
@@ -231,19 +235,19 @@ def random_negative_binomial(
     return _drawn("negative_binomial", k, p, requested_spec(shape, ctx, dtype, out), out)
 
 
-@composite(sample=_sampler("negative_binomial", "like"))
+@_distribution("negative_binomial", "like")
 def random_negative_binomial_like(data: Array, k: float = 1, p: float = 1) -> Array:
     """``random_negative_binomial`` with an array's shape, dtype and device."""
     return _drawn("negative_binomial", k, p, data.spec)
 
 
-@composite(sample=_sampler("negative_binomial", "arrays"))
+@_distribution("negative_binomial", "arrays")
 def sample_negative_binomial(k: Array, p: Array, shape: Any = None, dtype: Any = None, out: Any = None) -> Array:
     """Counts of failures before the ``k``-th success, whose chance is ``p``, in ``shape`` for each pair of elements."""
     return _drawn_for_each("negative_binomial", k, p, shape, dtype, out)
 
 
-@composite(sample=_sampler("generalized_negative_binomial"))
+@_distribution("generalized_negative_binomial")
 def random_generalized_negative_binomial(
     mu: float = 1, alpha: float = 1, shape: Any = None, ctx: Context | None = None, dtype: Any = None, out: Any = None
 ) -> Array:
@@ -251,13 +255,13 @@ def random_generalized_negative_binomial(
     return _drawn("generalized_negative_binomial", mu, alpha, requested_spec(shape, ctx, dtype, out), out)
 
 
-@composite(sample=_sampler("generalized_negative_binomial", "like"))
+@_distribution("generalized_negative_binomial", "like")
 def random_generalized_negative_binomial_like(data: Array, mu: float = 1, alpha: float = 1) -> Array:
     """``random_generalized_negative_binomial`` with an array's shape, dtype and device."""
     return _drawn("generalized_negative_binomial", mu, alpha, data.spec)
 
 
-@composite(sample=_sampler("generalized_negative_binomial", "arrays"))
+@_distribution("generalized_negative_binomial", "arrays")
 def sample_generalized_negative_binomial(
     mu: Array, alpha: Array, shape: Any = None, dtype: Any = None, out: Any = None
 ) -> Array:

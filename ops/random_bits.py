@@ -1,6 +1,6 @@
 """Counter-based random numbers: element ``i`` of a call is a hash of ``i`` and a key that is drawn at the call.
 
-So a seed gives the same numbers on any thread count and any device. The hash is SplitMix64's.
+So a seed gives the same numbers on any thread count and any device.
 """
 
 import contextlib
@@ -8,68 +8,85 @@ import hashlib
 import itertools
 import math
 import os
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gradloom.engine.kernels.builtin import Builtin, Target
+from gradloom.engine.kernels.random_bits import bits_at
 from gradloom.engine.scalar import cos, log, sqrt
 
-from .core import state
-
-_GAMMA, _FIRST, _SECOND = map(np.uint64, (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB))
-
-
-class _Keys:
-    stream: Iterator[tuple[bytes, int]] = iter(())
-    unseeded = stream
-
-    @classmethod
-    def start_unless_seeded(cls) -> None:
-        """A process that has no seed, a forked one too, draws numbers of its own."""
-        if cls.stream is cls.unseeded:
-            cls.stream = cls.unseeded = zip(itertools.repeat(os.urandom(16)), itertools.count())
+from .core import modes, state
+from .core.state import Observer
 
 
-_Keys.start_unless_seeded()
-os.register_at_fork(after_in_child=_Keys.start_unless_seeded)
+class _Streams(NamedTuple):
+    """Parameters have one of their own, since a hybridized block makes them at other moments than an eager one."""
+
+    operators: Iterator[tuple[bytes, int]]
+    parameters: Iterator[tuple[bytes, int]]
+    is_seeded: bool
+
+    @staticmethod
+    def of(seed: bytes, is_seeded: bool) -> "_Streams":
+        operators, parameters = (zip(itertools.repeat(x), itertools.count()) for x in (seed, b"parameters " + seed))
+        return _Streams(operators, parameters, is_seeded)
+
+
+_streams = _Streams.of(os.urandom(16), is_seeded=False)
+
+
+def _part_from_parent() -> None:
+    """A forked process that has no seed draws numbers of its own."""
+    global _streams
+    if not _streams.is_seeded:
+        _streams = _Streams.of(os.urandom(16), is_seeded=False)
+
+
+os.register_at_fork(after_in_child=_part_from_parent)
 
 
 def seed(value: int) -> None:
-    """Restart the stream of keys."""
-    _Keys.stream = zip(itertools.repeat(b"%d" % value), itertools.count())
+    """Restart the streams of keys."""
+    global _streams
+    _streams = _Streams.of(b"%d" % value, is_seeded=True)
 
 
 @contextlib.contextmanager
 def seeded(value: int) -> Iterator[None]:
-    """A scope with a stream of its own, after which the earlier one goes on where it was."""
-    earlier = _Keys.stream
+    """A scope with streams of its own, after which the earlier ones go on where they were."""
+    global _streams
+    earlier = _streams
     seed(value)
     try:
         yield
     finally:
-        _Keys.stream = earlier
+        _streams = earlier
+
+
+class _Initialising(Observer):
+    def random_key(self, draw: Callable[[], int]) -> int:
+        return _next_key(_streams.parameters)
+
+
+def initialising() -> modes:
+    """A scope for making a parameter's values, which is no part of the pass that it may happen in."""
+    return modes(recorder=None, tracer=None, observer=_Initialising())
 
 
 def random_key() -> Any:
     """The key for one random operator's call: an int, or in a trace a stand-in for the one that each run draws."""
     if state.tracer is not None:
         return state.tracer.numbers(lambda: (random_key(),), [int])[0]
-    return _next_key() if state.observer is None else state.observer.random_key(_next_key)
+    if state.observer is not None:
+        return state.observer.random_key(lambda: _next_key(_streams.operators))
+    return _next_key(_streams.operators)
 
 
-def _next_key() -> int:
-    digest = hashlib.blake2b(b"%b:%d" % next(_Keys.stream), digest_size=8).digest()
+def _next_key(stream: Iterator[tuple[bytes, int]]) -> int:
+    digest = hashlib.blake2b(b"%b:%d" % next(stream), digest_size=8).digest()
     return int.from_bytes(digest, "little", signed=True)
-
-
-def bits_at(key: int, counter: int) -> Any:
-    """In a kernel: 64 random bits."""
-    z = np.uint64(key) + np.uint64(counter) * _GAMMA
-    z = (z ^ (z >> np.uint64(30))) * _FIRST
-    z = (z ^ (z >> np.uint64(27))) * _SECOND
-    return z ^ (z >> np.uint64(31))
 
 
 @Builtin

@@ -32,7 +32,7 @@ def _sample_randint(draw: Draw) -> Call:
     return Call(low, low + draw.integer(1, 20), shape=shape, dtype=draw.dtype.name)
 
 
-@composite(dtypes=dtypes.INTEGERS[::-1], sample=_sample_randint)
+@composite(dtypes=dtypes.INTEGERS[::-1], sample=_sample_randint, draws=True)
 def random_randint(
     low: int, high: int, shape: Any = None, ctx: Context | None = None, dtype: Any = None, out: Any = None
 ) -> Array:
@@ -93,7 +93,7 @@ def _sample_multinomial(draw: Draw) -> Call:
     return Call(weights / weights.sum(-1, keepdims=True), shape, draw.flag(), draw.choice("int32", "float32", "uint8"))
 
 
-@composite(sample=_sample_multinomial, outputs=lambda get_prob: 2 if get_prob else 1)
+@composite(sample=_sample_multinomial, outputs=lambda get_prob: 2 if get_prob else 1, draws=True)
 def sample_multinomial(data: Array, shape: Any = None, get_prob: bool = False, dtype: Any = "int32") -> Any:
     """Positions in the last axis, drawn in proportion to its elements, in ``shape`` for each row.
 
@@ -129,7 +129,7 @@ def _permutation(key: int, *, spec: Spec) -> Spec:
     return spec
 
 
-@composite(dtypes=dtypes.ALL, sample=lambda draw: Call(draw.array(draw.shape())))
+@composite(dtypes=dtypes.ALL, sample=lambda draw: Call(draw.array(draw.shape())), draws=True)
 def shuffle(data: Array) -> Array:
     """The array with its first axis in a random order."""
     if not data.ndim:

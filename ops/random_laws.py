@@ -8,7 +8,7 @@ import numpy as np
 
 from gradloom.engine.scalar import exp, floor, log, real, sqrt
 
-from .random_bits import bits_at, normal_at, uniform_at
+from .random_bits import normal_at, uniform_at
 
 
 class Law(NamedTuple):

@@ -127,6 +127,7 @@ def _sample(draw: Draw) -> Call:
         "sequence_length": lambda use_sequence_length: use_sequence_length,
     },
     parameters=_other_shapes,
+    draws=lambda training, p: training and p > 0,
 )
 def RNN(
     data: Array,

@@ -8,7 +8,7 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from gradloom.engine.kernels.fingerprint import is_foreign
+from gradloom.engine.kernels.references import is_foreign
 from gradloom.engine.kernels.snapshot import Snapshot
 from gradloom.ops.core import NO_GRADIENT, Call, Draw, Fused, Real, dtypes, state
 from gradloom.ops.core.composite import Composite

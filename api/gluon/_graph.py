@@ -9,6 +9,7 @@ from typing import Any
 from gradloom import nd, sym, util
 from gradloom.engine.launch import Shape
 from gradloom.node import Edge, in_order
+from gradloom.ops.core import state
 from gradloom.ports import draws
 from gradloom.sym.hybrid import as_arrays
 
@@ -54,11 +55,14 @@ class Graph:
         self.positions = {variable.name: i for i, variable in enumerate(inputs)}
         # On arrays, a random operator moves the stream on even if its result is dropped.
         used, known = set(in_order(self.symbol._heads)), params.keys() | self.positions.keys()
-        dropped = [sym.Symbol([Edge(node)]) for node in made if draws(node) and node not in used]
+        dropped = [sym.Symbol([Edge(node)]) for node in made if draws(node, state.training) and node not in used]
         dropped = [symbol for symbol in dropped if known.issuperset(symbol.list_inputs())]
         self.whole = sym.Group([self.symbol, *dropped])
         names = self.whole.list_inputs()
-        self.params = {name: params[name] for name in names if name in params and name not in self.positions}
+        # In the order of their first use, in which an eager call would initialize them.
+        by_use = [edge.node.name for node in made for edge in node.inputs if not edge.node.op]
+        wanted = (params.keys() & set(names)) - self.positions.keys()
+        self.params = {name: params[name] for name in (*by_use, *names) if name in wanted}
         # For each input of the symbol, a parameter or the position of an argument.
         self.sources: list[Any] = [self.params.get(name, self.positions.get(name)) for name in names]
         self.run: Any = None

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import operator
-import threading
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,16 +12,18 @@ import numpy as np
 import gradloom as mx
 from gradloom import Context, MXNetError, autograd, nd
 from gradloom.engine.errors import Unsupported
-from gradloom.ops.core import NDArray, state
+from gradloom.engine.locks import lock_freed_in_children
+from gradloom.ops.core import NDArray
 from gradloom.ops.core.dtypes import as_dtype
 from gradloom.ops.creation import filled
+from gradloom.ops.random_bits import initialising
 
 from ._errors import DeferredInitializationError, Refused, check_choice
 
 Contexts = Context | Sequence[Context] | None
 
 # Held while shapes are settled and graphs are built, since a block's first call may come from many threads.
-first_call = threading.RLock()
+first_call = lock_freed_in_children()
 
 
 class Deferred(NamedTuple):
@@ -64,17 +64,6 @@ def as_contexts(ctx: Contexts) -> list[Context]:
     if not contexts or not all(isinstance(context, Context) for context in contexts):
         raise Refused(f"ctx must be a Context or a list of them, not {ctx!r}")
     return contexts
-
-
-@contextlib.contextmanager
-def _unobserved() -> Iterator[None]:
-    """Parameters are often made during a forward pass, and making them is no part of it."""
-    outer = state.recorder, state.tracer
-    state.recorder = state.tracer = None
-    try:
-        yield
-    finally:
-        state.recorder, state.tracer = outer
 
 
 class Parameter:
@@ -198,7 +187,7 @@ class Parameter:
     def _fill(self, request: Deferred) -> None:
         inits = mx.initializer
         init, default = (inits.create(x) if isinstance(x, str) else x for x in (request.init, request.default_init))
-        with _unobserved():
+        with initialising():
             values = nd.zeros(self._shape, request.contexts[0], self._dtype)
             if not isinstance(init, inits.Initializer):  # Mixed, Load or a function, which go by the name
                 init(inits.InitDesc(self.name), values)
@@ -210,7 +199,7 @@ class Parameter:
                 self._when_filled(self)
 
     def _place(self, values: NDArray, contexts: Sequence[Context]) -> None:
-        with _unobserved():
+        with initialising():
             values = values.astype(self._dtype, copy=False)
             self._hold([values.copyto(context) for context in contexts])
 
@@ -228,7 +217,7 @@ class Parameter:
         for array in arrays:
             array._node = None
         if self._grad_req != "null":
-            with _unobserved():
+            with initialising():
                 self._grad = [filled(array.spec) for array in arrays]
             autograd.mark_variables(arrays, self._grad, self._grad_req)
         self._data = arrays
@@ -291,7 +280,7 @@ class Parameter:
     def set_data(self, data: Any) -> None:
         """Write values into the copy on each device."""
         contexts = self.list_ctx()
-        with _unobserved():
+        with initialising():
             values = data if isinstance(data, NDArray) else nd.array(data, dtype=self._dtype)
             if merged_shape(self._shape, values.shape) != values.shape or not values.size:
                 raise Refused(f"parameter {self.name!r} has shape {self._shape}, but the data has {values.shape}")
@@ -304,7 +293,7 @@ class Parameter:
 
     def _reduce(self) -> NDArray:
         """The values on the CPU: the mean of the copies."""
-        with _unobserved():
+        with initialising():
             first, *others = (array.copyto(mx.cpu()) for array in self.list_data())
             if not others or first.spec.dtype.kind != "f":
                 return first
@@ -321,7 +310,7 @@ class Parameter:
 
     def zero_grad(self) -> None:
         """Set the gradient to 0 on each device."""
-        with _unobserved():
+        with initialising():
             for grad in self._grad or ():
                 nd.zeros(grad.shape, out=grad)
 
@@ -330,7 +319,7 @@ class Parameter:
         as_dtype(dtype)
         self._dtype, self._var = dtype, None
         if self._data:
-            with _unobserved():
+            with initialising():
                 self._hold([array.astype(dtype) for array in self._data])
 
     def var(self) -> Any:
@@ -347,7 +336,7 @@ class Constant(Parameter):
     """A parameter with given values, which has no gradient and which trainers leave alone."""
 
     def __init__(self, name: str, value: Any) -> None:
-        with _unobserved():
+        with initialising():
             self.value: NDArray = value if isinstance(value, NDArray) else nd.array(value)
         super().__init__(name, "null", self.value.shape, self.value.dtype, differentiable=False)
 

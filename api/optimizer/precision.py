@@ -32,7 +32,8 @@ def in_float32(weight: NDArray, grad: NDArray, master: NDArray | None = None) ->
     """A weight and its gradient, to take a step with. Float16 ones come as float32, and the weight is written back."""
     wide = at_least_float32(weight)
     if master is not None:
-        wide = up_to_date(master, master.astype(weight.dtype).astype(master.dtype), wide).copyto(master)
+        master[...] = up_to_date(master, master.astype(weight.dtype).astype(master.dtype), wide)
+        wide = master
     yield wide, at_least_float32(grad)
     if wide is not weight:
         write_back(wide, weight, grad)

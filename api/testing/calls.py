@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from gradloom import autograd
 from gradloom.ops import NDArray, ops, random_bits
@@ -63,3 +64,8 @@ def gradients_of(op: Op, call: Call, points: Sequence[Values], training: bool) -
     heads = [np.asarray(rng.integers(-8, 9, y.shape) / 4, y.dtype) for y in outputs]
     found = pull_back(function, [variable(x) for x in points], [to_array(head) for head in heads], training)
     return heads, [g.asnumpy() for g in found]
+
+
+def values_of(x: object) -> npt.NDArray[Any]:
+    """Anything as a NumPy array. Unlike ``numpy.asarray``, it takes an array that is being recorded."""
+    return x.asnumpy() if isinstance(x, NDArray) else np.asarray(x)

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from .calls import values_of
+
 _EXACT = dict.fromkeys(map(np.dtype, ("bool", "int8", "uint8", "int32", "uint32", "int64", "uint64")), 0)
 
 
@@ -48,7 +50,7 @@ def get_etol(etol: float | None = None) -> float:
 
 def get_tols(x: Any, y: Any, rtol: Any, atol: Any) -> tuple[float, float]:
     """The two tolerances, by default the narrower array's. Either may be a dict by dtype."""
-    dtypes = [effective_dtype(z if hasattr(z, "dtype") else np.asarray(z)) for z in (x, y)]
+    dtypes = [effective_dtype(z if hasattr(z, "dtype") else values_of(z)) for z in (x, y)]
     relative, absolute = (
         max(get(tol.get(dtype) if isinstance(tol, dict) else tol, dtype) for dtype in dtypes)
         for get, tol in ((get_rtol, rtol), (get_atol, atol))
@@ -58,11 +60,11 @@ def get_tols(x: Any, y: Any, rtol: Any, atol: Any) -> tuple[float, float]:
 
 def same(a: Any, b: Any) -> bool:
     """Whether two arrays have the same shape and the same values."""
-    return np.array_equal(np.asarray(a), np.asarray(b))
+    return np.array_equal(values_of(a), values_of(b))
 
 
 def _differing(a: Any, b: Any, rtol: Any, atol: Any, equal_nan: bool, use_broadcast: bool = True) -> Any:
-    a, b = np.asarray(a), np.asarray(b)
+    a, b = values_of(a), values_of(b)
     if not use_broadcast and a.shape != b.shape:
         raise AssertionError(f"the shapes {a.shape} and {b.shape} differ")
     return ~np.isclose(a, b, *get_tols(a, b, rtol, atol), equal_nan)
@@ -76,7 +78,7 @@ def almost_equal(
 
 
 def _mismatch(a: Any, b: Any, differs: Any, tolerances: Any, names: Any, most: int) -> AssertionError:
-    a, b = np.broadcast_arrays(np.asarray(a), np.asarray(b))
+    a, b = np.broadcast_arrays(values_of(a), values_of(b))
     places = [tuple(place.tolist()) for place in np.argwhere(differs)[:most]]
     first = f"{differs.sum()} of {differs.size} elements differ by more than rtol={tolerances[0]}, atol={tolerances[1]}"
     return AssertionError("\n".join([first, *(f"at {i}: {names[0]} = {a[i]}, {names[1]} = {b[i]}" for i in places)]))
@@ -117,7 +119,7 @@ def assert_almost_equal_ignore_nan(
     a: Any, b: Any, rtol: Any = None, atol: Any = None, names: tuple[str, str] = ("a", "b")
 ) -> None:
     """``assert_almost_equal`` where neither array is NaN."""
-    a, b = np.asarray(a), np.asarray(b)
+    a, b = values_of(a), values_of(b)
     ignored = np.isnan(a) | np.isnan(b)
     assert_almost_equal(np.where(ignored, 0, a), np.where(ignored, 0, b), rtol, atol, names)
 

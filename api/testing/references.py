@@ -12,7 +12,7 @@ import numpy as np
 
 from gradloom.ops.core import Call
 
-from .calls import substituted
+from .calls import substituted, values_of
 
 # Relative to each element, and to the largest in the array.
 TOLERANCES = {"float64": (1e-10, 1e-12), "float32": (1e-5, 2e-6), "float16": (4e-3, 2e-3)}
@@ -20,7 +20,7 @@ TOLERANCES = {"float64": (1e-10, 1e-12), "float32": (1e-5, 2e-6), "float16": (4e
 
 def assert_close(actual: Any, expected: Any, dtype: Any = None, message: str = "") -> None:
     """Same shape, and the same values within the tolerance of the actual array's dtype."""
-    actual, expected = np.asarray(actual), np.asarray(expected)
+    actual, expected = values_of(actual), values_of(expected)
     np.testing.assert_equal(actual.shape, expected.shape, f"the shapes differ. {message}")
     if actual.dtype.kind != "f":
         np.testing.assert_array_equal(actual, expected, message)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib.util
+import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 from ..kernels import loader, store
 from ..kernels.fingerprint import fingerprint
+from ..kernels.toolchain import is_as_keyed, key_of, source_digest
 from ..launch import DType
 from .device import Grid, Kernel, Matrices
 from .packages import cupy, runtime
@@ -27,21 +29,28 @@ def count() -> int:
 
 @functools.cache
 def _toolchain() -> str:
-    """What decides a kernel's code, besides all that ``loader.key_of`` covers."""
+    """What decides a kernel's code, besides all that ``key_of`` covers."""
     package = importlib.util.find_spec("numba_cuda")
     assert package and package.origin
     ours = [Path(__file__).with_name(f"{name}.py") for name in ("compiler", "span")]
-    return loader.source_digest(Path(package.origin).with_name("VERSION"), *ours)
+    variables = sorted(pair for pair in os.environ.items() if pair[0].startswith("NUMBA_") and "CUDA" in pair[0])
+    return key_of(source_digest(Path(package.origin).with_name("VERSION"), *ours), variables)
+
+
+def _key(kernel: Kernel, capability: tuple[int, int]) -> str:
+    return key_of(_toolchain(), capability, fingerprint((kernel.body, kernel.kinds)), kernel.real.str)
 
 
 def _machine_code(kernel: Kernel, capability: tuple[int, int]) -> store.Compiled:
-    key = loader.key_of(_toolchain(), capability, fingerprint((kernel.body, kernel.kinds)), kernel.real.str)
+    key = _key(kernel, capability)
     if not (compiled := store.read(key)):
-        with loader.lock:
+        with loader.compiling():
             from .compiler import compile_kernel
 
             code = compile_kernel(kernel, capability)
-        store.write(key, compiled := store.Compiled([code.cubin], code.name, []))
+            compiled = store.Compiled([code.cubin], code.name, [])
+            if is_as_keyed():
+                store.write(key, compiled)
     return compiled
 
 
@@ -51,7 +60,7 @@ class Hardware:
     def __init__(self, number: int) -> None:
         self.device = cupy.cuda.Device(number)
         self.capability = divmod(int(self.device.compute_capability), 10)
-        self.functions: dict[Kernel, Any] = {}
+        self.functions: dict[str, Any] = {}
         with self.device:
             self.stream, self.pool = cupy.cuda.Stream(non_blocking=True), cupy.cuda.MemoryPool()
         loader.keep_forever(self)  # a forked child could not destroy the stream
@@ -75,11 +84,12 @@ class Hardware:
         self.stream.synchronize()
 
     def load(self, kernel: Kernel) -> Callable[[Grid, Sequence[int]], None]:
-        if kernel not in self.functions:
+        key = _key(kernel, self.capability)  # the same body may have come to refer to other things
+        if key not in self.functions:
             compiled, module = _machine_code(kernel, self.capability), cupy.cuda.Module()
             module.load(compiled.objects[0])
-            self.functions[kernel] = module.get_function(compiled.entry)
-        function, stream = self.functions[kernel], self.stream
+            self.functions[key] = module.get_function(compiled.entry)
+        function, stream = self.functions[key], self.stream
         # CuPy passes each Python int as an int64.
         return lambda grid, words: function((grid.blocks,), (grid.threads,), tuple(words), grid.shared_bytes, stream)
 

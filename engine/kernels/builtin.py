@@ -56,6 +56,7 @@ class OnArrays(NamedTuple):
     has_range: bool  # whether it begins with start and stop
     read_only: tuple[bool, ...]  # for its first arguments
     checks_bounds: bool
+    draws: bool  # whether the launch is over blocks, and first gives a key, their size and the count of items
 
     def __call__(self, *args: Any) -> Any:
         return self.function(*args)

@@ -10,18 +10,19 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.registry import CPUDispatcher, cpu_target
-from numba.core.runtime import rtsys
+from numba.core.registry import CPUDispatcher
 from numba.extending import intrinsic
 
 from .. import settings
 from ..launch import DType
-from . import loader
-from .builtin import Shared, Target
+from . import loader, polling
+from .builtin import Scalar, Shared, Target
 from .fingerprint import fingerprint
+from .references import reachable
 from .span import WORD, Span, make_span
 from .specialise import Specialiser, has_loop
 from .store import Compiled
+from .toolchain import key_of
 
 _ENTRY = "gradloom_entry"
 
@@ -83,7 +84,9 @@ def _with_entry(result: Any, count: int, unpack: Callable[..., Sequence[Any]], f
     values, signature = unpack(context, builder, *entry.args), result.signature
     status, value = _call(context, builder, result.fndesc.llvm_func_name, signature.return_type, signature.args, values)
     builder.ret(finish(builder, status, value))
-    return package(result, _ENTRY, _machine().emit_object(llvm.parse_assembly(str(module))))
+    compiled = package(result, _ENTRY, _machine().emit_object(llvm.parse_assembly(str(module))))
+    ours = [name for name in (loader.ENGINE_SYMBOL, loader.WATCH_SYMBOL) if name in module.globals]
+    return compiled._replace(imports=list(dict.fromkeys(compiled.imports + ours)))
 
 
 @functools.cache
@@ -101,7 +104,10 @@ def compile_kernel(body: Callable[..., Any], kinds: Sequence[tuple[Any, ...]], r
     """A body behind the scheduler's ``entry(words, start, stop, scratch, fault)``, which returns an exception or 0."""
     specialiser = _specialiser(real)
     arguments = [numba_type(kind, specialiser) for kind in kinds]
-    result = compile_for(jit(specialiser.function(body), inline=False), [types.int64, types.int64, *arguments])
+    dispatcher = jit(specialiser.function(body), inline=False)
+    if any(isinstance(value, Scalar) and has_loop(value.function) for value, _ in reachable(body, kinds)):
+        polling.make_stoppable(dispatcher)
+    result = compile_for(dispatcher, [types.int64, types.int64, *arguments])
     return kernel_entry(result, kinds, arguments)
 
 
@@ -114,6 +120,8 @@ def kernel_entry(
     """Put a compiled body behind the entry. ``adapt`` may change the range and the arguments that it is given."""
 
     def unpack(context: Any, builder: Any, address: Any, start: Any, stop: Any, scratch: Any, fault: Any) -> list[Any]:
+        if polling.is_stoppable(result.library):
+            polling.emit_landing(builder, seat=fault)
         base = builder.inttoptr(address, WORD.as_pointer())
         words = (builder.load(builder.gep(base, [WORD(i)])) for i in range(1 << 20))
         origins = {"array": WORD(0), "table": address, "scratch": scratch, "fault": fault}
@@ -183,19 +191,12 @@ def _link_shared(shared: Shared, target: Target) -> Any:
     """A stand-in that calls the one compiled copy of a helper."""
 
     def resolve(kinds: list[Any]) -> tuple[str, Any, Sequence[Any]]:
-        def build(compiler: Any) -> Compiled:
+        def build() -> Compiled:
             result = compile_for(jit(_specialiser(target.real).function(shared.function), inline=False), kinds)
             return package(result, result.fndesc.llvm_func_name)
 
-        key = loader.key_of(fingerprint(shared), [str(kind) for kind in kinds], target.real.str)
+        key = key_of(fingerprint(shared), [str(kind) for kind in kinds], target.real.str)
         llvm.add_symbol(loader.SHARED_PREFIX + key, loader.address_of(key, build))
         return loader.SHARED_PREFIX + key, types.none, kinds
 
     return _stand_in(resolve)
-
-
-def runtime_symbol(name: str) -> int:
-    """The address of one of Numba's own support functions."""
-    cpu_target.target_context.refresh()
-    rtsys.initialize(cpu_target.target_context)
-    return int(llvm.address_of_symbol(name))

@@ -4,25 +4,18 @@ import contextlib
 import ctypes
 import functools
 import gc
-import importlib.util
 import itertools
-import sys
+import logging
 import threading
 from collections.abc import Callable, Iterator
-from pathlib import Path
-from types import ModuleType
 from typing import Any
 
-import llvmlite
 import llvmlite.binding as llvm
 
-from .. import settings
-from ..launch import DType
-from . import host, store
-from .builtin import OnArrays
-from .fingerprint import digest, fingerprint
+from . import store, toolchain
 from .interrupts import interruptible_between_passes
 
+ENGINE_SYMBOL, WATCH_SYMBOL = "gradloom_engine", "gradloom_watch"  # see ``polling``
 SHARED_PREFIX = "gradloom_shared_"
 _IN_C_LIBRARY = {"numba_gamma": "tgamma"}  # which spares a warm process the import of Numba
 
@@ -36,51 +29,39 @@ def keep_forever(thing: object) -> None:
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
 
 
-def source_digest(*paths: Path) -> str:
-    """A hash of files' contents."""
-    return digest([path.read_bytes() for path in paths])
-
-
-@functools.cache
-def _toolchain() -> str:
-    """All but the function itself that decides what code comes out."""
-    numba = importlib.util.find_spec("numba")
-    assert numba and numba.origin
-    ours = sorted(Path(__file__).parent.glob("*.py"))
-    sources = source_digest(Path(numba.origin).with_name("_version.py"), *ours)
-    machine = (host.processor(), host.registers(), sys.platform, sys.version_info[:2])
-    return digest(sources, llvmlite.__version__, machine, settings.checks_bounds())
-
-
-def key_of(*parts: object) -> str:
-    """The cache key for code that is described by these values."""
-    return digest(_toolchain(), parts)
-
-
-def kernel_address(body: Callable[..., Any], kinds: tuple[tuple[Any, ...], ...], real: DType) -> int:
-    """The entry point of a kernel body for these kinds of argument."""
-    if isinstance(body, OnArrays):
-        from . import array_kernels
-
-        key = key_of(fingerprint(body), fingerprint(kinds))
-        return address_of(key, lambda compiler: array_kernels.compile_on_arrays(body, kinds))
-    key = key_of(fingerprint(body), fingerprint(kinds), real.str)
-    return address_of(key, lambda compiler: compiler.compile_kernel(body, kinds, real))
-
-
-def address_of(key: str, build: Callable[[ModuleType], store.Compiled]) -> int:
-    """The entry point of the code with a key. On a miss, ``build`` is called with the compiler module."""
+def address_of(key: str, build: Callable[[], store.Compiled]) -> int:
+    """The entry point of the code with a key. On a miss, ``build`` is called."""
     if key not in _addresses:
         with lock:
             if not _load(key):
-                with interruptible_between_passes(), _without_collections():
-                    from . import compiler
-
-                    compiled = build(compiler)
-                if compiled.is_portable:
-                    store.write(key, compiled)
+                with compiling():
+                    was_as_keyed = toolchain.is_as_keyed()  # a compilation reads the variables anew
+                    compiled = build()
+                    if compiled.is_portable and was_as_keyed and toolchain.is_as_keyed():
+                        store.write(key, compiled)
                 _addresses[key] = _link(compiled)
     return _addresses[key]
+
+
+@contextlib.contextmanager
+def compiling() -> Iterator[None]:
+    """The scope of all our uses of Numba."""
+    with lock, _without_debug_log(), interruptible_between_passes(), _without_collections():
+        yield
+
+
+@contextlib.contextmanager
+def _without_debug_log() -> Iterator[None]:
+    """Numba logs every step of every function. Those who want that set a level on its own logger."""
+    logger = logging.getLogger("numba")
+    is_flooding = logger.level == logging.NOTSET and logger.isEnabledFor(logging.DEBUG)
+    if is_flooding:
+        logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        if is_flooding:
+            logger.setLevel(logging.NOTSET)
 
 
 @contextlib.contextmanager
@@ -124,12 +105,23 @@ def _link(compiled: store.Compiled) -> int:
     for name in compiled.imports:
         if name.startswith(SHARED_PREFIX):
             builder.import_symbol(name, _addresses[name.removeprefix(SHARED_PREFIX)])
+        elif name in (ENGINE_SYMBOL, WATCH_SYMBOL):
+            builder.import_symbol(name, llvm.address_of_symbol(name))
         elif name in _IN_C_LIBRARY:
             builder.import_symbol(name, ctypes.cast(ctypes.pythonapi[_IN_C_LIBRARY[name]], ctypes.c_void_p).value)
         elif not hasattr(ctypes.pythonapi, name):
-            from . import compiler
-
-            builder.import_symbol(name, compiler.runtime_symbol(name))
+            builder.import_symbol(name, _numbas_symbol(name))
     library = builder.link(_linker(), f"gradloom{next(_libraries)}")
     keep_forever(library)
     return int(library[compiled.entry])
+
+
+def _numbas_symbol(name: str) -> int:
+    """The address of one of Numba's own support functions."""
+    with compiling():
+        from numba.core.registry import cpu_target
+        from numba.core.runtime import rtsys
+
+        cpu_target.target_context.refresh()
+        rtsys.initialize(cpu_target.target_context)
+    return int(llvm.address_of_symbol(name))

@@ -7,7 +7,7 @@ from numba.core import ir
 from numba.core.compiler import run_frontend
 
 from ..errors import BadType
-from .fingerprint import is_foreign, plain
+from .references import is_foreign, plain
 
 # The attributes, methods and NumPy functions that give a view of an array.
 _VIEWS = {"T", "reshape", "ravel", "view", "transpose", "swapaxes", "moveaxis", "expand_dims", "asarray", "atleast_2d"}

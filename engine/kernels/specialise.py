@@ -8,9 +8,14 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from ..launch import DType
 from .builtin import Builtin, Scalar, Shared, Target
-from .fingerprint import fingerprint, global_names, is_foreign, is_own_module, members_used, plain
+from .declarations import Declarations
+from .extensions import is_overloaded
+from .fingerprint import fingerprint
+from .references import globals_used, is_foreign, members_used, plain
 
 
 class Specialiser:
@@ -22,16 +27,17 @@ class Specialiser:
         jit: Callable[[types.FunctionType], Any],
         for_scalars: Callable[[DType], "Specialiser"],
         link: Callable[[Shared, Target], Any] | None = None,
+        jit_declared: Callable[[types.FunctionType, Declarations], object] | None = None,
     ) -> None:
-        self.target, self.jit, self.for_scalars, self.link = target, jit, for_scalars, link
+        self.target, self.jit, self.for_scalars = target, jit, for_scalars
+        self.link, self.jit_declared = link, jit_declared
         self.done: dict[str, Any] = {}
 
     def value(self, value: Any) -> Any:
         """What a kernel sees in place of a global, a captured variable or a compiled-in argument."""
-        value = plain(value)
         if type(value) is float:
             return self._typed(value, False)
-        if not isinstance(value, types.FunctionType | Builtin | Shared | Scalar) or is_foreign(value):
+        if not _is_helper(value):
             return value
         key = fingerprint(value)
         if key not in self.done:
@@ -40,13 +46,9 @@ class Specialiser:
 
     def function(self, function: Any, whole_numbers: bool = False) -> types.FunctionType:
         """The specialised copy, still plain Python."""
-        code, scope = function.__code__, function.__globals__
-        referred = {name: self.value(scope[name]) for name in global_names(code) if name in scope}
-        for name, module in list(referred.items()):
-            if is_own_module(module):
-                referred[name] = types.ModuleType(module.__name__)
-                vars(referred[name]).update({key: self.value(x) for key, x in members_used(module, code).items()})
-        cells = tuple(types.CellType(self.value(cell.cell_contents)) for cell in function.__closure__ or ())
+        code, copy = function.__code__, _Copier(self, function.__code__)
+        referred = {name: copy.named(value) for name, value in globals_used(function).items()}
+        cells = tuple(types.CellType(copy.named(cell.cell_contents)) for cell in function.__closure__ or ())
         constants = tuple(self._typed(constant, whole_numbers) for constant in code.co_consts)
         referred |= {"__name__": function.__module__ or __name__, "__builtins__": function.__builtins__}
         # Launches pass every argument by position.
@@ -54,7 +56,7 @@ class Specialiser:
             co_consts=constants, co_argcount=code.co_argcount + code.co_kwonlyargcount, co_kwonlyargcount=0
         )
         defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
-        return types.FunctionType(code, referred, function.__name__, defaults or None, cells)
+        return types.FunctionType(code, referred, function.__name__, copy.held(defaults) or None, cells)
 
     def _callable(self, value: Any) -> Any:
         if isinstance(value, Builtin):
@@ -66,13 +68,48 @@ class Specialiser:
             if exact is not self:
                 return exact.value(value)
             return self.jit(self.function(value.function, whole_numbers=True))
-        return self.jit(self.function(value))
+        if self.jit_declared and plain(value) is not value:
+            return self.jit_declared(self.function(plain(value)), Declarations.of(value))
+        return self.jit(self.function(plain(value)))
 
     def _typed(self, constant: Any, whole_numbers: bool) -> Any:
         is_literal = type(constant) is float or (whole_numbers and type(constant) is int)
         return self.target.real.type(constant) if is_literal and self.target.real.kind == "f" else constant
 
 
-def has_loop(function: types.FunctionType) -> bool:
+class _Copier:
+    """Copies the modules, tuples and arrays that some code refers to, so that it sees just what was fingerprinted."""
+
+    def __init__(self, specialiser: Specialiser, code: types.CodeType) -> None:
+        self.specialiser, self.code = specialiser, code
+        self.modules: dict[types.ModuleType, types.ModuleType] = {}
+
+    def named(self, value: object) -> object:
+        """A global, a captured variable or a module's member."""
+        return self.specialiser.value(value) if type(value) is float else self.held(value)
+
+    def held(self, value: Any) -> Any:
+        """An item of a tuple, or a default. A float keeps its type there."""
+        if _is_helper(value):
+            return self.specialiser.value(value)
+        if isinstance(value, np.ndarray):  # Numba would read a large one in place, whenever the kernel came to run
+            return value.copy(order="A")
+        if type(value) is tuple or (isinstance(value, tuple) and hasattr(value, "_fields")):
+            return tuple.__new__(type(value), map(self.held, value))
+        if not isinstance(value, types.ModuleType) or is_foreign(value):
+            return value
+        if value not in self.modules:
+            self.modules[value] = copy = types.ModuleType(value.__name__)
+            vars(copy).update({name: self.named(x) for name, x in members_used(value, self.code).items()})
+        return self.modules[value]
+
+
+def _is_helper(value: object) -> bool:
+    if isinstance(value, Builtin | Shared | Scalar):
+        return True
+    return isinstance(plain(value), types.FunctionType) and not is_foreign(plain(value)) and not is_overloaded(value)
+
+
+def has_loop(function: Callable[..., object]) -> bool:
     """Whether a function jumps backwards."""
     return any("BACKWARD" in step.opname for step in dis.get_instructions(function))

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .. import settings
+from .fingerprint import is_local
 
 _SUFFIX = ".kernel"
 _TRIM_EVERY = 200  # writes
@@ -21,7 +22,7 @@ class Compiled(NamedTuple):
     objects: list[bytes]
     entry: str  # the symbol to export
     imports: list[str]
-    is_portable: bool = True  # False if it holds addresses of this process
+    is_portable: bool = True  # False if it holds addresses of this process, or code that its key does not cover
 
 
 def _checksum(key: str, content: bytes) -> bytes:
@@ -30,6 +31,8 @@ def _checksum(key: str, content: bytes) -> bytes:
 
 def read(key: str) -> Compiled | None:
     """The entry for a key, if there is a sound one."""
+    if is_local(key):
+        return None
     try:
         with open(settings.cache_folder() / (key + _SUFFIX), "rb") as file:
             status = os.fstat(file.fileno())
@@ -51,6 +54,8 @@ def read(key: str) -> Compiled | None:
 def write(key: str, compiled: Compiled) -> None:
     """Keep an entry, atomically. Where the disk cannot be written, the code lives in memory alone."""
     global _writes
+    if is_local(key):
+        return
     header = json.dumps([compiled.entry, compiled.imports, [len(part) for part in compiled.objects]])
     content = b"".join([header.encode(), b"\n", *compiled.objects])
     folder = settings.cache_folder()

@@ -48,7 +48,7 @@ from .system import (
     two_words,
     words,
 )
-from .waiting import EARLIER_TASKS, wait_for
+from .waiting import EARLIER_TASKS, interrupt, wait_for
 
 _ODD = 0x2545F4914F6CDD1D  # a factor that spreads the bits of a word
 
@@ -89,7 +89,9 @@ def start(engine: int, arguments: int) -> int:
     e.read_only = given[6]
     incref(e.out_of_memory)
     incref(e.read_only)
-    e.host_key, e.call_key = new_key(), new_key()
+    e.stuck_handler = given[7]
+    incref(e.stuck_handler)
+    e.host_key, e.call_key, e.seat_key = new_key(), new_key(), new_key()
     reset_locks(engine)
     return from_int(0)
 
@@ -296,6 +298,9 @@ def dispatch(bound: int, arguments: int, count: int) -> int:
         return finish_host(engine, to_int(given[0]), given[1] if count > 1 else 0)
     if command == protocol.HALT:
         return halt(engine)
+    if command == protocol.INTERRUPT:
+        interrupt(engine)
+        return from_int(0)
     if command == protocol.RESUME:
         e.halted_by, e.threads = 0, to_int(given[0])
         if to_int(given[1]):

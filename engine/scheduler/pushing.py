@@ -5,7 +5,7 @@ from ..protocol import LAUNCH_HEADER, MARKS, OPERAND_WORDS, READS, WRITES
 from .failures import pass_failure_on, use_of
 from .linking import inline, routine
 from .pool import allocate, new_handle, release, sweep, trim
-from .queues import enqueue, execute, lock, report, unlock
+from .queues import call_for_help, enqueue, execute, finish, lock, report, unlock
 from .records import MOST_WORKERS, TASK_BYTES, USE_BYTES, WORKER_IDS, Block, Engine, Seat, Task, Use
 from .system import (
     calloc,
@@ -126,12 +126,28 @@ def is_unblocked(task: int) -> bool:
 
 
 @routine
+def finish_overdue(engine: int, task: int, seat: int) -> int:
+    """Finish a small task that ran for so long that it joined the queue (see ``stopping``). Returns as ``launch``."""
+    s = Seat(seat)
+    lock(engine)
+    if s.reason:
+        report(engine, task, seat)
+    finish(engine, task)
+    call_for_help(engine)
+    unlock(engine)
+    outcome, s.has_raised = -1 if s.has_raised else 1, 0
+    leave_seat(engine, seat)
+    return outcome
+
+
+@routine
 def launch(engine: int, instruction: int, slots: int, created: int) -> int:
-    """Returns 1 if the task was queued, 0 if it has been run, and -1 if there is no memory for it."""
+    """Returns 1 if the task was queued, 0 if it has been run, and -1 with Python's exception set."""
     code, slot = words(instruction), words(slots)
     operands, word_count = code[7], code[8]
     task = new_task(engine, operands, word_count)
     if not task:
+        raise_no_memory()
         return -1
     t = Task(task)
     t.kernel, t.items, t.grain, t.scratch_bytes, t.label = code[1], code[2], code[3], code[5], code[6]
@@ -153,6 +169,8 @@ def launch(engine: int, instruction: int, slots: int, created: int) -> int:
     seat = take_seat(engine)
     if t.items:
         execute(engine, task, 0, t.items, seat)
+    if t.unfinished:
+        return finish_overdue(engine, task, seat)
     if Seat(seat).reason:
         lock(engine)
         report(engine, task, seat)
@@ -211,7 +229,7 @@ def run(engine: int, program: int, arguments: int) -> int:
         if code[0] == protocol.LAUNCH:
             outcome, created = launch(engine, instruction, slots, created), 0
             queued |= outcome
-            failed = outcome < 0 and not raise_no_memory()
+            failed = outcome < 0
             instruction += 8 * (LAUNCH_HEADER + code[7] * OPERAND_WORDS + code[8])
             continue
         at = SLOT_WORDS * code[1]

@@ -1,7 +1,7 @@
 """Orders tasks by the variables that they read and write, and runs their chunks. Nothing here needs the GIL."""
 
-from ..protocol import EXCEPTION, FAULT, NO_SCRATCH, WRITES
-from .failures import fail_task, inherit_failure, pass_failure_on, use_of
+from ..protocol import EXCEPTION, FAULT, KEEPS, NO_SCRATCH, STOPPED, WRITES
+from .failures import fail_task, inherit_failure, mark_seen, pass_failure_on, use_of
 from .linking import inline, routine
 from .records import (
     EVENT_BYTES,
@@ -128,7 +128,7 @@ def enqueue(engine: int, task: int) -> None:
     e.pending += 1
     e.pending_bytes += t.nbytes
     e.pending_host += t.kernel == 0
-    t.blockers = t.use_count + 1
+    t.blockers += t.use_count + 1
     for i in range(t.use_count):
         use = use_of(task, i)
         b = Block(Use(use).block)
@@ -205,12 +205,13 @@ def execute(engine: int, task: int, start: int, stop: int, seat: int) -> None:
             s.reason = NO_SCRATCH
             return
     began = now() if t.call else 0
+    s.task = task
     exception = call_kernel(t.kernel, t.words, start, stop, s.scratch, seat)
     if t.call:
         log_chunk(engine, task, began, start == 0)
     if exception:
         s.reason, s.first, s.second = EXCEPTION, exception, t.serial
-    elif s.reason:
+    elif s.reason and s.reason != STOPPED:
         s.reason = FAULT
 
 
@@ -221,6 +222,10 @@ def report(engine: int, task: int, seat: int) -> None:
     if not Task(task).error:
         error = Error(fail_task(engine, task))
         error.reason, error.first, error.second = s.reason, s.first, s.second
+        if s.reason == STOPPED:
+            mark_seen(engine, Task(task).error)  # as the KeyboardInterrupt
+            for i in range(Task(task).use_count):
+                Use(use_of(task, i)).mode &= ~KEEPS  # its targets are half written
     s.reason = 0
 
 

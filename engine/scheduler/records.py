@@ -62,11 +62,16 @@ Engine, _engine_bytes = _record(
     "halted_by",  # the thread that is about to fork
     "host_key",  # thread-local: set on the threads that run Python callables
     "call_key",  # thread-local: the call that a profile puts new tasks down to
+    "seat_key",  # thread-local: the seat of the stoppable kernel that is running
+    "in_handler",  # the thread that runs a signal handler from inside a kernel
+    "interrupted_at",  # the clock at the last Ctrl-C; users' loops read this and the next without the GIL
+    "patience",  # how long a chunk from before then may run
     "profiling",
     "worker_entry",
     "destructor",
-    "out_of_memory",  # an exception class
-    "read_only",  # another
+    "out_of_memory",  # exception classes
+    "read_only",
+    "stuck_handler",
     "free_seats",
     "live_bytes",
     "peak_bytes",
@@ -126,7 +131,20 @@ Task, TASK_BYTES = _record(
 Use, USE_BYTES = _record("block", "task", "mode", "next")
 
 # A seat is what a thread needs to run chunks. The report is a fault's flag and its two values.
-Seat, SEAT_BYTES = _record("reason", "first", "second", "scratch", "scratch_bytes", "next")
+Seat, SEAT_BYTES = _record(
+    "reason",
+    "first",
+    "second",
+    "scratch",
+    "scratch_bytes",
+    "next",
+    # For stopping a user's loop.
+    "task",
+    "landing",
+    "began",
+    "next_look",
+    "has_raised",  # a signal handler has, and Python's exception is set
+)
 
 # Python reads the first four fields.
 Error, ERROR_BYTES = _record("reason", "first", "second", "label", "exception", "references", "seen", "next")

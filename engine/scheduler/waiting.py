@@ -3,9 +3,20 @@
 from .linking import inline, routine
 from .queues import call_for_help, lock, now, run_chunk, spin, unlock
 from .records import MUTEX, SEAT_BYTES, WAITER_BELL, Block, Engine, Seat, Task
-from .system import bell_wait_until, calloc, check_signals, release_gil, take_gil, two_words, words
+from .system import (
+    bell_wait_until,
+    calloc,
+    check_signals,
+    raise_class,
+    release_gil,
+    take_gil,
+    this_thread,
+    two_words,
+    words,
+)
 
 SLICE_NANOSECONDS = 50_000_000
+PATIENCE_NANOSECONDS = 500_000_000  # a user's loop is not stopped before it has run for so long
 MOST_PENDING = 1 << 14
 MOST_PENDING_BYTES = 256 << 20
 
@@ -47,6 +58,13 @@ def is_reached(engine: int, goal: int, mark: int) -> bool:
     return Block(goal).writes_done >= mark
 
 
+@inline
+def interrupt(engine: int) -> None:
+    """Have the users' loops stopped that were pushed before now and do not end soon."""
+    e = Engine(engine)
+    e.patience, e.interrupted_at = PATIENCE_NANOSECONDS, e.clock
+
+
 @routine
 def wait_for(engine: int, goal: int, mark: int) -> bool:
     """Returns False, with Python's exception set, if a signal handler raised."""
@@ -57,7 +75,7 @@ def wait_for(engine: int, goal: int, mark: int) -> bool:
         lock(engine)
         while True:
             reached = is_reached(engine, goal, mark)
-            if reached or not 0 < deadline - now() <= SLICE_NANOSECONDS:
+            if reached or Seat(seat).has_raised or not 0 < deadline - now() <= SLICE_NANOSECONDS:
                 break
             if e.first_ready:
                 run_chunk(engine, seat, 0)
@@ -70,7 +88,14 @@ def wait_for(engine: int, goal: int, mark: int) -> bool:
             call_for_help(engine)
         unlock(engine)
         take_gil(thread)
+        if Seat(seat).has_raised:
+            Seat(seat).has_raised, reached = 0, False
+            break
         if not reached and check_signals():
+            interrupt(engine)
+            break
+        if not reached and e.in_handler == this_thread() and not e.first_ready:
+            raise_class(e.stuck_handler)
             break
     leave_seat(engine, seat)
     return reached

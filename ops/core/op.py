@@ -28,7 +28,7 @@ class Declaration(TypedDict, total=False):
     uses: Mapping[str, Callable[..., bool]]  # optional inputs, and when a symbol has them
     parameters: Callable[..., Mapping[str, Shape]]  # the shapes of other inputs; also takes ``data``, the first's shape
     states: Sequence[str]  # inputs that it updates in place, which are a symbol's auxiliary states
-    draws: bool  # whether it may take random numbers from the stream
+    draws: bool | Callable[..., bool]  # whether it may take random numbers; also takes ``training``
 
 
 class _Operators:

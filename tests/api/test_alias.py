@@ -56,6 +56,28 @@ def test_what_is_absent_can_be_imported_and_raises_when_called():
     assert output.split() == ["NumPy-style", "Module", "sparse", "quantization"]
 
 
+def test_what_is_absent_gives_no_false_answer():
+    output = run_python("""
+        import typing
+        mx.alias_mxnet()
+        from mxnet.contrib.amp import amp
+        assert amp._amp_initialized is False and amp._loss_scaler is None
+        assert not amp and not mx.np and not mx.mod and not nd.contrib.quantize
+        assert nd.ones(1).dtype == mx.np.float32 and mx.np.newaxis is None
+        class Mine(mx.mod.Module):
+            pass
+        assert Mine and issubclass(Mine, mx.mod.Module) and type(nd.ones(1)) != mx.np.ndarray
+        typing.Optional[mx.np.ndarray], mx.np.ndarray | None
+        flag = amp.some_flag
+        for use in (bool, float, int, list, np.asarray, lambda x: x == 0, lambda x: "a" != x, lambda x: "a" in x):
+            try:
+                print(use(flag))
+            except mx.MXNetError as error:
+                assert "mixed precision" in str(error)
+    """)
+    assert output == ""
+
+
 def test_the_default_device_can_be_set_as_in_mxnet():
     with mx.cpu(1):
         mx.Context.default_ctx = mx.cpu(2)

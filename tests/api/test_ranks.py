@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from gradloom import nd
-from tests.helpers import assert_close
+from tests.helpers import assert_close, run_python
 
 pytest.importorskip("mpi4py")
 
@@ -94,3 +94,67 @@ def test_trouble_on_one_rank_ends_the_job(mishap, message):
     """)
     assert job.returncode != 0
     assert message in job.stderr or (mishap == "sys.exit()" and "rank 1 is at the end of the program" in job.stderr)
+
+
+@pytest.mark.parametrize(
+    ("mishap", "message"),
+    [
+        ("import gradloom; raise KeyError('the cause')", "KeyError: 'the cause'"),
+        ("import gradloom; from mpi4py import MPI; raise KeyError('the cause')", "KeyError: 'the cause'"),
+        pytest.param(
+            "raise SystemExit",
+            "another rank has ended",
+            marks=pytest.mark.skipif(sys.platform != "linux", reason="uses /proc"),
+        ),
+    ],
+)
+def test_a_rank_that_ends_before_it_has_a_store_ends_the_job(mishap, message):
+    job = launch("-c", f"import os\nif os.environ['PMI_RANK'] == '1': {mishap}" + PRELUDE)
+    assert job.returncode != 0 and message in job.stderr
+
+
+def test_a_ranks_subprocess_may_fail_and_a_rank_may_be_late():
+    job = launch(
+        "-c",
+        "import os, subprocess, sys, time\n"
+        "subprocess.run([sys.executable, '-c', 'import gradloom; 1 / 0'], capture_output=True)\n"
+        "time.sleep(4 * int(os.environ['PMI_RANK']))" + PRELUDE,
+    )
+    assert (job.returncode, job.stderr) == (0, "")
+
+
+def test_finalize_waits_for_the_sums():
+    job = run("""
+        import time
+        from mpi4py import MPI
+        step()
+        mx.engine.push(lambda: time.sleep(0.3 * rank), writes=store._ranks.turn)
+        mx.engine.num_threads = lambda: 2  # or the step would wait
+        step()
+        MPI.Finalize()
+        assert w.data().asnumpy().tolist() == [1, 1]
+        try:
+            step()
+        except mx.MXNetError as error:
+            print(error)
+    """)
+    assert (job.returncode, job.stderr, job.stdout.count("MPI has ended")) == (0, "", 2)
+
+
+def test_a_launch_that_mpi_knows_nothing_of_is_refused():
+    code = """
+        import os
+        from mpi4py import MPI
+        for setting in ("DMLC_NUM_WORKER=4", "DMLC_ROLE=server", "DMLC_ROLE=scheduler", "WORLD_SIZE=2",
+                        "OMPI_COMM_WORLD_SIZE=2", "PMI_SIZE=2", "PMIX_RANK=1", "SLURM_STEP_NUM_TASKS=2"):
+            name, value = setting.split("=")
+            os.environ[name] = value
+            try:
+                print(mx.kv.create("local").num_workers, mx.kv.create("dist_sync"))
+            except mx.MXNetError as error:
+                assert name in str(error) and "mpiexec" in str(error)
+            del os.environ[name]
+        os.environ.update(DMLC_ROLE="worker", DMLC_NUM_WORKER="1", SLURM_NTASKS="4")
+        print(mx.kv.create("dist_sync").num_workers)
+    """
+    assert run_python(code) == "1"

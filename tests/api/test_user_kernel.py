@@ -1,11 +1,13 @@
 import copy
 import pickle
+from random import gauss
 
 import numba
 import numpy as np
 import pytest
 
 import gradloom
+import gradloom as mx
 from gradloom import autograd, nd, sym
 from gradloom.graph import CachedFunction
 from gradloom.testing import check_gradients
@@ -240,3 +242,67 @@ def test_a_rule_is_called_at_every_pass():
         out[:] = x
 
     assert [float(autograd.value_and_grad(same)([1.0])[1]) for _ in range(5)] == [5, 4, 3, 2, 1]
+
+
+def noise_from_numpy(start, stop, x, out):
+    for i in range(start, stop):
+        out[i] = x[i] * np.random.normal()
+
+
+def noise_from_python(start, stop, x, out):
+    for i in range(start, stop):
+        out[i] = x[i] * gauss(0.0, 1.0)
+
+
+@numba.vectorize
+def jittered(x):
+    return x * np.random.normal()
+
+
+def noise_from_a_ufunc(start, stop, x, out):
+    for i in range(start, stop):
+        out[i] = jittered(x[i])
+
+
+@pytest.mark.parametrize("body", [noise_from_numpy, noise_from_python, noise_from_a_ufunc])
+def test_a_kernels_random_numbers_follow_the_seed_in_every_way_of_running(body):
+    noisy = mx.kernel(body, over=lambda x: x.size, grad=lambda g, x, out: g * out / x)
+
+    def twice(x):
+        return noisy(x) - noisy(x)
+
+    block = mx.gluon.nn.HybridLambda(lambda F, x: twice(x))
+    block.hybridize()
+    results = []
+    for run in (twice, block, autograd.checkpoint(twice)):
+        mx.random.seed(3)
+        x = nd.ones(4000)
+        x.attach_grad()
+        with autograd.record():
+            first, second = run(x), run(x)
+        first.backward()
+        assert_close(x.grad, first)
+        results.append(np.stack([first.asnumpy(), second.asnumpy()]))
+    assert np.array_equal(results[0], results[1])
+    assert np.array_equal(results[0], results[2])
+    assert abs(results[0].var() - 2) < 0.15
+    assert len(np.unique(results[0])) > 7950
+
+
+def test_a_backward_kernel_draws_the_forward_numbers_and_numbas_own_stream_is_left_alone():
+    def dropped(x, out):
+        out[:] = x * (np.random.random(x.shape) < 0.5)
+
+    def dropped_backward(g, dx):
+        dx[:] = g * (np.random.random(g.shape) < 0.5)
+
+    seed, draw = numba.njit(lambda: np.random.seed(1)), numba.njit(lambda: np.random.random())
+    op, x = mx.kernel(dropped, backward=dropped_backward), nd.ones(40)
+    x.attach_grad()
+    seed()
+    with autograd.record():
+        y = op(x)
+    y.backward()
+    assert_close(x.grad, y)
+    assert 0 < y.sum().asscalar() < 40
+    assert draw() == np.random.RandomState(1).random()

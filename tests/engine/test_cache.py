@@ -1,14 +1,16 @@
 """The kernel cache. Each test starts from a folder that holds only the scheduler, which is slow to compile."""
 
+import functools
 import os
 import shutil
 import stat
 import types
 
+import numpy as np
 import pytest
 
 from gradloom.engine import settings
-from gradloom.engine.kernels.fingerprint import fingerprint
+from gradloom.engine.kernels.fingerprint import fingerprint, is_local
 from tests.helpers import finish_python, run_python, start_python
 
 from .training import ROOT
@@ -121,3 +123,120 @@ def test_a_key_follows_helpers_and_captured_values():
 
     keys = [fingerprint(make(*parts)) for parts in [(lambda x: x + 1, 2), (lambda x: x + 2, 2), (lambda x: x + 1, 2.0)]]
     assert len(set(keys)) == 3 and keys[0] == fingerprint(make(lambda x: x + 1, 2))
+
+
+# A helper, and what a kernel computes with it. Each gives 2, and 3 after the edit.
+EDITS = {
+    "vectorize": ("@numba.vectorize\ndef h(a): return a * {v}", "h(x[0])"),
+    "frozen_global": ("C = {v}\n@numba.vectorize(['f4(f4)'])\ndef h(a): return a * C\nC = 0", "h(x[0])"),
+    "jitclass": ("@jitclass([('a', numba.f8)])\nclass J:\n def __init__(self): self.a = {v}", "J().a"),
+    "cfunc": ("@numba.cfunc('f8(f8)')\ndef h(a): return a * {v}", "h(x[0])"),
+    "ctypes": ("h = ctypes.CDLL(None).{rounding}\nh.argtypes, h.restype = [c_double], c_double", "h(2.5)"),
+    "intrinsic": ("@intrinsic\ndef h(t): return numba.i8(), lambda c, *_: c.get_constant(numba.i8, {v})", "h()"),
+    "enum": ("class M(enum.IntEnum): A = {v}", "M.A.value"),
+    "fields": ("p = collections.namedtuple('P', '{order}')(2., 3.)", "p.a"),
+    "field_order": ("P = collections.namedtuple('P', '{order}')", "P(2., 3.).a"),
+    "parameters": ("def h({order}): return {order[0]}", "h(a=2., b=3.)"),
+    "default": ("@numba.njit\ndef g(): return {v}\nt = (g,)\ndef h(a=np.full(1, 0)): return t[0]() + a[0]", "h()"),
+    "array_in_tuple": ("t = (np.zeros(2000),)\nt[0][1000] = {v}", "t[0][1000]"),
+    "signature": ("@numba.njit('{kind}(f4[:])')\ndef h(a): return a[0] * 2.5", "np.ceil(h(x))"),
+    "argument": ("@numba.njit('f8({kind})')\ndef h(a): return a", "np.ceil(h(2.5))"),
+    "locals": ("@numba.njit(locals=dict(t=numba.{kind}))\ndef h(a):\n t = a\n return t", "np.ceil(h(2.5))"),
+    "standard_name": ("import statistics", "statistics.f(x[0])"),
+    "submodule": ("import statistics\nstatistics.part = statistics", "statistics.part.f(x[0])"),
+    "disguised": ("h = functools.wraps(np.mean)(lambda: {v})", "h()"),
+    "patched": ("math.scale = {v}", "math.scale"),
+    # These come last, since nothing is stored after them.
+    "overload": ("def h(): return 0\noverload(h)(lambda: lambda: {v})", "h()"),
+    "method": ("overload_method(numba.types.Array, 'h')(lambda a: lambda a: {v})", "x.h()"),
+}
+EDITED = """
+import collections, ctypes, enum, functools, math, sys, numba
+from ctypes import c_double
+from numba.experimental import jitclass
+from numba.extending import intrinsic, overload, overload_method
+sys.dont_write_bytecode = True
+"""
+
+
+def test_no_edit_to_a_helper_is_served_old_code(folder):
+    for v, order, kind, rounding in ((2, "a, b", "i8", "floor"), (3, "b, a", "f8", "ceil")):
+        (folder.parent / "statistics.py").write_text(f"import numba\n@numba.njit\ndef f(a): return a * {v}\n")
+        code = EDITED
+        for name, (helper, value) in EDITS.items():
+            code += helper.format(v=v, order=order, kind=kind, rounding=rounding)
+            code += f"\n@mx.kernel(grad=mx.NO_GRADIENT)\ndef k(x, out): out[0] = {value}\n"
+            code += f"print('{name}', k(nd.ones(1)).asscalar())\n"
+        output, _ = finish_python(start_python(code, GRADLOOM_CACHE_DIR=folder, PYTHONPATH=folder.parent))
+        assert dict(map(str.split, output.splitlines())) == dict.fromkeys(EDITS, f"{v}.0")
+
+
+def test_a_users_kernel_with_ordinary_constants_is_cached(folder):
+    code = """
+        import collections, enum, math, sys
+        Mode, pair = enum.Enum("Mode", "A B"), collections.namedtuple("Pair", "a b")(np.arange(3), np.float32(2))
+        size = object()  # the name of an attribute that the kernel uses
+
+        @mx.kernel(grad=mx.NO_GRADIENT)
+        def k(x, out):
+            if x.size > 9:
+                raise ValueError("too long")
+            for i in range(x.size):
+                out[i] = math.floor(np.pi) + pair.a[i] * pair.b + Mode.B.value
+
+        print(k(nd.ones(2)).asnumpy(), "numba" in sys.modules)
+    """
+    assert [run_python(code, GRADLOOM_CACHE_DIR=folder) for _ in range(2)] == ["[5. 7.] True", "[5. 7.] False"]
+
+
+@pytest.mark.parametrize("change", ["os.environ['NUMBA_OPT'] = '0'", "numba.config.LOOP_VECTORIZE = 0"])
+def test_code_is_not_stored_once_numbas_settings_have_changed(folder, change):
+    before = set(folder.iterdir())
+    code = f"import os, numba\nx = nd.array([1])\n{change}\nprint((x + 1).asscalar())"
+    assert run_python(code, GRADLOOM_CACHE_DIR=folder) == "2.0"
+    assert set(folder.iterdir()) == before
+
+
+def test_a_key_follows_the_settings_that_change_code(tmp_path):
+    def key(**variables):
+        code = f"import os; os.chdir({str(tmp_path)!r}); print(engine.kernels.toolchain.key_of())"
+        return run_python(code, **variables)
+
+    usual = key()
+    assert key(NUMBA_NUM_THREADS=1) == usual != key(NUMBA_OPT=0)
+    (tmp_path / ".numba_config.yaml").write_text("opt: '0'")
+    (tmp_path / "yaml.py").touch()
+    assert key() != usual
+
+
+def test_debug_logging_is_not_flooded(folder):
+    code = (
+        "import logging\nlogging.basicConfig(level=logging.DEBUG)\nnd.ones(3)\nprint(logging.getLogger('numba').level)"
+    )
+    assert run_python(code, GRADLOOM_CACHE_DIR=folder) == "0"
+
+
+def test_what_is_not_understood_is_never_taken_for_something_else():
+    class Alike:
+        def __repr__(self):
+            return "alike"
+
+    def make(thing):
+        return lambda: thing
+
+    thing = Alike()
+    functions = [make(x) for x in (thing, thing, Alike(), Alike, functools.partial(abs), np.array([thing]))]
+    keys = [fingerprint(function) for function in functions]
+    assert all(map(is_local, keys)) and len(set(keys)) == len(keys) and keys[0] == fingerprint(functions[0])
+
+
+def test_a_key_follows_a_captured_module_and_a_change_since_the_last_key():
+    module = types.ModuleType("json")
+
+    def function():
+        return module.value
+
+    keys = set()
+    for module.value in (1, 1.0, True, (1,), np.nan, -np.nan, np.eye(2), np.eye(2, order="F"), np.float32(1)):
+        keys.add(fingerprint(function))
+    assert len(keys) == 9 and not any(map(is_local, keys))

@@ -150,6 +150,64 @@ def test_a_child_can_plan_although_another_thread_was_planning_at_the_fork():
     assert run_python(code) == "[2. 2. 2.]"
 
 
+@pytest.mark.parametrize(
+    "busy",
+    [
+        "hybrid(lambda F, x: (stay(), x)[1])(x)",
+        "mx.gluon.Parameter('w', shape=1).initialize(lambda name, array: stay())",
+        "with numba.core.compiler_lock.global_compiler_lock: stay(0.5)",
+        "import gradloom.slow",
+    ],
+    ids=["tracing", "initializing", "numba", "importing"],
+)
+def test_a_child_is_not_held_up_by_what_another_thread_was_doing(busy, tmp_path):
+    (tmp_path / "slow.py").write_text("import __main__; __main__.stay(0.5)")
+    code = f"""
+        import os, signal, threading, warnings, numba
+        warnings.simplefilter("ignore", DeprecationWarning)
+        mx.__path__.append({str(tmp_path)!r})
+        x, inside, forked = nd.ones(1), threading.Event(), threading.Event()
+
+        def stay(seconds=None):
+            inside.set()
+            forked.wait(seconds)
+
+        def hybrid(function):
+            block = mx.gluon.nn.HybridLambda(function)
+            block.hybridize()
+            return block
+
+        def work():
+            {busy}
+
+        threading.Thread(target=work).start()
+        inside.wait()
+        if child := os.fork():
+            forked.set()
+            os.waitpid(child, 0)
+        else:
+            signal.alarm(60)
+            forked.set()
+            import gradloom.slow
+            print(hybrid(lambda F, x: x + 1)(x).asscalar(), numba.njit(lambda: 3)(), flush=True)
+            os._exit(0)
+    """
+    assert run_python(code) == "2.0 3"
+
+
+@pytest.mark.parametrize("thread_pool", [True, False])
+def test_a_stuck_loader_does_not_hold_up_the_exit(thread_pool):
+    code = f"""
+        import signal, time
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        data = mx.gluon.data.SimpleDataset([0, 10**6]).transform(lambda seconds: time.sleep(seconds) or 1)
+        batches = iter(mx.gluon.data.DataLoader(data, 1, num_workers=1, thread_pool={thread_pool}))
+        print(next(batches).asscalar())
+        signal.alarm(60)
+    """
+    assert run_python(code) == "1"
+
+
 def test_processes_exit_quietly_while_daemon_threads_push_and_wait():
     code = """
         import threading

@@ -4,6 +4,7 @@ import pytest
 from gradloom import MXNetError, autograd, nd
 from gradloom.ops import ops
 from gradloom.ops.convolving import choice, portable, winograd
+from gradloom.ops.core.caching import Cache
 from gradloom.ops.sliding import slide
 from tests.helpers import assert_close, leaf
 
@@ -80,8 +81,10 @@ def test_three_forms_at_ragged_sizes(layer, monkeypatch):
 def test_the_kernels_that_a_gpu_runs(layer, monkeypatch):
     monkeypatch.setattr(choice, "suits_vectors", lambda *args: False)
     for op in (ops._convolve, ops._deconvolve, ops._convolution_weights):
-        monkeypatch.setattr(op, "plans", {})
+        monkeypatch.setattr(op, "plans", Cache(op.plans.size))
         assert op.cuda.__module__ == portable.__name__
+    for op in (ops.Convolution, ops.Deconvolution):
+        monkeypatch.setattr(op, "expansions", Cache(op.expansions.size))
     check_three_forms(layer)
 
 

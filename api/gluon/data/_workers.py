@@ -1,6 +1,7 @@
 """The threads or processes that load batches ahead. Results are asked for in the order of the requests."""
 
 import contextlib
+import functools
 import itertools
 import multiprocessing
 import os
@@ -17,6 +18,7 @@ from typing import Any
 
 import numpy as np
 
+from gradloom._threads import DaemonPool
 from gradloom.engine.errors import MXNetError
 from gradloom.ops import random_bits
 
@@ -35,10 +37,10 @@ class Threads:
     """Threads share the process's random streams, so none repeats another's numbers."""
 
     def __init__(self, load: Load, count: int, timeout: float | None) -> None:
-        self.load, self.timeout, self.pool = load, timeout, futures.ThreadPoolExecutor(count, "gradloom-loader")
+        self.load, self.timeout, self.pool = load, timeout, DaemonPool(count, "gradloom-loader")
 
     def submit(self, positions: Any) -> Any:
-        return self.pool.submit(self.load, positions)
+        return self.pool.submit(functools.partial(self.load, positions))
 
     def result(self, request: Any) -> Any:
         if not futures.wait([request], self.timeout).done:
@@ -46,7 +48,7 @@ class Threads:
         return request.result()
 
     def close(self) -> None:
-        self.pool.shutdown(wait=False, cancel_futures=True)
+        self.pool.close()
 
 
 class Processes:
@@ -96,6 +98,7 @@ class Processes:
 def _serve(load: Load, connection: Connection, parents_end: Connection) -> None:
     parents_end.close()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # with the parent's handler it might not end, and hold up its exit
     requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
     replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     # With a thread for each direction, a full pipe holds up neither the loading nor the parent.

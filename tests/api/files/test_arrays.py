@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from gradloom import MXNetError, nd
 from gradloom.files.atomic import replacing
 from gradloom.ops.core import dtypes
+from tests.helpers import start_python
 
 from .mutations import damaged
 
@@ -179,3 +180,28 @@ def test_replacing_keeps_links_and_permissions(tmp_path):
     assert link.is_symlink() and real.read_bytes() == b"new" and real.stat().st_mode & 0o777 == 0o600
     with pytest.raises(FileNotFoundError, match="absent/x"), replacing(tmp_path / "absent" / "x"):
         pass
+
+
+def test_a_save_clears_the_drafts_of_killed_saves_and_no_others(tmp_path):
+    code = f"""
+        import time
+        from gradloom.files.atomic import replacing
+        with replacing({str(tmp_path / "first")!r}):
+            print(flush=True)
+            time.sleep(100)
+    """
+    with start_python(code) as child:
+        try:
+            child.stdout.readline()
+            (theirs,) = tmp_path.iterdir()
+            with replacing(tmp_path / "second"):
+                nd.save(tmp_path / "third", nd.ones(1))
+            assert theirs.exists()
+        finally:
+            child.kill()
+    recent, old = (tmp_path / f".gradloom-00000000-{digit * 16}.tmp" for digit in "01")  # another host's
+    for path in (recent, old, tmp_path / ".mine.tmp"):
+        path.touch()
+    os.utime(old, (0, 0))
+    nd.save(tmp_path / "third", nd.ones(1))
+    assert {path.name for path in tmp_path.iterdir()} == {"second", "third", ".mine.tmp", recent.name}

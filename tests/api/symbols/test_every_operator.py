@@ -3,9 +3,10 @@
 import pytest
 
 from gradloom import cpu, sym
-from gradloom.graph.trace import NeedsValues, Trace
-from gradloom.node import Edge
-from gradloom.ops.core import Spec
+from gradloom.ops.core import Spec, modes
+from gradloom.ops.core.trace import Trace
+from gradloom.ops.core.unknown import NeedsValues
+from gradloom.ports import draws
 from gradloom.testing.calls import substituted
 from gradloom.testing.gradients import listed
 
@@ -13,21 +14,21 @@ from .samples import OPERATORS, as_symbol, sample_calls
 
 
 def traced(function, values):
-    """The specs of the results, and the primitives that led to them."""
+    """The specs of the results, the primitives that led to them, and the number of random keys drawn."""
     trace = Trace()
-    with trace.active():
+    with modes(tracer=trace):
         arrays = {name: trace.variable(Spec(x.shape, x.dtype, cpu())) for name, x in values.items()}
         results = listed(function(arrays))
     steps = [  # with a number on the left, a comparison is mirrored
         (
-            node.op.name.replace("lesser", "greater"),
-            node.notes.outputs,
-            [x for x in node.inputs if not isinstance(x, Edge)],
+            step.op.name.replace("lesser", "greater"),
+            step.plan.outputs,
+            [x for x in step.inputs if type(x) in (int, float)],
         )
-        for node in trace.nodes
-        if node.op.name != "identity"
+        for step in trace.steps
+        if step.op.name != "identity"
     ]
-    return [result.spec for result in results], steps
+    return [result.spec for result in results], steps, len(trace.draws)
 
 
 def call_on(op, call, arrays):
@@ -46,12 +47,15 @@ def check(op, call):
         return symbol._interpreter()(*[arrays[name] for name in symbol.list_inputs()])
 
     try:
-        specs, steps = traced(lambda arrays: call_on(op, call, arrays), values)
+        specs, *calls = traced(lambda arrays: call_on(op, call, arrays), values)
     except NeedsValues:
         with pytest.raises(NeedsValues):
             traced(run, values)
         return
-    assert traced(run, values) == (specs, steps)
+    assert traced(run, values) == (specs, *calls)
+    for training in (False, True):
+        with modes(training=training):
+            assert not traced(run, values)[2] or draws(symbol._heads[0].node, training), "it must declare that it draws"
     assert symbol.infer_type(**{name: x.dtype for name, x in values.items()})[1] == [s.dtype.type for s in specs]
 
 
