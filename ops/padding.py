@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
+
 from gradloom.engine.launch import Launch, Slot, Write
 
 from .core import Array, Call, Draw, Spec, composite, dtypes, kernel, ops
@@ -74,7 +76,7 @@ def _framed(data: Array, margins: list[tuple[int, int]], value: float) -> Array:
     window = Window.whole(shape)
     for axis, (before, _) in enumerate(margins):
         window = window.sliced(axis, slice(before, before + data.shape[axis]))
-    if value == 0:
+    if value == 0 and not np.signbit(value):
         return embedded(data, window, shape)
     return ops._overwrite(filled(data.spec.like(shape), value), data, window=window)
 

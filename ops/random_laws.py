@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gradloom.engine.kernels.random_bits import bits_at
 from gradloom.engine.scalar import exp, floor, log, real, sqrt
 
 from .random_bits import normal_at, uniform_at

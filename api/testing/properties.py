@@ -117,8 +117,9 @@ class Properties:
         heads, expected = gradients_of(self.op, call, points, training)
         requests = [data.draw(st.sampled_from(["write", "add", "null"]), label="grad_req") for _ in points]
         arrays = [variable(x, request) for x, request in zip(points, requests, strict=True)]
-        for array in arrays:
-            array.grad[:] = 7
+        buffers = [array.grad for array in arrays if array.grad is not None]
+        for buffer in buffers:
+            buffer[:] = 7
         for _ in range(2):
             with autograd.record(training):
                 outputs = [y for y in as_function(self.op, call)(*arrays) if y.spec.dtype.kind == "f"]

@@ -66,13 +66,14 @@ def compile_on_arrays(body: OnArrays, kinds: Sequence[tuple[Any, ...]]) -> Compi
         for i, of in enumerate(given)
     ]
     function, own = jit(specialiser.function(body.function)), wanted[3 * body.draws :]
-    has_range = body.has_range or body.draws
+    bounds = [types.int64] * 2 * body.has_range
+    arguments = [types.int64] * 5 + [types.Tuple(own)] if body.draws else bounds + own
     try:
         dispatcher = polling.make_stoppable(jit(seeded(function, body.has_range, jit)) if body.draws else function)
-        result = compiler.compile_for(dispatcher, [types.int64] * 2 * has_range + wanted)
+        result = compiler.compile_for(dispatcher, arguments)
     except NumbaError as error:
         raise BadType(f"Numba cannot compile the kernel. Its inputs are read-only.\n{error}") from None
-    names = body.function.__code__.co_varnames[2 * body.has_range :]
+    names = body.function.__code__.co_varnames[len(bounds) :]
     written = [name for name, of in zip(names, own, strict=False) if isinstance(of, types.Array) and of.mutable]
     refuse_rebinding(body.function, written)
     if function.nopython_signatures[0].return_type != types.none:
@@ -80,7 +81,9 @@ def compile_on_arrays(body: OnArrays, kinds: Sequence[tuple[Any, ...]]) -> Compi
 
     def adapt(context: Any, builder: Any, values: list[Any]) -> list[Any]:
         arrays = [_as_array(context, builder, of, value) for of, value in zip(wanted, values[2:], strict=True)]
-        return values[: 2 * has_range] + arrays
+        if body.draws:
+            return [*values[:5], context.make_tuple(builder, arguments[-1], arrays[3:])]
+        return values[: len(bounds)] + arrays
 
     compiled, library = compiler.kernel_entry(result, kinds, given, adapt), result.library
     if not library.has_dynamic_globals and not re.search(r"load .*NumbaEnv", library.get_llvm_str()):

@@ -32,7 +32,7 @@ def seeded(body: Callable[..., None], has_range: bool, jit: Callable[..., Any]) 
     bits = jit(bits_at)
     run = body if has_range else jit(lambda start, stop, *arguments: body(*arguments))
 
-    def in_blocks(start: int, stop: int, key: int, size: int, count: int, *arguments: Any) -> None:
+    def in_blocks(start: int, stop: int, key: int, size: int, count: int, arguments: tuple[Any, ...]) -> None:
         numpys, pythons = _state_addresses()
         states = numba.carray(numpys, _WORDS), numba.carray(pythons, _WORDS)
         earlier = states[0].copy(), states[1].copy()  # the thread may be one that runs the user's own Numba code

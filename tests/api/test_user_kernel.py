@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import gradloom
-import gradloom as mx
 from gradloom import autograd, nd, sym
 from gradloom.graph import CachedFunction
 from gradloom.testing import check_gradients
@@ -266,16 +265,16 @@ def noise_from_a_ufunc(start, stop, x, out):
 
 @pytest.mark.parametrize("body", [noise_from_numpy, noise_from_python, noise_from_a_ufunc])
 def test_a_kernels_random_numbers_follow_the_seed_in_every_way_of_running(body):
-    noisy = mx.kernel(body, over=lambda x: x.size, grad=lambda g, x, out: g * out / x)
+    noisy = gradloom.kernel(body, over=lambda x: x.size, grad=lambda g, x, out: g * out / x)
 
     def twice(x):
         return noisy(x) - noisy(x)
 
-    block = mx.gluon.nn.HybridLambda(lambda F, x: twice(x))
+    block = gradloom.gluon.nn.HybridLambda(lambda F, x: twice(x))
     block.hybridize()
     results = []
     for run in (twice, block, autograd.checkpoint(twice)):
-        mx.random.seed(3)
+        gradloom.random.seed(3)
         x = nd.ones(4000)
         x.attach_grad()
         with autograd.record():
@@ -297,7 +296,7 @@ def test_a_backward_kernel_draws_the_forward_numbers_and_numbas_own_stream_is_le
         dx[:] = g * (np.random.random(g.shape) < 0.5)
 
     seed, draw = numba.njit(lambda: np.random.seed(1)), numba.njit(lambda: np.random.random())
-    op, x = mx.kernel(dropped, backward=dropped_backward), nd.ones(40)
+    op, x = gradloom.kernel(dropped, backward=dropped_backward), nd.ones(40)
     x.attach_grad()
     seed()
     with autograd.record():
