@@ -104,34 +104,17 @@ def end_job(error: BaseException) -> None:
 
 @contextlib.contextmanager
 def watching_neighbours() -> Iterator[None]:
-    """A scope that starts MPI. MPICH would wait there for ever for a rank that has exited, so those on this host are
-    counted meanwhile. Open MPI sees to that itself."""
-    line, expected, started = _line_to_launcher(), _number("MPI_LOCALNRANKS"), threading.Event()
+    """A scope that starts MPI. MPICH would wait there for ever, holding the GIL, for a rank that has exited.
 
-    def watch(line: int) -> None:
-        misses = 0  # the launcher may still be starting them
-        while not started.wait(1):
-            misses = misses + 1 if 0 < _count_neighbours(line) < expected else 0
-            if misses == 3:
-                end_job(MXNetError("another rank has ended before it made its store", "kvstore"))
-
-    if line is not None and sys.platform == "linux":
-        threading.Thread(target=watch, args=[line], name="gradloom-ranks", daemon=True).start()
-    try:
+    So another process counts those on this host meanwhile. Open MPI sees to that itself.
+    """
+    line = _line_to_launcher()
+    if line is None or sys.platform != "linux":
         yield
-    finally:
-        started.set()
+        return
+    import subprocess  # which few programs need
 
-
-def _count_neighbours(line: int) -> int:
-    """How many children the launcher's process on this host has that still run; or 0 if it cannot be seen."""
-    import socket  # which few programs need
-
-    with socket.socket(fileno=os.dup(line)) as connection:
-        launcher = int.from_bytes(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)[:4], sys.byteorder)
-    count = 0
-    for path in Path("/proc").glob("[0-9]*/stat") if launcher else ():
-        with contextlib.suppress(OSError, ValueError):
-            state, parent = path.read_bytes().rpartition(b")")[2].split()[:2]
-            count += int(parent) == launcher and state != b"Z"
-    return count
+    script = Path(__file__).with_name("neighbours.py")
+    command = [sys.executable, "-I", "-S", str(script), str(line), str(_number("MPI_LOCALNRANKS"))]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[line]):
+        yield

@@ -44,7 +44,7 @@ class StandIn(type):
                 return getattr(util, name)
         if name in (known := _CONSTANTS.get(last, {})):
             return known[name]
-        member = _stand_in(cls._lacking, f"{cls.__name__}.{name}", is_part=False)
+        member = _stand_in(cls._lacking, f"{cls.__name__}.{name}", is_part=name in _CONSTANTS)
         setattr(cls, name, member)
         return member
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from gradloom import autograd
+from gradloom.autograd.tape import new_variable
 from gradloom.ops import Array, registry
 from gradloom.ops.core import NO_GRADIENT, Call, Draw, Op, dtypes, modes
 from gradloom.ops.core.kernel import OnHost
@@ -54,7 +55,13 @@ def carries_gradient(step: Step, position: int) -> bool:
 def traced_call(op: Op, call: Call, stand_in: Callable[[Trace, Array], Array]) -> tuple[set[str], bool]:
     """The inputs from which a gradient rule leads to an output, and whether any step runs on the host."""
     trace = Trace(is_for_shapes=True)
-    pairs = substituted(call, lambda values, smooth: {"array": stand_in(trace, to_array(values)), "smooth": smooth})
+
+    def described(values: Any, smooth: bool) -> dict[str, Any]:
+        array = to_array(values)
+        array._node = new_variable(array.spec) if smooth else None
+        return {"array": stand_in(trace, array), "smooth": smooth}
+
+    pairs = substituted(call, described)
     names = itertools.chain(op.positional, op.inputs[-1:] * len(call.args))
     sources: dict[Value, set[str]] = {}
 
@@ -65,7 +72,7 @@ def traced_call(op: Op, call: Call, stand_in: Callable[[Trace, Array], Array]) -
         return value["array"]
 
     args, kwargs = list(map(argument, names, pairs.args)), {k: argument(k, x) for k, x in pairs.kwargs.items()}
-    with autograd.train_mode(), modes(tracer=trace):
+    with autograd.record(), modes(tracer=trace):
         graph = trace.graph(listed(op(*args, **kwargs)))
     for step in graph.steps:
         reaching = [sources.get(x, ()) for i, x in enumerate(step.inputs) if carries_gradient(step, i)]
@@ -81,7 +88,7 @@ def behaviour(op: Op) -> tuple[list[str], bool]:
         dtype = dtypes.FLOAT32 if dtypes.FLOAT32 in op.dtypes else op.dtypes[0]
         call = op.declared["sample"](Draw(random.Random(seed).randint, dtype, "values"))
         try:
-            inputs, is_hosted = traced_call(op, call, lambda trace, x: trace.variable(x.spec))
+            inputs, is_hosted = traced_call(op, call, lambda trace, x: trace.variable(x.spec, x._node))
         except NeedsValues:
             inputs, is_hosted = traced_call(op, call, lambda trace, x: x)[0], True
         differentiated, on_host = differentiated | inputs, on_host or is_hosted

@@ -114,12 +114,17 @@ def _small_power(base: float, exponent: float) -> float:
     return 1.0 / result if exponent < 0.0 else result
 
 
+def _base_gradient(g: Array, lhs: Array, rhs: Array) -> Array:
+    """With an exponent of 0 it is 0, so a base that has no finite reciprocal is replaced."""
+    if lhs.spec.dtype.kind != "f":
+        return g * rhs * lhs ** (rhs - (rhs != 0))
+    is_usable = (abs(lhs) >= float(np.finfo(lhs.dtype).tiny)) + (rhs != 0)
+    return g * rhs * ops._select(is_usable, lhs, 1) ** (rhs - 1)
+
+
 @elementwise(
-    # Where the exponent or the base is 0 the gradient is too, and adding the comparison keeps infinity out of it.
-    grad=(
-        lambda g, lhs, rhs: g * rhs * lhs ** (rhs - (rhs != 0)),
-        lambda g, lhs, out: g * out * ops.log(lhs + (lhs == 0)),
-    ),
+    # Where the base is 0 the exponent's gradient is too, and adding the comparison keeps infinity out of it.
+    grad=(_base_gradient, lambda g, lhs, out: g * out * ops.log(lhs + (lhs == 0))),
     integer=_integer_power,
     dtypes=dtypes.NUMBERS,
     domain=(_AWAY_FROM_ZERO, Real(special=(0.0, 2.0, -2.5))),

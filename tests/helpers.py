@@ -37,7 +37,7 @@ def start_python(code, **environment):
 def finish_python(child):
     """A child's output and its errors, once it has ended well."""
     try:
-        output, errors = child.communicate(timeout=600)
+        output, errors = child.communicate(timeout=240)
     finally:
         child.kill()
     assert child.returncode == 0, errors

@@ -115,6 +115,8 @@ class Parameter:
 
     def __setstate__(self, members: dict[str, Any]) -> None:
         vars(self).update(members)
+        for array in self._data or ():
+            array._node = None  # a copy that was made while recording leads back to the original
         if self._data and self._grad:
             autograd.mark_variables(self._data, self._grad, self._grad_req)
 

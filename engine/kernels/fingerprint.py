@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from . import extensions
+from . import extensions, host
 from .builtin import Builtin, OnArrays, Scalar, Shared
 from .declarations import Declarations
 from .references import globals_used, held_by, is_foreign, members_used, plain
@@ -97,6 +97,8 @@ class _Reader:
     def _callable(self, value: Any) -> object:
         if extensions.is_overloaded(value):
             return _identity(value)
+        if getattr(value, "__module__", None) == host.__name__:  # its answers are in every key
+            return f"host.{value.__name__}"
         if isinstance(value, Builtin):
             return "builtin", self.read(value.define, None)
         if isinstance(value, Shared):

@@ -20,7 +20,7 @@ def refuse_rebinding(function: Callable[..., object], outputs: Collection[str], 
 
     def is_view(value: object) -> bool:
         if isinstance(value, ir.Var):
-            return value.name in outputs or (value.is_temp and is_view(definitions.get(value.name)))
+            return value.unversioned_name in outputs or (value.is_temp and is_view(definitions.get(value.name)))
         if not isinstance(value, ir.Expr):
             return isinstance(value, ir.Arg)
         if value.op == "call":
@@ -33,7 +33,7 @@ def refuse_rebinding(function: Callable[..., object], outputs: Collection[str], 
         return value.op in ("getitem", "static_getitem") and is_view(value.value)
 
     for step in assignments:
-        name, value = step.target.name, step.value
+        name, value = step.target.unversioned_name, step.value
         if name in outputs and not is_view(value):
             raise BadType(
                 f"'{name} = ...' in {function.__name__}, line {step.loc.line}, makes a new array and leaves the output"
@@ -43,5 +43,5 @@ def refuse_rebinding(function: Callable[..., object], outputs: Collection[str], 
             helper = plain(getattr(definitions.get(value.func.name), "value", None))
             if isinstance(helper, types.FunctionType) and not is_foreign(helper):
                 passed = [*zip(helper.__code__.co_varnames, value.args, strict=False), *value.kws]
-                if handed := [parameter for parameter, argument in passed if argument.name in outputs]:
+                if handed := [parameter for parameter, argument in passed if argument.unversioned_name in outputs]:
                     refuse_rebinding(helper, handed, depth - 1)

@@ -74,7 +74,10 @@ class Specialiser:
 
     def _typed(self, constant: Any, whole_numbers: bool) -> Any:
         is_literal = type(constant) is float or (whole_numbers and type(constant) is int)
-        return self.target.real.type(constant) if is_literal and self.target.real.kind == "f" else constant
+        if not is_literal or self.target.real.kind != "f":
+            return constant
+        # Numba's array expressions take only Python's own constants.
+        return float(constant) if self.target == ("cpu", np.float64) else self.target.real.type(constant)
 
 
 class _Copier:

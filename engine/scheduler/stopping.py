@@ -58,6 +58,6 @@ def watch(engine: int, new_seat: int, landing: int) -> int:
     if time >= s.next_look and python_state():
         s.has_raised, s.next_look = handler_raises(engine, seat), time + SLICE_NANOSECONDS
     if s.has_raised or (Task(s.task).serial <= e.interrupted_at and time - s.began >= e.patience):
-        s.reason, e.patience = STOPPED, 0  # the loops that are queued behind it are likely to be endless too
+        s.reason, e.patience = STOPPED, SLICE_NANOSECONDS  # those queued behind it are likely to be endless too
         long_jump(s.landing, 1)
     return 0

@@ -22,10 +22,11 @@ from .window import Window
 
 
 class _Storage:
-    __slots__ = ("origin", "value")
+    __slots__ = ("is_outer", "origin", "value")
 
     def __init__(self, value: Value) -> None:
         self.origin = self.value = value
+        self.is_outer = False  # whether it is an input's or a captured array's, so that the caller sees writes to it
 
 
 class Traced(Array):
@@ -53,7 +54,8 @@ class Traced(Array):
 
     def _is_sole(self) -> bool:
         is_whole = self.size == self._storage.value.spec.size
-        return is_whole and sys.getrefcount(self._storage) == 2  # the other reference is the call's argument
+        expected = 2 + self._storage.is_outer  # this array, the call's argument, and the trace's list
+        return is_whole and sys.getrefcount(self._storage) == expected
 
     def _overlaps(self, other: Array) -> bool:
         assert state.tracer is not None
@@ -88,12 +90,17 @@ class Trace:
         self.draws: list[Draw] = []
         self.conditions: list[Callable[[], bool]] = []  # the graph holds while all of them do
         self._inputs: list[Input] = []
-        self._outer_storages: list[_Storage] = []  # of inputs and captured arrays, whose writes a caller sees
+        self._outer_storages: list[_Storage] = []
 
     def variable(self, spec: Spec, node: Any = None) -> Traced:
         """The next input, with an entry on the tape if one is given."""
-        array = Traced.wrap(Value(spec), spec, node)
+        array = self._outer_array(spec, node)
         self._inputs.append(array._data)
+        return array
+
+    def _outer_array(self, spec: Spec, node: Any) -> Traced:
+        array = Traced.wrap(Value(spec), spec, node)
+        array._storage.is_outer = True
         self._outer_storages.append(array._storage)
         return array
 
@@ -117,8 +124,7 @@ class Trace:
 
     def _capture(self, array: NDArray) -> Traced:
         if array not in self.captured:
-            self.captured[array] = Traced.wrap(Value(array.spec), array.spec, array._node)
-            self._outer_storages.append(self.captured[array]._storage)
+            self.captured[array] = self._outer_array(array.spec, array._node)
         return self.captured[array]
 
     def trace(self, plan: Plan, inputs: Sequence[Any]) -> Sequence[Array]:
@@ -160,7 +166,7 @@ class Trace:
         """See ``Tracer``."""
         ours, theirs = self.stand_ins([target, value])
         storage, new = ours._storage, theirs._data
-        if is_recorded and storage in self._outer_storages:
+        if is_recorded and storage.is_outer:
             self.give_up("a write would change the history of an array outside the function")
         whole = storage.value
         if ours.size < whole.spec.size:

@@ -85,12 +85,12 @@ def test_loops_in_compiled_helpers_and_in_graphs_are_stopped():
                 print(x[0])
             out[0] = wander(x[0])
 
-        net = mx.gluon.nn.HybridLambda(lambda F, x: root(F.dot(x, x.reshape(1, 1))))
+        net = mx.gluon.nn.HybridLambda(lambda F, x: root(F.dot(x, x.reshape(1, 1)) * 2 - 1))
         net.hybridize()
         for loop in (talks, net):
             loop(one).wait_to_read()
         ctrl_c(lambda: talks(two).asnumpy())
-        ctrl_c(lambda: net(nd.full(1, np.sqrt(2))).asnumpy())
+        ctrl_c(lambda: net(nd.zeros(1)).asnumpy())
     """
     assert run_python(LOOPS + code) == ""
 
@@ -106,13 +106,20 @@ def test_a_programs_own_handler_decides():
         calls = []
         signal.signal(signal.SIGINT, handler)
         ctrl_c(lambda: root(two))
+        print(calls == [1, 1])
+    """
+    assert run_python(LOOPS + code) == "True"
+
+
+def test_a_handler_cannot_wait_for_the_kernel_beneath_it():
+    code = """
         signal.signal(signal.SIGINT, lambda *_: nd.waitall())
         try:
             ctrl_c(lambda: root(two))
         except mx.MXNetError as error:
-            print(calls, error)
+            print(error)
     """
-    assert run_python(LOOPS + code).startswith("[1.0, 1.0] a handler of Ctrl-C cannot wait")
+    assert run_python(LOOPS + code).startswith("a handler of Ctrl-C cannot wait")
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,7 @@ def test_training_keeps_memory_flat(hybridize, collects):
         memory_after(10)
         gc.collect()
         (gc.enable if {collects} else gc.disable)()
-        before = memory_after(500)
+        before = memory_after(2100)  # Python keeps up to 2000 spare tuples of each length
         print(*memory_after({steps}) - before)
     """
     arrays, objects, resident = map(int, run_python(code, PYTHONPATH=ROOT).split())
