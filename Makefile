@@ -5,7 +5,7 @@ PACKAGES := engine ops autograd graph api
 FOLDERS := $(shell find $(PACKAGES) -type d ! -name __pycache__)
 PYTEST := -m pytest -q -n auto --dist worksteal
 
-.PHONY: demo test test-bounds test-cuda test-install test-mxnet soak lint bench wheel clean
+.PHONY: demo generated test test-bounds test-chunks test-cuda test-install test-mxnet soak lint bench wheel clean
 
 demo: .venv/.has-examples .venv/.linked
 	$(BIN)/python examples/digits.py
@@ -17,16 +17,27 @@ test: .venv/.has-dev .venv/.linked
 test-bounds: .venv/.has-dev .venv/.linked
 	NUMBA_BOUNDSCHECK=1 $(BIN)/python $(PYTEST) tests/ops
 
+# The generated tests again, with the smallest inputs queued and split as large ones are.
+test-chunks: .venv/.has-dev .venv/.linked
+	$(BIN)/python $(PYTEST) --small-chunks tests/ops/test_registry.py tests/graph/test_same_bits.py tests/graph/test_writes.py
+
+# The operator reference and the stubs, which tests hold to the registry.
+generated: .venv/.linked
+	$(BIN)/python docs/make_operators.py
+	$(BIN)/python docs/make_stubs.py
+
 # The two proofs that need no GPU: machine code for an H100, and the simulator.
 test-cuda: .venv/.has-dev .venv/.has-cuda-compiler .venv/.linked
 	$(BIN)/python $(PYTEST) tests/cuda/test_compile.py
 	NUMBA_ENABLE_CUDASIM=1 $(BIN)/python $(PYTEST) --device=gpu tests/cuda --ignore tests/cuda/test_compile.py \
 		tests/engine/test_failures.py tests/ops/test_registry.py
 
-test-install: wheel
+test-install: wheel .venv/.has-dev
 	$(PYTHON) -m venv --clear .venv-wheel
 	.venv-wheel/bin/pip install -q dist/*.whl
 	cd / && $(abspath .venv-wheel/bin/python) -I $(abspath tests/installed.py) $(CURDIR)
+	cd "$$(mktemp -d)" && cp $(abspath tests/typed_script.py) script.py && $(abspath $(BIN)/mypy) --strict --follow-imports=silent \
+		--python-executable $(abspath .venv-wheel/bin/python) script.py
 
 test-mxnet: .venv/.has-dev .venv/.linked .venv-mxnet/.ready
 	MXNET_PYTHON=$(abspath .venv-mxnet/bin/python) $(BIN)/python $(PYTEST) tests/mxnet

@@ -4,8 +4,9 @@ from gradloom import autograd, engine
 from gradloom.engine.devices import Context, cpu, current_context, gpu
 from gradloom.engine.errors import MXNetError
 
-from . import _launcher, base, context, nd, random
-from ._lazy import lazy_attributes
+from . import base, context, nd, random
+from ._support import launcher as _launcher
+from ._support.lazy import lazy_attributes
 
 __version__ = "0.1.0"
 __all__ = [
@@ -33,10 +34,10 @@ PLACES = {
     "rnd": "gradloom.random",
     "AttrScope": "gradloom.attribute:AttrScope",
     "cpu_pinned": "gradloom.context:cpu_pinned",
-    "elementwise": "gradloom.deriving:elementwise",
-    "kernel": "gradloom.user_kernel:kernel",
+    "elementwise": "gradloom.autograd.derive:elementwise",
+    "kernel": "gradloom.autograd.derive.user_kernel:kernel",
     "NO_GRADIENT": "gradloom.ops.core:NO_GRADIENT",
-    "alias_mxnet": "gradloom.alias:alias_mxnet",
+    "alias_mxnet": "gradloom._compat.alias:alias_mxnet",
     **{name: f"gradloom.util:{name}" for name in ("np_shape", "is_np_shape", "set_np_shape", "use_np_shape")},
     **{name: f"gradloom.util:{name}" for name in ("np_array", "is_np_array", "use_np", "use_np_array")},
 }

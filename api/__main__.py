@@ -5,8 +5,8 @@ import runpy
 import sys
 from pathlib import Path
 
-from . import _spawned
-from .alias import alias_mxnet
+from ._compat import spawned
+from ._compat.alias import alias_mxnet
 
 
 def main() -> None:
@@ -24,7 +24,7 @@ def main() -> None:
             parser.error(f"there is no file {target}")
         if not sys.flags.safe_path:
             sys.path[0] = str(Path(target).resolve().parent)
-    sys.path.insert(1, _spawned.__path__[0])
+    sys.path.insert(1, spawned.__path__[0])
     alias_mxnet()
     if options.is_module:
         runpy.run_module(target, run_name="__main__", alter_sys=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from gradloom.engine.errors import MXNetError
 
-from ._lazy import lazy_attributes
+from ._support.lazy import lazy_attributes
 
 __all__ = ["MXNetError", "data_dir", "integer_types", "mx_real_t", "numeric_types", "py_str", "string_types"]
 

@@ -1,6 +1,6 @@
 """Other names for ``nd.contrib`` and ``sym.contrib``. The rest of MXNet's ``contrib`` is not here."""
 
-from gradloom._lazy import lazy_attributes
+from gradloom._support.lazy import lazy_attributes
 
 __path__: list[str] = []  # so that its members can be imported as submodules
 

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from gradloom.engine.errors import BadType, BadValue, MXNetError
-from gradloom.ops import NDArray, random_bits
+from gradloom.ops import NDArray
+from gradloom.ops.random import keys as random_keys
 
 from . import nd
 
@@ -32,7 +33,7 @@ def pillow() -> Any:
 
 def generator() -> np.random.Generator:
     """A NumPy generator that follows ``random.seed``."""
-    return np.random.default_rng(random_bits.random_key() % 2**64)
+    return np.random.default_rng(random_keys.random_key() % 2**64)
 
 
 def as_dtype(values: Pixels, dtype: Any) -> Pixels:

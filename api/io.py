@@ -14,9 +14,9 @@ from gradloom.ops import NDArray
 from gradloom.ops.core.dtypes import as_dtype
 
 from . import nd
-from ._lazy import lazy_attributes
-from .files.idx import read_idx
-from .files.tables import Table, read_table
+from ._support.files.idx import read_idx
+from ._support.files.tables import Table, read_table
+from ._support.lazy import lazy_attributes
 
 
 class DataDesc(namedtuple("DataDesc", ["name", "shape"])):

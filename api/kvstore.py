@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from gradloom import autograd, registry
+from gradloom._support.files.atomic import replacing
 from gradloom.engine.errors import BadType, BadValue, MXNetError, Unsupported
-from gradloom.files.atomic import replacing
 from gradloom.ops import NDArray
 from gradloom.optimizer import Optimizer, Updater
 
@@ -67,7 +67,7 @@ class KVStore(KVStoreBase):
         self._updater: Callable[[Key, NDArray, NDArray], None] | None = None
         self._ranks = None
         if kind in _OVER_PROCESSES:
-            from ._ranks import world
+            from ._support.ranks import world
 
             self._ranks = world()
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from gradloom import sym
-from gradloom._lazy import lazy_attributes
+from gradloom._support.files import arrays
+from gradloom._support.lazy import lazy_attributes
 from gradloom.engine.errors import BadValue
-from gradloom.files import arrays
 from gradloom.ops import NDArray
 
 Prefix = str | os.PathLike[str]

@@ -19,15 +19,15 @@ from gradloom.engine.devices import Context, cpu, current_context
 from gradloom.engine.errors import Unsupported, users_code
 from gradloom.engine.launch import Shape
 from gradloom.ops.core import Array, NDArray, Spec, dtypes, ops, state
-from gradloom.ops.core.composite import Composite
-from gradloom.ops.core.kernel import OnHost
 from gradloom.ops.core.op import with_parameters
 from gradloom.ops.core.plan import Plan
 from gradloom.ops.core.spec import as_shape, one_of
-from gradloom.ops.core.state import as_user
-from gradloom.ops.creation import filled
+from gradloom.ops.core.thread_state import as_user
+from gradloom.ops.families.composites import Composite
+from gradloom.ops.families.kernels import OnHost
+from gradloom.ops.shape.creation import filled
 
-from .ports import Attributes, Ports
+from ._support.symbols.ports import Attributes, Ports
 
 __all__ = ["Custom", "CustomOp", "CustomOpProp", "get_all_registered_operators", "register"]
 

@@ -16,9 +16,9 @@ from gradloom.engine.errors import BAD_INPUT, BadType, Unsupported, blame
 from gradloom.engine.runtime import native
 from gradloom.ops.core import state as thread_state
 from gradloom.ops.core.spec import one_of
-from gradloom.ops.core.state import State
+from gradloom.ops.core.thread_state import State
 
-from .files.atomic import replacing
+from ._support.files.atomic import replacing
 
 __all__ = ["Profile", "dump", "dumps", "pause", "profile", "resume", "scope", "set_config", "set_state"]
 

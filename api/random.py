@@ -3,7 +3,7 @@
 from typing import Any
 
 from gradloom.engine.errors import BadType, BadValue
-from gradloom.ops import random_bits
+from gradloom.ops.random import keys as random_keys
 
 from .nd.random import *  # noqa: F403
 
@@ -14,4 +14,4 @@ def seed(seed_state: int, ctx: Any = "all") -> None:
         raise BadType(f"the seed must be an integer, not {seed_state!r}", "random.seed")
     if ctx != "all" and not hasattr(ctx, "device_type"):
         raise BadValue(f"ctx must be 'all' or a Context, not {ctx!r}", "random.seed")
-    random_bits.seed(seed_state)
+    random_keys.seed(seed_state)

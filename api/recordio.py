@@ -12,7 +12,7 @@ import numpy as np
 from gradloom.engine.errors import BadValue, MXNetError
 
 from . import image
-from .files.errors import reading
+from ._support.files.errors import reading
 
 _MAGIC = struct.pack("<I", 0xCED7230A)
 _LENGTH_BITS = 29

@@ -8,11 +8,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from gradloom._support.symbols.internal_names import spelling
+from gradloom._support.symbols.node import Edge, Node, in_order
+from gradloom._support.symbols.ports import input_names, state_positions
 from gradloom.engine.errors import BadType, BadValue
-from gradloom.internal_names import spelling
-from gradloom.node import Edge, Node, in_order
 from gradloom.ops.core.spec import as_ints
-from gradloom.ports import input_names, state_positions
 from gradloom.sym import Symbol
 from gradloom.sym.shapes import Inference
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from gradloom.engine.errors import MXNetError
 from gradloom.ops.core import Array, NDArray
-from gradloom.ops.core.state import Observer
+from gradloom.ops.core.thread_state import Observer
 
 from .pullback import array_of
 from .walk import BACKWARD

@@ -8,11 +8,11 @@ from typing import Any
 
 from gradloom.engine.errors import BadType, BadValue, Unsupported
 from gradloom.ops.core import Array, NDArray, Spec, state
-from gradloom.ops.core.composite import Composite
 from gradloom.ops.core.gradient import Gradient
 from gradloom.ops.core.ndarray import is_shared, safe_to_keep
 from gradloom.ops.core.primitive import symbol_among
-from gradloom.ops.core.state import as_user
+from gradloom.ops.core.thread_state import as_user
+from gradloom.ops.families.composites import Composite
 
 from .modes import pause
 from .tape import TapeNode, is_live, read_only

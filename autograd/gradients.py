@@ -12,7 +12,7 @@ from gradloom.ops.core import Array, NDArray, Spec, modes, ops, state
 from gradloom.ops.core.caching import Cache
 from gradloom.ops.core.gradient import Gradient, Uniform
 from gradloom.ops.core.primitive import as_list
-from gradloom.ops.creation import filled, moved
+from gradloom.ops.shape.creation import filled, moved
 
 from .tape import TAPE, Entry, Sink, TapeNode, is_live, new_variable, sink_of
 from .walk import walk

@@ -3,16 +3,17 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from gradloom.ops.core import Array, Fused, NDArray, Spec, modes
-from gradloom.ops.core.fused import Pointwise
+from gradloom.ops.core import Array, NDArray, Spec, modes
 from gradloom.ops.core.gradient import Gradient, Uniform
 from gradloom.ops.core.lowering import compile_steps
 from gradloom.ops.core.plan import Plan
 from gradloom.ops.core.record import Graph
 from gradloom.ops.core.trace import Trace
 from gradloom.ops.core.unknown import NeedsValues
-from gradloom.ops.creation import filled
-from gradloom.ops.movement import broadcast, spread, sum_to
+from gradloom.ops.families import Fused
+from gradloom.ops.families.fused import Pointwise
+from gradloom.ops.shape.creation import filled
+from gradloom.ops.shape.movement import broadcast, spread, sum_to
 
 from .rules import BoundRules
 
@@ -83,7 +84,7 @@ class Pullback:
         except NeedsValues:
             return None
         graph = trace.graph(map(array_of, [g for g in gradients if g is not None])).pruned()
-        if graph.writes or trace.captured or trace.draws:
+        if graph.writes or trace.captured or trace.fresh:
             return None
         return PullbackProgram.of(graph, stand_ins, gradients)
 

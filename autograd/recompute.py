@@ -17,7 +17,7 @@ from gradloom.ops.core import Array, NDArray, Spec, modes, state
 from gradloom.ops.core.gradient import Gradient
 from gradloom.ops.core.ndarray import is_shared
 from gradloom.ops.core.primitive import as_list
-from gradloom.ops.core.state import Observer
+from gradloom.ops.core.thread_state import Observer
 
 from .function import rebuilt
 from .modes import pause

@@ -7,8 +7,8 @@ from typing import Any
 from gradloom.ops.core.gradient import NO_GRADIENT, Gradient, Rule, Rules, parameter_names
 from gradloom.ops.core.plan import Plan
 
-Saved = Mapping[int, Any]  # arrays and numbers by their places: the inputs come first, and then the outputs
-Getter = Callable[[Sequence[Any], Saved], Any]  # gives a rule's argument, from the head gradients and what was saved
+ByPlace = Mapping[int, Any]  # arrays and numbers by their places: the inputs come first, and then the outputs
+Getter = Callable[[Sequence[Any], ByPlace], Any]  # gives a rule's argument, from the head gradients and what was saved
 
 
 class BoundRules:
@@ -26,7 +26,7 @@ class BoundRules:
             self.chosen = {0 if has_one_input else None: rules}
         self._getters = {i: list(map(self._getter, parameter_names(rule))) for i, rule in self.chosen.items()}
 
-    def __call__(self, heads: Sequence[Any], saved: Saved) -> list[Gradient]:
+    def __call__(self, heads: Sequence[Any], saved: ByPlace) -> list[Gradient]:
         """Each input's gradient, perhaps still in the shape that the input was broadcast to."""
         gradients: list[Gradient] = [None] * len(self.wanted)
         for position, rule in self.chosen.items():

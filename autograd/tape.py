@@ -16,8 +16,8 @@ from gradloom.ops.core.ndarray import safe_to_keep
 from gradloom.ops.core.plan import Plan
 from gradloom.ops.core.record import Value
 from gradloom.ops.core.trace import Traced
-from gradloom.ops.creation import filled
-from gradloom.ops.movement import spread
+from gradloom.ops.shape.creation import filled
+from gradloom.ops.shape.movement import spread
 
 from .pullback import Pullback, pullback_of
 

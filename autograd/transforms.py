@@ -3,17 +3,17 @@
 An argument is an NDArray, a NumPy array, or a list, tuple or dict of them. Its gradient has the same structure.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from gradloom.engine.errors import BadType, BadValue
 from gradloom.ops.core import Array, dtypes, ops, state
-from gradloom.ops.creation import filled
-from gradloom.ops.movement import reshaped
+from gradloom.ops.core.nesting import flatten, leaves_of, mapped, regroup
+from gradloom.ops.shape.creation import filled
+from gradloom.ops.shape.movement import reshaped
 
-from .function import rebuilt
 from .gradients import gradients_or_zeros
 from .modes import is_recording, record
 from .tape import is_live, new_variable
@@ -30,32 +30,21 @@ def _as_array(value: Any, like: Array | None = None) -> Array:
     return ops._array(value, dtype=value.dtype if is_float else dtypes.FLOAT64)  # what a Python number is
 
 
-def _holds_arrays(value: Any) -> bool:
-    """Whether it is a structure. Lists of plain numbers are one array."""
-    is_sequence = isinstance(value, list | tuple)
-    return isinstance(value, Mapping) or (
-        is_sequence and any(isinstance(x, Array | np.ndarray) or _holds_arrays(x) for x in value)
-    )
+def _is_one_array(value: Any) -> bool:
+    """Lists of plain numbers are no nest."""
+    return all(isinstance(x, dtypes.REAL) or (isinstance(x, list | tuple) and _is_one_array(x)) for x in value)
 
 
-def _mapped(change: Function, tree: Any) -> Any:
-    """The same structure, with each array changed. A dict's are taken in the order of their keys."""
-    if isinstance(tree, Mapping):
-        changed = {key: _mapped(change, tree[key]) for key in sorted(tree, key=repr)}
-        return {key: changed[key] for key in tree}
-    return rebuilt(tree, [_mapped(change, x) for x in tree]) if _holds_arrays(tree) else change(tree)
+def _mapped(change: Function, nest: Any) -> Any:
+    return mapped(change, nest, is_leaf=_is_one_array)
 
 
-def _leaves(trees: Sequence[Any]) -> list[Any]:
-    found: list[Any] = []
-    for tree in trees:
-        _mapped(found.append, tree)
-    return found
+def _leaves(nests: Sequence[Any]) -> list[Any]:
+    return [leaf for nest in nests for leaf in leaves_of(nest, _is_one_array)]
 
 
-def _filled_with(tree: Any, leaves: Sequence[Any]) -> Any:
-    rest = iter(leaves)
-    return _mapped(lambda _: next(rest), tree)
+def _filled_with(nest: Any, leaves: Sequence[Any]) -> Any:
+    return regroup(flatten(nest, [], _is_one_array), iter(leaves))
 
 
 def _variable(value: Any, caller: str) -> Array:

@@ -7,7 +7,7 @@ from gradloom.engine.errors import MXNetError
 from gradloom.engine.runtime import native
 from gradloom.ops.core import Array, modes, state
 from gradloom.ops.core.gradient import Gradient, Uniform
-from gradloom.ops.movement import spread
+from gradloom.ops.shape.movement import spread
 
 from .pullback import array_of
 from .tape import TAPE, Entry, TapeNode, sink_of

@@ -12,10 +12,10 @@ from gradloom import autograd
 from gradloom.autograd.tape import new_variable
 from gradloom.ops import Array, registry
 from gradloom.ops.core import NO_GRADIENT, Call, Draw, Op, dtypes, modes
-from gradloom.ops.core.kernel import OnHost
 from gradloom.ops.core.record import Step, Value
 from gradloom.ops.core.trace import Trace
 from gradloom.ops.core.unknown import NeedsValues
+from gradloom.ops.families.kernels import OnHost
 from gradloom.testing.calls import substituted, to_array
 from gradloom.testing.gradients import listed
 
@@ -26,7 +26,7 @@ INTRODUCTION = """\
 # Operators
 
 Each operator is a function of `nd` and of `sym`, and also takes `out=` and `name=`. `help(nd.take)` gives its full
-description. `python docs/make_operators.py` writes this page from the registry.
+description. `make generated` writes this page from the registry.
 
 | Column | Meaning |
 |---|---|
@@ -122,7 +122,7 @@ def page() -> str:
     sections = [INTRODUCTION]
     for module, members in itertools.groupby(operators, lambda op: op.__module__):
         title = module.rpartition(".")[2].replace("_", " ").capitalize()
-        title = {"Ctc": "CTC", "Rois": "Regions of interest"}.get(title, title)
+        title = {"Ctc": "CTC", "Rois": "Regions of interest", "Choices": "Random choices"}.get(title, title)
         sections.append("\n".join([f"## {title}\n", HEADER, *map(row, members), ""]))
     return "\n".join(sections)
 

@@ -1,23 +1,18 @@
-"""Encodes a program for the native scheduler. This is also the memory plan: temporaries live only while needed."""
+"""Encodes a program for the native scheduler."""
 
 import math
 import struct
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from . import protocol
-from .errors import OutOfMemory
-from .kernels.entries import kernel_address
+from .compiler.entries import kernel_address
 from .launch import Fault, Launch, Number, Program, Region, Scratch, Slot, Table, Update, Write
+from .liveness import Access, stages_of
 from .protocol import KEEPS, READS, WRITES
 from .runtime import native, number_of
-
-_LARGEST = 1 << 60
-
-
-def _nothing(start: int, stop: int) -> None:
-    pass
 
 
 def assemble(program: Program) -> list[int]:
@@ -29,9 +24,6 @@ def assemble(program: Program) -> list[int]:
 class _Assembler:
     def __init__(self, program: Program) -> None:
         self.slots: dict[Region | Number, int] = {}
-        self.keeps = program.keeps
-        self.targets = {target.region for target in program.targets}
-        self.filled: set[Region] = set()
         self.words = [len(program.inputs) + len(program.targets), 0, len(program.outputs)]
         for argument in program.inputs:
             if isinstance(argument, Slot):
@@ -40,46 +32,22 @@ class _Assembler:
                 self._declare(protocol.TAKE_INT if argument.kind is int else protocol.TAKE_FLOAT, argument, 0)
         for target in program.targets:
             self._declare(protocol.TAKE_TARGET, target.region, target.region.nbytes)
-        kept = {*self.slots, *(output.region for output in program.outputs)}
-        written = {slot.region for launch in program.launches for slot, _, writes in launch.uses() if writes}
-        defined = {*written, *self.slots}
-        # An empty output is still written, so that it takes on its inputs' failure and not that of a reused block.
-        blank = [Write(output) for output in program.outputs if output.region not in defined]
-        arrays = [slot for slot in program.inputs if isinstance(slot, Slot)]
-        launches = [*program.launches, *([Launch(_nothing, *arrays, *blank, over=0, cost=0)] if blank else [])]
-        last_use = {slot.region: launch for launch in launches for slot, _, _ in launch.uses()}
-        for launch in launches:
-            regions = dict.fromkeys(slot.region for slot, _, _ in launch.uses())
-            for region in regions:
-                if region not in self.slots:
-                    self._declare(protocol.CREATE, region, region.nbytes)
-                    unset = [slot for slot, reads, _ in launch.uses() if reads and slot.region is region]
-                    if unset:
-                        self._launch(Launch(_nothing, Write(unset[0]), over=0, cost=0))
-            self._launch(launch)
-            for region in regions:
-                if last_use[region] is launch and region not in kept:
-                    self.words += [protocol.RELEASE, self.slots[region], 0]
+        for launch, creates, accesses, releases in stages_of(program):
+            for region in creates:
+                self._declare(protocol.CREATE, region, region.nbytes)
+            self._launch(launch, iter(accesses))
+            for region in releases:
+                self.words += [protocol.RELEASE, self.slots[region], 0]
         self.words.append(protocol.RETURN)
         for output in program.outputs:
             self.words += [self.slots[output.region], output.offset]
         self.words[1] = len(self.slots)
 
     def _declare(self, instruction: int, name: Region | Number, nbytes: int) -> None:
-        if nbytes > _LARGEST:
-            raise OutOfMemory(f"cannot allocate {nbytes:,} bytes")
         self.slots[name] = len(self.slots)
         self.words += [instruction, self.slots[name], nbytes]
 
-    def _mode(self, slot: Slot, reads: bool, writes: bool) -> int:
-        if not writes:
-            return READS
-        is_target = slot.region in self.targets
-        # Only the first write of an array's new contents may clear its failure.
-        continues = slot.region in self.filled or (is_target and (reads or slot.nbytes < slot.region.nbytes))
-        return WRITES | READS * continues | KEEPS * (is_target and self.keeps)
-
-    def _launch(self, launch: Launch) -> None:
+    def _launch(self, launch: Launch, accesses: Iterator[Access]) -> None:
         kinds: list[tuple[Any, ...]] = []
         operands: list[int] = []
         words: list[int] = []
@@ -87,8 +55,8 @@ class _Assembler:
         scratch, fault = 0, None
         for arg in launch.args:
             if isinstance(arg, Slot | Write | Update):
-                slot = arg if isinstance(arg, Slot) else arg.slot
-                mode = self._mode(slot, not isinstance(arg, Write), not isinstance(arg, Slot))
+                slot, inherits, writes, keeps = next(accesses)
+                mode = READS * inherits | WRITES * writes | KEEPS * keeps
                 kinds.append(("array", slot.dtype.str, slot.ndim))
                 operands += [self.slots[slot.region], mode, len(words)]
                 words += [slot.offset, *slot.shape]
@@ -115,7 +83,6 @@ class _Assembler:
         for position, table in tables:
             words[position] = 8 * len(words)
             words += table.values
-        self.filled.update(slot.region for slot, _, writes in launch.uses() if writes)
         kernel = kernel_address(launch.body, tuple(kinds), launch.real) if launch.over else -1
         label = number_of((launch.operator, fault, launch.continues))
         header = [kernel, launch.over, launch.grain, launch.is_small, scratch, label]

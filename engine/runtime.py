@@ -20,10 +20,10 @@ from typing import Any, ClassVar, NoReturn
 import llvmlite.binding as llvm
 
 from . import locks, protocol, settings
+from .compiler import loader
+from .compiler.store import Compiled
+from .compiler.toolchain import key_of, source_digest
 from .errors import BadValue, MXNetError, OutOfMemory, final
-from .kernels import loader
-from .kernels.store import Compiled
-from .kernels.toolchain import key_of, source_digest
 from .launch import Fault
 
 _METH_FASTCALL = 0x80
@@ -158,7 +158,7 @@ def raise_failure(report: weakref.ref[TaskFailure] | BaseException | bytes) -> N
     if reason == protocol.STOPPED:
         raise final(MXNetError("its loop was stopped by an interrupt, so it has no result; call it again", operator))
     with loader.compiling():
-        from .kernels.array_kernels import exception_at
+        from .compiler.array_kernels import exception_at
 
     kind, arguments = exception_at(*struct.unpack("4q", report)[1:3])
     error = kind(*arguments)

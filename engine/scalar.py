@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .kernels import vector_math
-from .kernels.builtin import Builtin, Target
-from .kernels.instructions import accumulate, fma, maximum, minimum, real
+from .compiler.builtin import Builtin, Target
+from .simd import vector_math
+from .simd.instructions import accumulate, fma, maximum, minimum, real
 
 __all__ = ["accumulate", "fma", "maximum", "minimum", "real"]
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gradloom.engine.launch import Slot
-from gradloom.ops.core.fused import Pointwise
 from gradloom.ops.core.record import Graph, Value
+from gradloom.ops.families.fused import Pointwise
 
 _LARGEST = 4096  # bytes
 _FEWEST = 8

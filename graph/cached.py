@@ -68,7 +68,7 @@ class CachedFunction:
         for i in plan.written if observer else ():
             observer.will_write(given[i])  # type: ignore[union-attr]
         arguments = [x._data for x in given]
-        for source, _ in plan.draws:
+        for source, _ in plan.fresh:
             arguments += source()
         is_recorded, kept = True in plan.recorded, arguments
         if is_recorded and host.has_shared:

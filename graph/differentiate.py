@@ -44,7 +44,7 @@ def with_gradients(graph: Graph, tracked: Tracked, has_head: Sequence[bool] | No
         found = walk([entries[i] for i in chosen], seeds, variables, True, False) if chosen and variables else {}
     gradients = {i: g for i, leaf in enumerate(leaves) if leaf and (g := found.get(leaf)) is not None}
     backward = trace.graph(gradients.values())
-    if backward.writes or trace.draws:
+    if backward.writes or trace.fresh:
         raise NeedsValues("a gradient rule writes to an array or draws random numbers")
     joint = Graph(
         inputs=[*graph.inputs, *heads],

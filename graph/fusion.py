@@ -9,9 +9,9 @@ from collections.abc import Collection, Mapping, Sequence
 
 from gradloom.engine.launch import Shape
 from gradloom.ops.core import ops
-from gradloom.ops.core.fused import Pointwise
 from gradloom.ops.core.record import Graph, Step, Value
-from gradloom.ops.core.reduction import Reduction
+from gradloom.ops.families.fused import Pointwise
+from gradloom.ops.families.reducing import Reduction
 
 # Beyond these, compilation is slow and the loops stop vectorising.
 MOST_OPERATIONS = 64

@@ -4,15 +4,15 @@ from typing import Any
 
 from gradloom.autograd.walk import BACKWARD
 from gradloom.engine.launch import Launch, Shape, Slot, named
+from gradloom.ops.codegen.epilogue import with_epilogue
+from gradloom.ops.codegen.formula import Formula
+from gradloom.ops.codegen.loops import map_launch
 from gradloom.ops.core import ops
-from gradloom.ops.core.epilogue import with_epilogue
-from gradloom.ops.core.formula import Formula
-from gradloom.ops.core.fused import formula_of
-from gradloom.ops.core.layout import Strided
-from gradloom.ops.core.loops import map_launch
 from gradloom.ops.core.lowering import Lowering
 from gradloom.ops.core.record import Argument, Step, Value
-from gradloom.ops.core.reduction import Reduction, keeps_order
+from gradloom.ops.core.window import Window
+from gradloom.ops.families.fused import formula_of
+from gradloom.ops.families.reducing import Reduction, keeps_order
 
 from .fusion import Group
 
@@ -37,7 +37,7 @@ def _reduction(group: Group, shape: Shape, lowering: Lowering, out: Slot) -> lis
     operands, axes = [_operand(x, group, shape, lowering) for x in inputs], last.plan.attributes["axes"]
     if keeps_order(shape, operands, axes):
         return list(last.op.reduce(formula, shape, operands, axes, out))
-    stored = [Strided.broadcast(last.source.spec.slot(), shape)]
+    stored = [Window.over(last.source.spec.slot(), shape)]
     total = last.op.reduce(Formula.identity(formula.dtype), shape, stored, axes, out)
     return [map_launch(formula, shape, operands, stored), *total]
 
@@ -50,7 +50,7 @@ def _loop(group: Group, shape: Shape, lowering: Lowering, outputs: list[Slot]) -
         lowering.slots[group.head_value] = outputs[0]
     formula, inputs = formula_of(group.steps, group.outputs)
     operands = [_operand(x, group, shape, lowering) for x in inputs]
-    loop = map_launch(formula, shape, operands, [Strided.broadcast(out, shape) for out in outputs])
+    loop = map_launch(formula, shape, operands, [Window.over(out, shape) for out in outputs])
     if head is None:
         return [loop]
     *before, last = _into(head, lowering, outputs[0])
@@ -68,7 +68,7 @@ def _operand(x: Argument, group: Group, shape: Shape, lowering: Lowering) -> Any
     if not isinstance(x, Value):
         return lowering.argument(x)
     if x not in group.loads:
-        return Strided.broadcast(lowering.slots[x], shape)
+        return Window.over(lowering.slots[x], shape)
     load = group.loads[x]
     return load.plan.attributes["window"].broadcast_to(shape).on(lowering.slots[load.source])
 

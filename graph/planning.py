@@ -53,7 +53,7 @@ class GraphPlan:
     def __init__(self, function: Function, specs: Sequence[Spec], tracked: Tracked) -> None:
         trace, self.traced = _traced(function, specs, tracked)
         self.tracked, self.specs = tracked, [value.spec for value in self.traced.outputs]
-        self.captured, self.draws, self.conditions = list(trace.captured), trace.draws, trace.conditions
+        self.captured, self.fresh, self.conditions = list(trace.captured), trace.fresh, trace.conditions
         self.written = [i for i, x in enumerate(self.traced.inputs) if x in self.traced.writes]
         self._whole = self._differentiated(None)
         self.wanted, self.recorded = tuple(self._whole.reached), self._whole.recorded

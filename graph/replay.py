@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from gradloom.engine.backend import Backend, Buffer
 from gradloom.engine.launch import Program, Slot, named
-from gradloom.ops.core.loops import convert_launch
+from gradloom.ops.codegen.loops import convert_launch
 from gradloom.ops.core.lowering import Lowering
 from gradloom.ops.core.record import Graph, Input, Step, Value
 from gradloom.ops.core.unknown import TracedNumber

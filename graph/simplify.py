@@ -10,11 +10,11 @@ from typing import Any
 
 from gradloom.ops.core import NDArray, dtypes, ops
 from gradloom.ops.core.caching import exact_key
-from gradloom.ops.core.fused import Pointwise
 from gradloom.ops.core.record import Argument, Graph, Step, Value, new_step, run_step
-from gradloom.ops.core.state import for_real
+from gradloom.ops.core.thread_state import for_real
 from gradloom.ops.core.unknown import TracedNumber
 from gradloom.ops.core.window import Window
+from gradloom.ops.families.fused import Pointwise
 
 _LARGEST_CONSTANT = 1 << 20  # bytes; it is kept for as long as its plan
 _LARGEST_FILL = 64  # bytes; a larger array of one number is better made where it is used

@@ -1,4 +1,4 @@
-"""The operators. Each module here is a topic, and importing it declares its operators."""
+"""The operators. Beside ``core``, ``codegen`` and ``families``, each module is a topic that declares some."""
 
 import importlib
 import pkgutil
@@ -8,6 +8,6 @@ from .core.array import install_methods
 
 __all__ = ["Array", "NDArray", "ops", "registry"]
 
-for _topic in pkgutil.iter_modules(__path__):
-    importlib.import_module(f".{_topic.name}", __name__)
-install_methods(Array)
+for _topic in pkgutil.walk_packages(__path__, f"{__name__}."):
+    importlib.import_module(_topic.name)
+install_methods()

@@ -8,8 +8,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from .core import Array, Call, Draw, Fixed, Fused, composite, dtypes, ops, store
+from .core import Array, Call, Draw, Fixed, dtypes, ops, store
 from .core.primitive import is_plain
+from .families import Fused, composite
 
 AnyArray = TypeVar("AnyArray", bound=Array)
 

@@ -10,7 +10,8 @@ checkout = Path(sys.argv[1])
 sources = {
     Path("gradloom", *path.relative_to(checkout).parts[folder == "api" :])
     for folder in ("api", "autograd", "engine", "graph", "ops")
-    for path in (checkout / folder).rglob("*.py")
+    for path in (checkout / folder).rglob("*.py*")
+    if path.suffix != ".pyc"
 }
 installed = {Path(file) for file in importlib.metadata.files("gradloom") if file.suffix != ".pyc"}
 installed -= {file for file in installed if file.parts[0].endswith(".dist-info")}

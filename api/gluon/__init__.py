@@ -1,6 +1,6 @@
 """Gluon: networks as blocks that own their parameters, and what trains them."""
 
-from gradloom._lazy import lazy_attributes
+from gradloom._support.lazy import lazy_attributes
 
 from . import block, loss, nn, parameter, rnn, utils
 from .block import Block, HybridBlock, SymbolBlock

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from gradloom import nd
-from gradloom.files.atomic import replacing
+from gradloom._support.files.atomic import replacing
 
 from ._errors import Refused
 from ._loading import load_into, read_named, without_kinds
@@ -250,7 +250,7 @@ class Block:
 
     def summary(self, *inputs: Any) -> None:
         """Run on the inputs, and print each layer's output shape and number of parameters."""
-        print(summarise(self, inputs))
+        print(summarise(self, {block: None for _, block in self._walk()}, inputs))
 
     def __call__(self, *args: Any) -> Any:
         if not (self._forward_pre_hooks or self._forward_hooks):

@@ -7,14 +7,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from gradloom import nd, sym, util
+from gradloom._support.symbols.node import Edge, in_order
+from gradloom._support.symbols.ports import draws
 from gradloom.engine.launch import Shape
-from gradloom.node import Edge, in_order
 from gradloom.ops.core import state
-from gradloom.ports import draws
+from gradloom.ops.core.nesting import Nesting, flatten, regroup
 from gradloom.sym.hybrid import as_arrays
 
 from ._errors import Refused
-from ._nesting import Nesting, flatten, regroup
 from ._parameter import Parameter, shape_is_known
 from ._settings import Settings
 
@@ -32,7 +32,7 @@ def last_size_follows(param: Parameter, symbol: Any) -> None:
         _tracing.rules.append((param, symbol))
 
 
-class Graph:
+class BlockGraph:
     """The symbol that a function gives for some inputs, and the way to run it on arrays and parameters."""
 
     def __init__(
@@ -90,7 +90,8 @@ class Graph:
 
     def infer_types(self, arrays: Sequence[Any]) -> None:
         """Give the parameters the dtypes that the inputs' call for."""
-        untyped = self.whole(**{name: sym.var(name) for name in self.params})
+        variables: dict[str, Any] = {name: sym.var(name) for name in self.params}
+        untyped = self.whole(**variables)
         names = untyped.list_arguments() + untyped.list_auxiliary_states()
         given = {name: arrays[i].dtype for name, i in self.positions.items() if name in names}
         arguments, _, states = untyped.infer_type_partial(**given)

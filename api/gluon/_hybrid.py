@@ -6,14 +6,14 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from gradloom import Context, MXNetError, autograd, current_context, nd, sym
+from gradloom._support.files.atomic import replacing
 from gradloom.engine.errors import Unsupported
-from gradloom.files.atomic import replacing
 from gradloom.ops.core import Array, NDArray, state
+from gradloom.ops.core.nesting import Nesting, flatten, regroup
 
 from ._block import Block, edits
 from ._errors import Refused
-from ._graph import Graph
-from ._nesting import Nesting, flatten, regroup
+from ._graph import BlockGraph
 from ._parameter import Parameter, first_call, shape_is_known
 from ._parameter_dict import ParameterDict
 
@@ -32,7 +32,7 @@ class HybridBlock(Block):
     def __init__(self, prefix: str | None = None, params: ParameterDict | None = None) -> None:
         super().__init__(prefix, params)
         self._active = False
-        self._graphs: dict[tuple[Nesting, bool], Graph] = {}
+        self._graphs: dict[tuple[Nesting, bool], BlockGraph] = {}
         self._op_hook: tuple[Callable[..., Any] | None, bool] = None, False
 
     def __getstate__(self) -> dict[str, Any]:
@@ -97,17 +97,17 @@ class HybridBlock(Block):
     def _variables(self, count: int) -> list[Any]:
         return [sym.var(f"data{i}" if count > 1 else "data") for i in range(count)]
 
-    def _trace(self, nesting: Nesting, count: int) -> Graph:
+    def _trace(self, nesting: Nesting, count: int) -> BlockGraph:
         with first_call:
-            return Graph(self._on_symbols, nesting, self._variables(count), self.collect_params()._params)
+            return BlockGraph(self._on_symbols, nesting, self._variables(count), self.collect_params()._params)
 
-    def _graph_for(self, args: Sequence[Any]) -> tuple[Graph, list[Any]]:
+    def _graph_for(self, args: Sequence[Any]) -> tuple[BlockGraph, list[Any]]:
         arrays: list[Any] = []
         nesting = flatten(tuple(args), arrays)
         self._check_arrays(arrays)
         return self._kept_graph(nesting) or self._trace(nesting, len(arrays)), arrays
 
-    def _kept_graph(self, nesting: Nesting) -> Graph | None:
+    def _kept_graph(self, nesting: Nesting) -> BlockGraph | None:
         """The graph for this mode and nesting, if there is one and nothing that it was built from has changed."""
         graph = self._graphs.get((nesting, state.training))
         return graph if graph and (graph.settings.checked_at == edits.count or graph.settings.are_current()) else None
@@ -127,7 +127,7 @@ class HybridBlock(Block):
             kinds = ", ".join(type(array).__name__ for array in arrays) or "None"
             raise Refused(f"the graph of {self.name!r} takes NDArrays, None and nested lists of them, not ({kinds})")
 
-    def _compiled(self, nesting: Nesting, arrays: Sequence[Any]) -> Graph:
+    def _compiled(self, nesting: Nesting, arrays: Sequence[Any]) -> BlockGraph:
         """The graph for this mode and these inputs, ready to run."""
         self._check_arrays(arrays)
         with first_call:
@@ -206,7 +206,7 @@ class HybridBlock(Block):
         """The computation, written with the operators of ``F``."""
         raise NotImplementedError(f"{type(self).__name__} must define hybrid_forward")
 
-    def _prediction_graph(self) -> Graph:
+    def _prediction_graph(self) -> BlockGraph:
         """The graph outside training, for the nesting of inputs that was seen last."""
         if not self._graphs:
             raise MXNetError("there is no graph yet. Call hybridize(), and then call the block once")

@@ -9,7 +9,7 @@ from gradloom import nd
 from gradloom.ops.core import NDArray
 
 from ._errors import Refused, check_choice
-from ._parameter import Contexts, Parameter, as_contexts, merged_shape
+from ._parameter import Contexts, Parameter, as_contexts
 
 _MOST_NAMED = 8
 
@@ -17,9 +17,11 @@ _MOST_NAMED = 8
 def read_named(filename: Any) -> dict[str, NDArray]:
     """The arrays of a parameter file."""
     arrays = nd.load(filename)
-    if arrays and not isinstance(arrays, dict):
+    if isinstance(arrays, dict):
+        return arrays
+    if arrays:
         raise Refused(f"the arrays in {str(filename)!r} have no names, so they are not a block's parameters")
-    return arrays or {}
+    return {}
 
 
 def _are_equal(first: NDArray, second: NDArray) -> bool:
@@ -47,16 +49,6 @@ def listed(names: Iterable[str]) -> str:
     return ", ".join(shown[:_MOST_NAMED]) + more
 
 
-def _misfit(param: Parameter, array: NDArray, ctx: Contexts, cast_dtype: bool) -> str | None:
-    if merged_shape(param.shape, array.shape) != array.shape or not array.size:
-        return f"has shape {param.shape}, but the saved one has {array.shape}"
-    if not cast_dtype and np.dtype(param.dtype) != array.dtype:
-        return f"is {np.dtype(param.dtype)}, but the saved one is {array.spec.dtype}; pass cast_dtype=True to convert"
-    if ctx is not None and (param._data or param._deferred_init) and set(as_contexts(ctx)) != set(param.list_ctx()):
-        return f"was initialized on {param.list_ctx()}, not on {ctx}; move it with reset_ctx"
-    return None
-
-
 def load_into(
     params: Mapping[str, Parameter],
     arrays: Mapping[str, NDArray],
@@ -75,7 +67,7 @@ def load_into(
         if name not in arrays:
             continue
         first = found.setdefault(param, name)
-        if misfit := _misfit(param, arrays[name], ctx, cast_dtype):
+        if misfit := param._misfit(arrays[name], ctx, cast_dtype):
             faults.append(f"parameter {name!r} {misfit}")
         elif not _are_equal(arrays[first], arrays[name]):
             faults.append(
@@ -95,11 +87,4 @@ def load_into(
     for context in as_contexts(ctx):
         nd.zeros(1, context)  # a device that is not there raises before anything has changed
     for param, name in found.items():
-        array = arrays[name]
-        if dtype_source == "saved" and np.dtype(param.dtype) != array.dtype:
-            param.cast(array.dtype)
-        if param._data or param._deferred_init:
-            param.set_data(array)
-        else:
-            param.shape = array.shape
-            param._place(array, as_contexts(ctx))
+        param._take(arrays[name], ctx, dtype_source)

@@ -15,8 +15,8 @@ from gradloom.engine.errors import Unsupported
 from gradloom.engine.locks import lock_freed_in_children
 from gradloom.ops.core import NDArray
 from gradloom.ops.core.dtypes import as_dtype
-from gradloom.ops.creation import filled
-from gradloom.ops.random_bits import initialising
+from gradloom.ops.random.keys import initialising
+from gradloom.ops.shape.creation import filled
 
 from ._errors import DeferredInitializationError, Refused, check_choice
 
@@ -209,9 +209,31 @@ class Parameter:
         self, data: NDArray, ctx: Contexts = None, cast_dtype: bool = False, dtype_source: str = "current"
     ) -> None:
         """Take saved values, initialized or not. Programs use this to move a checkpoint into a block."""
-        from ._loading import load_into
+        check_choice("dtype_source", dtype_source, "current", "saved")
+        if misfit := self._misfit(data, ctx, cast_dtype):
+            raise Refused(f"parameter {self.name!r} {misfit}")
+        self._take(data, ctx, dtype_source)
 
-        load_into({self.name: self}, {self.name: data}, None, ctx, False, False, cast_dtype, dtype_source)
+    def _misfit(self, saved: NDArray, ctx: Contexts, cast_dtype: bool) -> str | None:
+        """Why it cannot take saved values, if it cannot."""
+        if merged_shape(self.shape, saved.shape) != saved.shape or not saved.size:
+            return f"has shape {self.shape}, but the saved one has {saved.shape}"
+        if not cast_dtype and np.dtype(self.dtype) != saved.dtype:
+            return (
+                f"is {np.dtype(self.dtype)}, but the saved one is {saved.spec.dtype}; pass cast_dtype=True to convert"
+            )
+        if ctx is not None and (self._data or self._deferred_init) and set(as_contexts(ctx)) != set(self.list_ctx()):
+            return f"was initialized on {self.list_ctx()}, not on {ctx}; move it with reset_ctx"
+        return None
+
+    def _take(self, saved: NDArray, ctx: Contexts, dtype_source: str) -> None:
+        if dtype_source == "saved" and np.dtype(self.dtype) != saved.dtype:
+            self.cast(saved.dtype)
+        if self._data or self._deferred_init:
+            self.set_data(saved)
+        else:
+            self.shape = saved.shape
+            self._place(saved, as_contexts(ctx))
 
     def _hold(self, arrays: list[NDArray]) -> None:
         """Take arrays as the copies, and give each a new gradient."""

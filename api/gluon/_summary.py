@@ -3,19 +3,26 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, Protocol
 
 import gradloom as mx
+from gradloom.ops.core.nesting import leaves_of
 
 from ._errors import Refused
-from ._nesting import leaves_of
 from ._parameter import Parameter
-
-if TYPE_CHECKING:
-    from ._block import Block
+from ._parameter_dict import ParameterDict
 
 _ROW, _WIDTH = "{:>20}  {:>42} {:>15}", 80
+
+
+class Layer(Protocol):
+    """What the table needs of a ``Block``, which imports this module."""
+
+    @property
+    def params(self) -> ParameterDict: ...
+
+    def register_forward_hook(self, hook: Callable[..., Any]) -> Any: ...
 
 
 def _shapes(value: Any) -> str:
@@ -26,15 +33,14 @@ def _count(params: Any) -> int:
     return sum(param.data(param.list_ctx()[0]).size for param in params)
 
 
-def summarise(net: Block, inputs: Sequence[Any]) -> str:
+def summarise(net: Callable[..., object], blocks: Collection[Layer], inputs: Sequence[Any]) -> str:
     """Run a network, and describe each call of a layer."""
-    blocks = {block: None for _, block in net._walk()}
     if any(getattr(block, "_active", False) for block in blocks):
         raise Refused("a hybridized block's layers are not called one by one; call summary before hybridize")
     rows = [_ROW.format("Input", _shapes(inputs), 0)]
     used: list[Parameter] = []
 
-    def note(block: Block, args: Any, output: Any) -> None:
+    def note(block: Layer, args: Any, output: Any) -> None:
         if not any(isinstance(leaf, mx.sym.Symbol) for leaf in leaves_of(output)):  # as when shapes are inferred
             used.extend(block.params.values())
             label = f"{type(block).__name__}-{len(rows)}"

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from gradloom import sym
+from gradloom.ops.core.nesting import flatten, leaves_of, regroup
 
 from ._errors import Refused
-from ._graph import Graph
+from ._graph import BlockGraph
 from ._hybrid import HybridBlock
-from ._nesting import flatten, leaves_of, regroup
 from ._parameter import Contexts, statistics_dtype
 from ._parameter_dict import ParameterDict
 
@@ -94,5 +94,5 @@ class SymbolBlock(HybridBlock):
         parts = [[next(composed) for _ in output.list_outputs()] for output in outputs]
         return regroup(nesting, (part[0] if len(part) == 1 else sym.Group(part) for part in parts))
 
-    def _prediction_graph(self) -> Graph:
+    def _prediction_graph(self) -> BlockGraph:
         return self._trace(flatten(tuple(self._inputs), []), len(self._inputs))

@@ -8,15 +8,15 @@ import functools
 import math
 from collections.abc import Sequence
 from types import ModuleType
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-from gradloom import nd, sym
+from gradloom import sym
 from gradloom.ops.core import Array, dtypes, ops
 from gradloom.ops.updates import at_least_float32
 
 from ._errors import Refused
 
-Tensor: TypeAlias = Array | sym.Symbol
+Tensor: TypeAlias = Any  # an array where F is nd, and a symbol where it is sym
 
 
 def widened(*inputs: Tensor) -> list[Tensor]:
@@ -31,7 +31,7 @@ def widened(*inputs: Tensor) -> list[Tensor]:
 
 def narrowed(loss: Tensor, like: Tensor) -> Tensor:
     """The inverse of ``widened``, for a result."""
-    if isinstance(loss, Array):
+    if isinstance(loss, Array) and isinstance(like, Array):
         return loss.astype(like.dtype) if like.spec.dtype == dtypes.FLOAT16 else loss
     return sym.amp_multicast(loss, like, num_outputs=2, cast_narrow=True)[0]
 
@@ -55,7 +55,7 @@ def times(weight: Tensor, term: Tensor) -> Tensor:
 def spread(F: ModuleType, factor: Tensor, terms: Tensor, name: str) -> Tensor:
     """A factor in the shape of the terms. It may not enlarge them, which would weigh each sample by all weights."""
     full = F.broadcast_mul(*widened(F.ones_like(terms), factor))
-    if F is not nd:
+    if not (isinstance(terms, Array) and isinstance(factor, Array)):
         return F.reshape_like(full, terms, name=f"{name}_must_broadcast_to_the_terms")
     if full.size != terms.size:
         raise Refused(f"{name} has shape {factor.shape}; reshape it so that it broadcasts to {terms.shape}")

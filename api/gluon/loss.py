@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
-from gradloom import nd
+from gradloom.ops.core import Array
 
 from ._errors import Refused, check_choice
 from ._terms import Tensor, log_softmax, narrowed, screened, spread, times, widened
@@ -33,7 +33,7 @@ def _apply_weighting(
 
 
 def _reshape_like(F: ModuleType, x: Tensor, y: Tensor) -> Tensor:
-    return x if F is nd and x.shape == y.shape else F.reshape_like(x, y)
+    return x if isinstance(x, Array) and isinstance(y, Array) and x.shape == y.shape else F.reshape_like(x, y)
 
 
 def _widened_like(F: ModuleType, pred: Tensor, *others: Tensor) -> list[Tensor]:

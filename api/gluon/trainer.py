@@ -7,9 +7,10 @@ from typing import Any
 
 import gradloom as mx
 from gradloom import autograd, nd
+from gradloom._support.files.atomic import replacing
 from gradloom.autograd.tape import Sink
 from gradloom.engine.errors import BadValue, MXNetError, Unsupported, blame
-from gradloom.files.atomic import replacing
+from gradloom.ops.core import state
 from gradloom.optimizer import Optimizer, Updater, saving
 from gradloom.optimizer.optimizer import Refusal
 
@@ -100,6 +101,8 @@ class Trainer:
     def _step(self, batch_size: float, ignore_stale_grad: bool, sums: bool) -> None:
         if not batch_size > 0:
             raise BadValue(f"batch_size must be positive, not {batch_size}", "Trainer.step")
+        if state.tracer is not None:
+            state.tracer.give_up("a trainer looks at which gradients are fresh")
         indices, grads, weights, sinks = [], [], [], []
         is_simple = not self._has_ranks
         for i, param in enumerate(self._params):

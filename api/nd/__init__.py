@@ -3,11 +3,11 @@
 from builtins import slice as py_slice  # noqa: F401
 from typing import Any
 
-from gradloom._lazy import lazy_attributes
+from gradloom._support.lazy import lazy_attributes
 from gradloom.engine import wait_all as waitall
 from gradloom.ops import NDArray, registry
 
-from . import _updates, contrib, image, linalg, random
+from . import _updates, contrib, linalg, random
 from ._exports import export, operators_under
 from ._spellings import cast_storage
 from ._updates import *  # noqa: F403
@@ -19,7 +19,6 @@ __all__ = [
     "contrib",
     "from_dlpack",
     "from_numpy",
-    "image",
     "linalg",
     "random",
     "to_dlpack_for_read",
@@ -42,20 +41,20 @@ def onehot_encode(indices: NDArray, out: NDArray) -> NDArray:
     return registry["one_hot"](indices, out.shape[-1], dtype=out.dtype, out=out)
 
 
-_PLACES = {
-    **{name: f"gradloom.files.arrays:{name}" for name in ("save", "load", "load_frombuffer")},
-    "CachedOp": "gradloom.cached_op:CachedOp",
+LAZY = {
+    **{name: f"gradloom._support.files.arrays:{name}" for name in ("save", "load", "load_frombuffer")},
+    "CachedOp": "gradloom.nd._cached_op:CachedOp",
     "Custom": "gradloom.operator:Custom",
     **dict.fromkeys(("ndarray", "utils"), "gradloom.nd"),
-    **{name: f"gradloom.files.attributes:{name}" for name in ("_DTYPE_MX_TO_NP", "_DTYPE_NP_TO_MX")},
+    **{name: f"gradloom._support.files.attributes:{name}" for name in ("_DTYPE_MX_TO_NP", "_DTYPE_NP_TO_MX")},
 }
 _ABSENT = {
     **dict.fromkeys(("sparse", "CSRNDArray", "RowSparseNDArray"), "sparse arrays"),
     **dict.fromkeys(("np", "npx", "numpy", "numpy_extension"), "NumPy-style interface; use nd"),
     **dict.fromkeys(("amp_cast", "amp_multicast"), "automatic mixed precision; use astype"),
 }
-__getattr__ = lazy_attributes(__name__, _PLACES, _ABSENT)
+__getattr__ = lazy_attributes(__name__, LAZY, _ABSENT)
 
 
 def __dir__() -> list[str]:
-    return [*{*globals(), *_PLACES, "_internal", "op"}]
+    return [*{*globals(), *LAZY, "_internal", "op"}]

@@ -5,13 +5,13 @@ from typing import Any
 
 from gradloom.engine.errors import BadValue
 from gradloom.ops import NDArray, ops
+from gradloom.ops.core.nesting import leaves_of, mapped
 
 
-def _mapped(function: Callable[..., Any], *nests: Any) -> Any:
-    """A function of the arrays at each place of equally nested lists."""
-    if isinstance(nests[0], list | tuple):
-        return [_mapped(function, *items) for items in zip(*nests, strict=True)]
-    return [] if nests[0] is None else function(*nests)
+def _stacked(join: Callable[..., Any], steps: Sequence[Any]) -> Any:
+    """The turns' outputs, joined place by place. As in MXNet, several come as a list, and none as an empty one."""
+    joined = mapped(join, *steps)
+    return [] if joined is None else list(joined) if isinstance(joined, tuple) else joined
 
 
 def foreach(body: Callable[..., Any], data: Any, init_states: Any) -> tuple[Any, Any]:
@@ -19,15 +19,14 @@ def foreach(body: Callable[..., Any], data: Any, init_states: Any) -> tuple[Any,
 
     The data, the outputs and the states are each an array or nested lists of arrays.
     """
-    lengths: set[int] = set()
-    _mapped(lambda x: lengths.add(len(x)), data)
+    lengths = set(map(len, leaves_of(data)))
     if len(lengths) != 1 or 0 in lengths:
         raise BadValue(f"the data must have one length above 0, not {sorted(lengths)}", "foreach")
     steps, states = [], init_states
     for i in range(lengths.pop()):
-        outputs, states = body(_mapped(lambda x, i=i: x[i], data), states)
+        outputs, states = body(mapped(lambda x, i=i: x[i], data), states)
         steps.append(outputs)
-    return _mapped(ops.stack, *steps), states
+    return _stacked(ops.stack, steps), states
 
 
 def while_loop(
@@ -49,7 +48,7 @@ def while_loop(
         rest = ops.zeros((most - len(rows), *rows[0].shape), rows[0].context, rows[0].dtype)
         return ops.concat(ops.stack(*rows), rest, dim=0)
 
-    return _mapped(padded, *steps) if steps else [], loop_vars
+    return _stacked(padded, steps) if steps else [], loop_vars
 
 
 def cond(pred: Any, then_func: Callable[[], Any], else_func: Callable[[], Any]) -> Any:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-import gradloom as mx
+from gradloom import image
 from gradloom.ops import NDArray, ops
 
 
@@ -20,26 +20,26 @@ def flip_top_bottom(data: Any, **options: Any) -> Any:
 
 def random_flip_left_right(data: NDArray) -> NDArray:
     """``flip_left_right`` half of the time, and else a copy."""
-    return flip_left_right(data) if mx.image.generator().random() < 0.5 else data.copy()
+    return flip_left_right(data) if image.generator().random() < 0.5 else data.copy()
 
 
 def random_flip_top_bottom(data: NDArray) -> NDArray:
     """``flip_top_bottom`` half of the time, and else a copy."""
-    return flip_top_bottom(data) if mx.image.generator().random() < 0.5 else data.copy()
+    return flip_top_bottom(data) if image.generator().random() < 0.5 else data.copy()
 
 
 def crop(data: NDArray, x: int, y: int, width: int, height: int) -> NDArray:
     """A box of the image."""
-    return mx.image.fixed_crop(data, x, y, width, height)
+    return image.fixed_crop(data, x, y, width, height)
 
 
 def resize(data: NDArray, size: Any, keep_ratio: bool = False, interp: int = 1) -> NDArray:
     """``image.imresize`` to a width and a height, or to one size: with ``keep_ratio`` that of the shorter side."""
     sizes = np.ravel(size).tolist()
     if len(sizes) == 1 and keep_ratio:
-        return mx.image.resize_short(data, sizes[0], interp)
+        return image.resize_short(data, sizes[0], interp)
     width, height = sizes * 2 if len(sizes) == 1 else sizes
-    return mx.image.imresize(data, width, height, interp)
+    return image.imresize(data, width, height, interp)
 
 
 __all__ = ["crop", "flip_left_right", "flip_top_bottom", "random_flip_left_right", "random_flip_top_bottom", "resize"]

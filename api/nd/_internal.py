@@ -1,6 +1,6 @@
 """The operators under the names that MXNet's graph files give them."""
 
-from gradloom.internal_names import internal_operators
+from gradloom._support.symbols.internal_names import internal_operators
 
 from ._exports import export
 

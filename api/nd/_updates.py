@@ -7,7 +7,8 @@ from typing import Any
 from gradloom.engine.errors import BAD_INPUT, BadValue, blame
 from gradloom.engine.launch import compute_type
 from gradloom.ops import NDArray, ops
-from gradloom.ops.core import Fused, store
+from gradloom.ops.core import store
+from gradloom.ops.families import Fused
 from gradloom.ops.updates import as_limit, average, clipped, take_step
 
 Update = Callable[..., Any]

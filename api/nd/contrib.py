@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gradloom._lazy import missing
+from gradloom._support.lazy import missing
 
 from ._control_flow import cond, foreach, while_loop
 from ._exports import export, operators_under

@@ -1,7 +1,5 @@
 """Random arrays. ``gradloom.random.seed`` fixes them."""
 
-from typing import TYPE_CHECKING, Any
-
 from gradloom.ops import registry
 
 from ._distributions import Distributions
@@ -12,7 +10,3 @@ globals().update(_functions)
 
 __all__ = export(globals(), {name: op for name, op in operators_under("random_").items() if name not in _functions})
 __all__ += _functions
-
-if TYPE_CHECKING:
-
-    def __getattr__(name: str) -> Any: ...

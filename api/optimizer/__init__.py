@@ -1,19 +1,6 @@
 """Optimizers, which turn gradients into new weights."""
 
-from .algorithms import (
-    FTML,
-    NAG,
-    SGD,
-    AdaDelta,
-    AdaGrad,
-    Adam,
-    Adamax,
-    AdamW,
-    Ftrl,
-    Nadam,
-    RMSProp,
-    Signum,
-)
+from .algorithms import FTML, NAG, SGD, AdaDelta, AdaGrad, Adam, Adamax, AdamW, Ftrl, Nadam, RMSProp, Signum
 from .optimizer import Optimizer, create, register
 from .stepwise import DCASGD, LAMB, LARS, SGLD
 from .updater import Updater, get_updater

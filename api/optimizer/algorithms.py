@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from gradloom.ops import NDArray, ops, updates
-from gradloom.ops.core import Fused
+from gradloom.ops.families import Fused
 from gradloom.ops.updates import as_limit, average, clipped
 
 from .fused import FusedOptimizer, Numbers

@@ -1,14 +1,20 @@
 """Optimizers whose step is an elementwise rule. Any number of weights are updated by one call to the engine."""
 
 import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from gradloom.engine.errors import BadType, BadValue
 from gradloom.engine.launch import Number, Program, Slot, named
-from gradloom.ops.core import Array, Fused, NDArray, Spec
-from gradloom.ops.core.loops import convert_launch, formula_launch
-from gradloom.ops.updates import as_limit
+from gradloom.ops import core
+from gradloom.ops.codegen.loops import convert_launch, formula_launch
+from gradloom.ops.core import Array, NDArray, Spec, modes, store
+from gradloom.ops.core.gradient import parameter_names
+from gradloom.ops.core.primitive import as_list
+from gradloom.ops.core.thread_state import Tracer
+from gradloom.ops.families import Fused
+from gradloom.ops.updates import as_limit, at_least_float32
 
 from .optimizer import Optimizer
 from .precision import state_spec, up_to_date, zero_state
@@ -39,13 +45,13 @@ class FusedOptimizer(Optimizer):
     def update(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
         if not isinstance(weight, list | tuple):
             index, weight, grad, state = [index], [weight], [grad], [state]
-        self._update_count(index)
-        batch = Batch(self, index, weight, grad, state, has_masters=False)
-        batch.push(list(map(self._get_lr, index)), list(map(self._get_wd, index)))
+        Batch(self, index, weight, grad, state, has_masters=False).step()
 
     def can_batch(self) -> bool:
         """Whether a ``Batch`` does just what ``update_multi_precision`` would: nothing on the way is overridden."""
-        names = "update", "update_multi_precision", "_get_lr", "_get_wd"
+        return self._inherits("update", "update_multi_precision")
+
+    def _inherits(self, *names: str) -> bool:
         return all(getattr(getattr(self, name), "__func__", None) is getattr(FusedOptimizer, name) for name in names)
 
 
@@ -64,6 +70,7 @@ class Batch:
         self.optimizer, self.indices, self.arrays = optimizer, list(indices), list(grads)
         self.layout: list[tuple[Fused, Spec, int, bool]] = []
         self.run: Callable[..., Any] | None = None
+        self.replica, self.asks_for_each = optimizer._device, not optimizer._inherits("_get_lr", "_get_wd")
         for index, weight, grad, state in zip(indices, weights, grads, states, strict=True):
             self._check(index, "the weight", weight)
             self._check(index, "the gradient", grad, weight.spec)
@@ -80,24 +87,52 @@ class Batch:
 
     def _check(self, index: Any, role: str, array: object, wanted: Spec | None = None) -> None:
         name = type(self.optimizer).__name__
-        if not isinstance(array, NDArray) or array.spec.dtype.kind != "f":
+        if not isinstance(array, Array) or array.spec.dtype.kind != "f":
             raise BadType(f"for weight {index!r}, {role} must be an NDArray of floats", name)
         found, wanted = array.spec, wanted or array.spec
         if (found.shape, found.dtype, found.context.backend) != (wanted.shape, wanted.dtype, wanted.context.backend):
             raise BadValue(f"for weight {index!r}, {role} is {found} but must be {wanted}", name)
 
+    def _next_numbers(self) -> Numbers:
+        """Count an update, and give its numbers."""
+        optimizer, indices = self.optimizer, self.indices
+        optimizer._set_current_context(self.replica)
+        optimizer._update_count(indices)
+        if self.asks_for_each:
+            lr, wd = list(map(optimizer._get_lr, indices)), list(map(optimizer._get_wd, indices))
+        else:
+            lr, wd = optimizer._get_lrs(indices), optimizer._get_wds(indices)
+        limit = as_limit(optimizer.clip_gradient or None)
+        return {"lr": lr, "wd": wd, "scale": optimizer.rescale_grad, "limit": limit} | optimizer._numbers(indices, lr)
+
+    def _trace(self, tracer: Tracer) -> None:
+        """The update as operators, on numbers that are worked out at each run."""
+        names = [_number_names(rule, count) for rule, _, count, _ in self.layout]
+
+        def source() -> list[float]:
+            numbers = self._next_numbers()
+            return [x[i] if type(x := numbers[name]) is list else x for i, own in enumerate(names) for name in own]
+
+        numbers = iter(tracer.numbers(source, [float] * sum(map(len, names))))
+        arrays = iter(self.arrays[len(self.layout) :])
+        with modes(recorder=None):
+            for (rule, spec, count, has_master), grad, own in zip(self.layout, self.arrays, names, strict=False):
+                weight, *held = itertools.islice(arrays, 1 + count + has_master)
+                operands = [*map(at_least_float32, (weight, grad)), *held[:count], *itertools.islice(numbers, len(own))]
+                if has_master:
+                    rule, operands = (
+                        _through_master(rule),
+                        [held[-1], at_least_float32(held[-1].astype(spec.dtype)), *operands],
+                    )
+                new, *states = as_list(rule(*operands))
+                store([new.astype(spec.dtype, copy=False), *states], [weight, *held])
+
     def step(self) -> None:
         """Count an update and push it."""
-        optimizer, indices = self.optimizer, self.indices
-        optimizer._update_count(indices)
-        self.push(optimizer._get_lrs(indices), optimizer._get_wds(indices))
-
-    def push(self, lr: list[float], wd: list[float]) -> None:
-        """Push the update with a learning rate and a weight decay for each weight."""
-        optimizer, values = self.optimizer, []
-        limit = as_limit(optimizer.clip_gradient or None)
-        numbers = {"lr": lr, "wd": wd, "scale": optimizer.rescale_grad, "limit": limit}
-        numbers |= optimizer._numbers(self.indices, lr)
+        if core.state.tracer is not None:
+            self._trace(core.state.tracer)
+            return
+        numbers, values = self._next_numbers(), []
         for number in numbers.values():
             if type(number) is list:
                 values += number
@@ -106,6 +141,10 @@ class Batch:
         if self.run is None:
             self.run = _compile(tuple(self.layout), tuple((name, type(x) is list) for name, x in numbers.items()))
         self.run(*values, *[array._data for array in self.arrays])
+
+
+def _number_names(rule: Fused, state_count: int) -> Sequence[str]:
+    return parameter_names(rule.function)[2 + state_count :]
 
 
 @functools.cache
@@ -127,8 +166,7 @@ def _compile(layout: tuple[tuple[Fused, Spec, int, bool], ...], names: tuple[tup
     for i, (rule, spec, state_count, has_master) in enumerate(layout):
         wide = state_spec(spec)
         grad, weight, states = spec.slot(), spec.slot(), [wide.slot() for _ in range(state_count)]
-        code = rule.function.__code__
-        used = [numbers[name][i % len(numbers[name])] for name in code.co_varnames[2 + state_count : code.co_argcount]]
+        used = [numbers[name][i % len(numbers[name])] for name in _number_names(rule, state_count)]
         operands: list[Slot | Number] = [weight, grad, *states, *used]
         outputs, steps = [weight, *states], []
         if has_master:

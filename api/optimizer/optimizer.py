@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from gradloom import registry
 from gradloom.engine.errors import BadValue, MXNetError
-from gradloom.ops import NDArray
+from gradloom.ops import NDArray, core
 from gradloom.ops.updates import at_least_float32
 
 from .precision import in_float32, is_half
@@ -140,6 +140,8 @@ class Optimizer:
         return self._all_index_update_counts.setdefault(self._device, {})
 
     def _update_count(self, index: Any) -> None:
+        if core.state.tracer is not None:
+            core.state.tracer.give_up(f"{type(self).__name__} computes its step in Python")
         counts, most = self._index_update_count, self.num_update
         for each in index if isinstance(index, list | tuple) else (index,):
             count = counts[each] = counts.get(each, self.begin_num_update) + 1

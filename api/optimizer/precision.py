@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from gradloom.ops import NDArray, ops
 from gradloom.ops.core import Array, Spec, dtypes
-from gradloom.ops.creation import filled
+from gradloom.ops.shape.creation import filled
 from gradloom.ops.updates import at_least_float32, write_back
 
 

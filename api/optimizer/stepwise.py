@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from gradloom.ops import NDArray, ops
-from gradloom.ops.core import Fused
+from gradloom.ops.families import Fused
 from gradloom.ops.updates import as_limit, at_least_float32, average, clipped
 
 from .optimizer import Optimizer, register

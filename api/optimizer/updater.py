@@ -7,7 +7,10 @@ from typing import Any
 from gradloom import autograd
 from gradloom.engine.devices import Context
 from gradloom.engine.errors import BadValue
-from gradloom.ops import NDArray
+from gradloom.ops import NDArray, core
+from gradloom.ops.core.nesting import leaves_of, mapped
+from gradloom.ops.core.thread_state import Tracer
+from gradloom.ops.core.unknown import NeedsValues, NotYet
 from gradloom.ops.updates import at_least_float32
 
 from . import saving
@@ -18,10 +21,8 @@ from .precision import is_half
 
 def _mapped(function: Callable[[NDArray], NDArray], state: object) -> object:
     """A state with a function applied to its arrays: itself if that changes none."""
-    if not isinstance(state, list | tuple):
-        return function(state) if isinstance(state, NDArray) else state
-    items = [_mapped(function, item) for item in state]
-    return state if all(map(operator.is_, items, state)) else items if isinstance(state, list) else tuple(items)
+    changed = mapped(lambda x: function(x) if isinstance(x, NDArray) else x, state)
+    return state if all(map(operator.is_, leaves_of(changed), leaves_of(state))) else changed
 
 
 class Updater:
@@ -44,6 +45,9 @@ class Updater:
         """Update weights, counting the step for one of the model's replicas."""
         optimizer, batch = self.optimizer, self._batch
         optimizer._set_current_context(replica)
+        if (tracer := core.state.tracer) is not None:
+            self._trace(tracer, indices, grads, weights)
+            return
         if batch and batch.indices == indices and all(map(operator.is_, self._sources(grads, weights), self._batched)):
             batch.step()
             return
@@ -58,6 +62,19 @@ class Updater:
             else:
                 for call in zip(indices, weights, grads, states, strict=True):
                     optimizer.update_multi_precision(*call)
+
+    def _trace(
+        self, tracer: Tracer, indices: Sequence[Any], grads: Sequence[NDArray], weights: Sequence[NDArray]
+    ) -> None:
+        optimizer, states = self.optimizer, list(map(self.states.get, indices))
+        if not (isinstance(optimizer, FusedOptimizer) and optimizer.can_batch()):
+            raise NeedsValues(f"{type(optimizer).__name__} computes its step in Python")
+        if not self.states.keys() >= set(indices):
+            raise NotYet("the optimizer has no states yet")
+        tracer.depends_on(
+            lambda: self.optimizer is optimizer and all(map(operator.is_, map(self.states.get, indices), states))
+        )
+        Batch(optimizer, indices, weights, grads, states).step()
 
     def _sources(self, grads: Sequence[NDArray], weights: Sequence[NDArray]) -> list[Any]:
         assert self._batch

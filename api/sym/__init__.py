@@ -2,8 +2,8 @@
 
 import functools
 
-from gradloom._lazy import lazy_attributes
-from gradloom.internal_names import INTERNAL, internal_operators
+from gradloom._support.lazy import lazy_attributes
+from gradloom._support.symbols.internal_names import INTERNAL, internal_operators
 from gradloom.nd._distributions import Distributions
 from gradloom.nd._spellings import SyncBatchNorm as _SyncBatchNorm
 from gradloom.nd._spellings import cast_storage as _cast_storage

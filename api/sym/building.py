@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from gradloom._support.files.attributes import BARE_NOTES, as_notes, is_dunder
+from gradloom._support.symbols.internal_names import BINARY, INTERNAL
+from gradloom._support.symbols.node import Edge, Node, as_made
+from gradloom._support.symbols.ports import MOST_OUTPUTS, ports_of
 from gradloom.attribute import AttrScope
-from gradloom.files.attributes import BARE_NOTES, as_notes, is_dunder
-from gradloom.internal_names import BINARY, INTERNAL
 from gradloom.name import NameManager
-from gradloom.node import Edge, Node, as_made
 from gradloom.ops.core import Op, dtypes
-from gradloom.ports import MOST_OUTPUTS, ports_of
 
 # How the inputs that a node creates are initialised, where their names do not say.
 _INITIALISERS = {

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from gradloom._support.files.attributes import declared_dtype
+from gradloom._support.symbols.node import Edge, Node
+from gradloom._support.symbols.ports import input_names, output_count, ports_of
 from gradloom.engine.errors import BadType
 from gradloom.engine.launch import DType
-from gradloom.files.attributes import declared_dtype
-from gradloom.node import Edge, Node
 from gradloom.ops.core.dtypes import FLOAT16, FLOAT32, FLOAT64, INT64, INTEGERS, as_dtype
-from gradloom.ops.ordering import position_dtype
-from gradloom.ports import input_names, output_count, ports_of
+from gradloom.ops.indexing.ordering import position_dtype
 
 from .unknowns import Unknown, equate, resolved
 

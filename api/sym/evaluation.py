@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from gradloom._support.symbols.node import Edge, Node, as_made, in_order
+from gradloom._support.symbols.ports import input_names, output_name, ports_of
 from gradloom.engine.devices import current_context
 from gradloom.engine.errors import BAD_INPUT, BadType, BadValue
-from gradloom.node import Edge, Node, as_made, in_order
 from gradloom.ops.core import Array
-from gradloom.ports import input_names, output_name, ports_of
 
 from .shapes import Inference, in_node, is_open
 

@@ -9,13 +9,13 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from gradloom._support.files import graphs
+from gradloom._support.files.attributes import DTYPE_CODES, as_notes, declared_shape, is_dunder
+from gradloom._support.files.errors import reading
+from gradloom._support.symbols.internal_names import find
+from gradloom._support.symbols.node import Edge, Node
 from gradloom.attribute import AttrScope
 from gradloom.engine.errors import BAD_INPUT, BadType, BadValue, Unsupported, blame
-from gradloom.files import graphs
-from gradloom.files.attributes import DTYPE_CODES, as_notes, declared_shape, is_dunder
-from gradloom.files.errors import reading
-from gradloom.internal_names import find
-from gradloom.node import Edge, Node
 from gradloom.ops.core import Op, dtypes
 from gradloom.ops.core.spec import as_ints
 

@@ -5,8 +5,8 @@ import threading
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from gradloom._support.symbols.node import Node
 from gradloom.engine.errors import BadType
-from gradloom.node import Node
 
 
 class _Tracing(threading.local):

@@ -9,6 +9,7 @@ from gradloom.engine.errors import BadValue
 from gradloom.nd._exports import operators_under
 from gradloom.ops import registry
 
+from ._methods import OperatorMethods
 from .functions import as_function, call
 from .symbol import Symbol
 
@@ -60,4 +61,4 @@ def install_methods(functions: Functions) -> None:
         name: _never_in_place(functions[name]) for name in functions.keys() & {"flatten", "expand_dims", "squeeze"}
     }
     for name, method in {**methods, "reshape": _reshape, "astype": _astype}.items():
-        setattr(Symbol, name, method)
+        setattr(OperatorMethods, name, method)

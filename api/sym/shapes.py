@@ -12,17 +12,17 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from gradloom._support.symbols.internal_names import BINARY, INTERNAL
+from gradloom._support.symbols.node import Edge, Node
+from gradloom._support.symbols.ports import input_names, output_count, ports_of
 from gradloom.engine.devices import cpu
 from gradloom.engine.errors import BAD_INPUT, BadValue, MXNetError, blame
 from gradloom.engine.launch import DType, Shape
-from gradloom.internal_names import BINARY, INTERNAL
-from gradloom.node import Edge, Node
 from gradloom.ops.core import Spec
-from gradloom.ops.core.elementwise import Elementwise
 from gradloom.ops.core.spec import as_axis, as_ints
 from gradloom.ops.core.trace import infer
 from gradloom.ops.core.unknown import NeedsValues
-from gradloom.ports import input_names, output_count, ports_of
+from gradloom.ops.families.scalar_functions import Elementwise
 from gradloom.util import is_np_shape
 
 from .dtypes import with_defaults

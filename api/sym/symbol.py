@@ -6,21 +6,22 @@ import os
 import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
-from gradloom import executor
+from gradloom._support.files import graphs
+from gradloom._support.files.atomic import replacing
+from gradloom._support.files.attributes import BARE_NOTES, as_notes, declared_shape
+from gradloom._support.symbols.internal_names import BINARY, INTERNAL, spelling
+from gradloom._support.symbols.node import Edge, Node, in_order
+from gradloom._support.symbols.ports import attribute_text, output_count, output_name, state_positions
 from gradloom.engine.devices import Context, current_context
 from gradloom.engine.errors import BAD_INPUT, BadIndex, BadType, BadValue, Unsupported, blame
-from gradloom.files import graphs
-from gradloom.files.atomic import replacing
-from gradloom.files.attributes import BARE_NOTES, as_notes, declared_shape
-from gradloom.internal_names import BINARY, INTERNAL, spelling
-from gradloom.node import Edge, Node, in_order
 from gradloom.ops.core import NDArray, Op, dtypes
 from gradloom.ops.core.spec import as_int, as_ints
-from gradloom.ports import attribute_text, output_count, output_name, state_positions
 from gradloom.util import is_np_shape
 
+from . import _executor as executor
+from ._methods import OperatorMethods
 from .building import copied, new_node
 from .dtypes import infer_dtypes
 from .evaluation import Interpreter
@@ -103,7 +104,7 @@ def _listed(node: Node) -> dict[str, str]:
     return text | {key: text[f"__{key}__"] for key in BARE_NOTES if f"__{key}__" in text}
 
 
-class Symbol:
+class Symbol(OperatorMethods):
     """A computation on named variables, with one or more outputs. It has no values until it is bound to arrays."""
 
     __slots__ = ("__weakref__", "_heads", "_is_group", "_storage")
@@ -430,10 +431,6 @@ class Symbol:
         raise Unsupported("gradloom has no NumPy-style symbols, gradient symbols or other back ends", "Symbol")
 
     as_np_ndarray = gradient = get_backend_symbol = optimize_for = _lacks
-
-    if TYPE_CHECKING:
-        # The operators that arrays have as methods.
-        def __getattr__(self, name: str) -> Any: ...
 
 
 def _by_name(names: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Mapping[str, Any]:

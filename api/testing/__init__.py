@@ -1,6 +1,6 @@
 """The checks that every built-in operator passes, for yours too. Those that generate inputs need Hypothesis."""
 
-from gradloom._lazy import lazy_attributes
+from gradloom._support.lazy import lazy_attributes
 from gradloom.ops.core import Call, Draw, Fixed, Real
 
 from .gradients import check_gradients

@@ -7,8 +7,9 @@ import numpy as np
 import numpy.typing as npt
 
 from gradloom import autograd
-from gradloom.ops import NDArray, ops, random_bits
+from gradloom.ops import NDArray, ops
 from gradloom.ops.core import Call, Fixed, Op
+from gradloom.ops.random import keys as random_keys
 
 from .gradients import Values, listed, pull_back, variable
 
@@ -40,7 +41,7 @@ def invoke(op: Op, call: Call, arrays: Sequence[Any] | None = None, training: bo
     """Make a call with the same random numbers each time, on its own arrays or on the given ones."""
     given = iter(map(to_array, arrays_of(call)) if arrays is None else arrays)
     actual = substituted(call, lambda values, smooth: next(given))
-    with random_bits.seeded(0), autograd.train_mode() if training else autograd.predict_mode():
+    with random_keys.seeded(0), autograd.train_mode() if training else autograd.predict_mode():
         return listed(op(*actual.args, **actual.kwargs, **more))
 
 

@@ -9,8 +9,9 @@ import numpy.typing as npt
 
 from gradloom import autograd
 from gradloom.engine.errors import BadType
-from gradloom.ops import NDArray, ops, random_bits
+from gradloom.ops import NDArray, ops
 from gradloom.ops.core import Fixed
+from gradloom.ops.random import keys as random_keys
 
 Values = npt.NDArray[Any]
 Function = Callable[..., Any]
@@ -96,7 +97,7 @@ def _closed(function: Function, inputs: Sequence[Values | Fixed], seed: int) -> 
     def closed(*arrays: NDArray) -> list[NDArray]:
         free = iter(arrays)
         actual = [ops._array(x.values, dtype=x.values.dtype) if isinstance(x, Fixed) else next(free) for x in inputs]
-        with random_bits.seeded(seed):
+        with random_keys.seeded(seed):
             results = listed(function(*actual))
         for y in results:
             if not isinstance(y, NDArray):

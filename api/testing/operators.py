@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from gradloom.deriving.operators import Derived
+from gradloom.autograd.derive.operators import Derived
+from gradloom.autograd.derive.user_kernel import UserKernel
 from gradloom.engine.errors import BadType, MXNetError
 from gradloom.ops.core import NO_GRADIENT, Call, Draw, Fixed, NDArray, Op, Real
 from gradloom.ops.core.sampling import Sampler
-from gradloom.user_kernel import UserKernel
 
 from .calls import invoke
 from .gradients import listed
@@ -131,7 +131,7 @@ def _alike(op: Op, ndim: int, domain: Real) -> Sampler:
 
     def sample(draw: Draw) -> Call:
         shape = draw.shape(ndim, ndim)
-        arrays = {name: draw.array(shape, *domain) for name in op.inputs}
+        arrays = {name: draw.operand(shape, domain) for name in op.inputs}
         return Call(*(Fixed(x) if name in op.declared.get("states", ()) else x for name, x in arrays.items()))
 
     return sample

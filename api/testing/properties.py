@@ -54,7 +54,8 @@ class Properties:
                 stands_in = actual.dtype == dtype and (expected.dtype.itemsize == 8 or expected.dtype == bool)
                 _require(expected.dtype == actual.dtype or stands_in, f"it gave {actual.dtype}, not {expected.dtype}")
                 expected = expected if actual.dtype.kind == "f" else expected.astype(actual.dtype)
-                assert_close(actual, expected, message=f"{self.op.name} differs from its reference")
+                message = f"{self.op.name} differs from its reference"
+                assert_close(actual, expected, message=message, each_alone=self.op.declared.get("keeps_digits", False))
         named = dict(zip(self.op.positional, call.args, strict=False)) | call.kwargs
         changing = [getattr(value, "values", value) for name, value in named.items() if name in self.states]
         for array, values in zip(arrays, arrays_of(call), strict=True):

@@ -18,8 +18,11 @@ from .calls import substituted, values_of
 TOLERANCES = {"float64": (1e-10, 1e-12), "float32": (1e-5, 2e-6), "float16": (4e-3, 2e-3)}
 
 
-def assert_close(actual: Any, expected: Any, dtype: Any = None, message: str = "") -> None:
-    """Same shape, and the same values within the tolerance of the actual array's dtype."""
+def assert_close(actual: Any, expected: Any, dtype: Any = None, message: str = "", each_alone: bool = False) -> None:
+    """Same shape, and the same values within the tolerance of the actual array's dtype.
+
+    With ``each_alone``, every element is held to its own size, however small. That suits results that are no sums.
+    """
     actual, expected = values_of(actual), values_of(expected)
     np.testing.assert_equal(actual.shape, expected.shape, f"the shapes differ. {message}")
     if actual.dtype.kind != "f":
@@ -29,7 +32,8 @@ def assert_close(actual: Any, expected: Any, dtype: Any = None, message: str = "
     with np.errstate(over="ignore"):
         expected = expected.astype(actual.dtype).astype("float64")
     scale = min(np.max(np.abs(expected), initial=1.0, where=np.isfinite(expected)), 1e3)
-    np.testing.assert_allclose(actual.astype("float64"), expected, relative, overall * scale, err_msg=message)
+    absolute = float(np.finfo(actual.dtype).tiny) if each_alone else overall * scale
+    np.testing.assert_allclose(actual.astype("float64"), expected, relative, absolute, err_msg=message)
 
 
 def judge(check: Any) -> Any:

@@ -12,7 +12,8 @@ import numpy as np
 from gradloom import nd
 from gradloom.engine.devices import current_context
 from gradloom.engine.errors import BadValue, Unsupported
-from gradloom.ops import NDArray, random_bits
+from gradloom.ops import NDArray
+from gradloom.ops.random import keys as random_keys
 
 from .comparisons import assert_almost_equal, default_numeric_eps
 
@@ -113,7 +114,7 @@ def _restarted(executor: Any, states: Mapping[str, Any], is_train: bool) -> list
     """The outputs in float64, always from the same states and the same random numbers."""
     for name, value in states.items():
         executor.aux_dict[name][:] = value
-    with random_bits.seeded(0):
+    with random_keys.seeded(0):
         return [y.asnumpy().astype(np.float64) for y in executor.forward(is_train)]
 
 
@@ -174,7 +175,7 @@ def check_numeric_gradient(
         name: None if req == "null" else _differences(executor, name, heads, states, numeric_eps, use_forward_train)
         for name, req in requests.items()
     }
-    with random_bits.seeded(0):
+    with random_keys.seeded(0):
         check_symbolic_backward(sym, executor.arg_dict, heads, slopes, rtol, atol, states, requests, ctx)
 
 
@@ -227,7 +228,7 @@ def _both_modes(executor: Any, names: Sequence[str], values: Any, heads: Any, gr
     """The outputs of a prediction; then, if gradients are wanted, the outputs and the gradients of training."""
     for name, array in (executor.arg_dict | executor.aux_dict).items():
         array[...] = np.asarray(values.get(name, 0)).astype(array.dtype)
-    with random_bits.seeded(0):
+    with random_keys.seeded(0):
         results = [{name: y.copy() for name, y in zip(names, executor.forward(is_train=False), strict=True)}]
         if grad_req != "null":
             outputs = executor.forward(is_train=True)

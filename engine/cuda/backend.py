@@ -13,13 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import OutOfMemory
-from ..launch import DType, Launch, Program, Region, Shape, Slot, Write
+from ..launch import DType, Program, Shape, Slot
+from ..liveness import stages_of
 from ..runtime import native
 from .device import Device
-from .steps import Failure, Step, operands_of, prepare
+from .steps import DeviceCall, Failure, operands_of, prepare
 
 _MOST_UNSEEN = 64
-_LARGEST = 1 << 60
 
 
 class _Storage:
@@ -47,7 +47,7 @@ class Buffer:
 class _Task(NamedTuple):
     """A launch in a program. Regions and numbers go by their places in the program's list of values."""
 
-    step: Step
+    step: DeviceCall
     operands: list[int]
     creates: list[tuple[int, int]]  # with the bytes
     reads: list[int]  # it fails if one of these has
@@ -57,33 +57,14 @@ class _Task(NamedTuple):
 
 def _tasks(program: Program, device: Device, places: dict[Any, int]) -> list[_Task]:
     """``places`` starts with the arguments, and gains the regions that the tasks create."""
-    targets = {target.region for target in program.targets}
-    kept = {*places, *(output.region for output in program.outputs)}
-    written = {slot.region for launch in program.launches for slot, _, writes in launch.uses() if writes}
-    # An empty output still takes on its inputs' failure.
-    blank = [Write(output) for output in program.outputs if output.region not in {*written, *places}]
-    arrays = [slot for slot in program.inputs if isinstance(slot, Slot)]
-    launches = [*program.launches, *([Launch(lambda: None, *arrays, *blank, over=0, cost=0)] if blank else [])]
-    last_use = {slot.region: launch for launch in launches for slot, _, _ in launch.uses()}
-    filled: set[Region] = set()
     tasks = []
-    for launch in launches:
-        regions = dict.fromkeys(slot.region for slot, _, _ in launch.uses())
-        creates = [(places.setdefault(new, len(places)), new.nbytes) for new in regions if new not in places]
-        if (nbytes := max((region.nbytes for region in regions), default=0)) > _LARGEST:
-            raise OutOfMemory(f"cannot allocate {nbytes:,} bytes on the GPU")
-        reads, writes = [], []
-        for slot, is_read, is_written in launch.uses():
-            is_target = slot.region in targets
-            # Only the first write of an array's new contents may clear its failure.
-            if not is_written or slot.region in filled or (is_target and (is_read or slot.nbytes < slot.region.nbytes)):
-                reads.append(places[slot.region])
-            if is_written:
-                writes.append((places[slot.region], slot.region.nbytes, is_target and program.keeps))
-        filled.update(slot.region for slot, _, is_written in launch.uses() if is_written)
-        operands = [places[x.region if isinstance(x, Slot) else x] for x in operands_of(launch)]
-        releases = [places[region] for region in regions if last_use[region] is launch and region not in kept]
-        tasks.append(_Task(prepare(launch, device), operands, creates, reads, writes, releases))
+    for stage in stages_of(program):
+        creates = [(places.setdefault(region, len(places)), region.nbytes) for region in stage.creates]
+        reads = [places[x.slot.region] for x in stage.accesses if x.inherits]
+        writes = [(places[x.slot.region], x.slot.region.nbytes, x.keeps) for x in stage.accesses if x.writes]
+        operands = [places[x.region if isinstance(x, Slot) else x] for x in operands_of(stage.launch)]
+        releases = [places[region] for region in stage.releases]
+        tasks.append(_Task(prepare(stage.launch, device), operands, creates, reads, writes, releases))
     return tasks
 
 

@@ -11,11 +11,11 @@ from unittest import mock
 import numpy as np
 from llvmlite import ir
 
-from ..kernels.builtin import Target
-from ..kernels.span import WORD, make_span
-from ..kernels.specialise import Specialiser
+from ..compiler.builtin import Target
+from ..compiler.span import WORD, make_span
+from ..compiler.specialise import Specialiser
 from ..launch import DType
-from .device import Kernel, Kind
+from .device import DeviceKernel, Kind
 from .packages import Linker, LinkerOptions, ObjectCode, cgutils, cuda, extending, typeof, types
 from .span import DeviceSpan
 
@@ -56,7 +56,7 @@ def _specialiser(real: DType, capability: tuple[int, int]) -> Specialiser:
     return Specialiser(Target("cuda", real), _jit, lambda other: _specialiser(other, capability))
 
 
-def compile_kernel(kernel: Kernel, capability: tuple[int, int]) -> MachineCode:
+def compile_kernel(kernel: DeviceKernel, capability: tuple[int, int]) -> MachineCode:
     """A kernel's code for a compute capability."""
     # Each device function would ask the current device for its capability.
     device = SimpleNamespace(compute_capability=capability)
@@ -106,7 +106,7 @@ def _numba_type(kind: Kind, specialiser: Specialiser) -> Any:
     return typeof(specialiser.value(kind[1]))
 
 
-def _item_runner(kernel: Kernel, specialiser: Specialiser) -> Any:
+def _item_runner(kernel: DeviceKernel, specialiser: Specialiser) -> Any:
     """An intrinsic that calls the body on one item, with its arguments made from the words."""
     arguments = [_numba_type(kind, specialiser) for kind in kernel.kinds]
     body = specialiser.value(kernel.body).compile_device((types.int64, types.int64, *arguments))

@@ -11,7 +11,7 @@ from ..launch import DType
 Kind = tuple[Any, ...]
 
 
-class Kernel(NamedTuple):
+class DeviceKernel(NamedTuple):
     """A body, and all about its arguments that is compiled in.
 
     It is launched with int64 words: the count of items, then the arguments. An array is an address and its sizes.
@@ -23,7 +23,7 @@ class Kernel(NamedTuple):
     real: DType
 
 
-class Grid(NamedTuple):
+class ThreadGrid(NamedTuple):
     """The threads of a launch. Thread ``t`` takes the items ``t``, ``t + blocks * threads`` and so on."""
 
     blocks: int
@@ -61,7 +61,7 @@ class Device(Protocol):
     def read(self, address: int, values: NDArray[Any]) -> None:
         """Fill a contiguous array, and wait for that."""
 
-    def load(self, kernel: Kernel) -> Callable[[Grid, Sequence[int]], None]:
+    def load(self, kernel: DeviceKernel) -> Callable[[ThreadGrid, Sequence[int]], None]:
         """A function that launches a kernel on its words."""
 
     def multiply(self, dtype: DType, sizes: Sequence[int], a: Matrices, b: Matrices, c: Matrices, adds: bool) -> None:

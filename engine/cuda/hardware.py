@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..kernels import loader, store
-from ..kernels.fingerprint import fingerprint
-from ..kernels.toolchain import is_as_keyed, key_of, source_digest
+from ..compiler import loader, store
+from ..compiler.fingerprint import fingerprint
+from ..compiler.toolchain import is_as_keyed, key_of, source_digest
 from ..launch import DType
-from .device import Grid, Kernel, Matrices
+from .device import DeviceKernel, Matrices, ThreadGrid
 from .packages import cupy, runtime
 
 
@@ -37,11 +37,11 @@ def _toolchain() -> str:
     return key_of(source_digest(Path(package.origin).with_name("VERSION"), *ours), variables)
 
 
-def _key(kernel: Kernel, capability: tuple[int, int]) -> str:
+def _key(kernel: DeviceKernel, capability: tuple[int, int]) -> str:
     return key_of(_toolchain(), capability, fingerprint((kernel.body, kernel.kinds)), kernel.real.str)
 
 
-def _machine_code(kernel: Kernel, capability: tuple[int, int]) -> store.Compiled:
+def _machine_code(kernel: DeviceKernel, capability: tuple[int, int]) -> store.Compiled:
     key = _key(kernel, capability)
     if not (compiled := store.read(key)):
         with loader.compiling():
@@ -83,7 +83,7 @@ class Hardware:
             runtime.memcpyAsync(values.ctypes.data, address, values.nbytes, runtime.memcpyDeviceToHost, self.stream.ptr)
         self.stream.synchronize()
 
-    def load(self, kernel: Kernel) -> Callable[[Grid, Sequence[int]], None]:
+    def load(self, kernel: DeviceKernel) -> Callable[[ThreadGrid, Sequence[int]], None]:
         key = _key(kernel, self.capability)  # the same body may have come to refer to other things
         if key not in self.functions:
             compiled, module = _machine_code(kernel, self.capability), cupy.cuda.Module()

@@ -19,10 +19,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..kernels.builtin import Target
-from ..kernels.specialise import Specialiser
+from ..compiler.builtin import Target
+from ..compiler.specialise import Specialiser
 from ..launch import DType, Shape
-from .device import Grid, Kernel, Kind, Matrices
+from .device import DeviceKernel, Kind, Matrices, ThreadGrid
 
 
 class _Span:
@@ -135,7 +135,7 @@ def _decode(kind: Kind, words: Iterator[int], thread: int, cells: Any) -> Any:
 class _Run:
     """One launch."""
 
-    def __init__(self, body: Callable[..., Any], kinds: Sequence[Kind], grid: Grid, words: Sequence[int]) -> None:
+    def __init__(self, body: Callable[..., Any], kinds: Sequence[Kind], grid: ThreadGrid, words: Sequence[int]) -> None:
         self.body, self.kinds, self.words, self.threads = body, kinds, words, grid.blocks * grid.threads
         self.lanes = 1
         self.cells: _Span | None = None
@@ -202,7 +202,7 @@ class Simulator:
     def read(self, address: int, values: NDArray[Any]) -> None:
         ctypes.memmove(values.ctypes.data, address, values.nbytes)
 
-    def load(self, kernel: Kernel) -> Callable[[Grid, Sequence[int]], Any]:
+    def load(self, kernel: DeviceKernel) -> Callable[[ThreadGrid, Sequence[int]], Any]:
         specialiser = _specialiser(kernel.real)
         kinds = [("static", specialiser.value(kind[1])) if kind[0] == "static" else kind for kind in kernel.kinds]
         return functools.partial(_Run, specialiser.value(kernel.body), kinds)

@@ -5,7 +5,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from ..kernels import span as cpu
+from ..compiler import span as cpu
 from ..launch import DType
 from .packages import extending, templates, types
 

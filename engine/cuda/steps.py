@@ -11,11 +11,11 @@ import numpy as np
 from ..assembler import encode_constant
 from ..errors import MXNetError
 from ..launch import Fault, Launch, Number, Scratch, Slot, Table, Update, Write
-from .device import Device, Grid, Kernel, Kind, Matrices
+from .device import Device, DeviceKernel, Kind, Matrices, ThreadGrid
 from .teams import BLOCK, Team, blas_product
 
 Failure = Callable[[], MXNetError]  # each raise gets an exception of its own
-Step = Callable[[Sequence[Any]], Failure | None]
+DeviceCall = Callable[[Sequence[Any]], Failure | None]
 
 _MOST_BLOCKS = 1 << 20
 _SCRATCH_BYTES = 256 << 20  # of all threads together
@@ -27,14 +27,14 @@ def operands_of(launch: Launch) -> list[Slot | Number]:
     return [arg for arg in bare if isinstance(arg, Slot | Number)]
 
 
-def prepare(launch: Launch, device: Device) -> Step:
+def prepare(launch: Launch, device: Device) -> DeviceCall:
     """The step for a launch, with its kernel compiled."""
     if not launch.over:
         return lambda values: None
     return _product_step(launch, device) if launch.body is blas_product else _KernelStep(launch, device)
 
 
-def _product_step(launch: Launch, device: Device) -> Step:
+def _product_step(launch: Launch, device: Device) -> DeviceCall:
     a, b, written, transpose_a, transpose_b = launch.args
     batch, rows, columns = written.slot.shape
     sizes = batch, columns, rows, a.shape[1 if transpose_a else 2]
@@ -77,7 +77,7 @@ class _KernelStep:
             self.words[word + 1] = self.scratch_bytes
         self.words = list(map(int, self.words))  # a NumPy integer would be passed in its own width
         self.grid = self._grid(launch.over)
-        self.launch = device.load(Kernel(launch.body, kinds, launch.real))
+        self.launch = device.load(DeviceKernel(launch.body, kinds, launch.real))
 
     def _encode(self, arg: Any) -> Kind:
         at = len(self.words)
@@ -111,14 +111,14 @@ class _KernelStep:
         self.words += map(_int_word, words)
         return kind
 
-    def _grid(self, items: int) -> Grid:
+    def _grid(self, items: int) -> ThreadGrid:
         threads = self.team.threads if self.team else BLOCK
         blocks = min(-(-items // threads), _MOST_BLOCKS)
         if self.scratch_bytes:
             most = min(max(_SCRATCH_BYTES // self.scratch_bytes, 1), items)
             threads = threads if self.team else min(threads, most)
             blocks = max(min(blocks, _SCRATCH_BYTES // (self.scratch_bytes * threads)), 1)
-        return Grid(blocks, threads, self.team.shared_bytes if self.team else 0)
+        return ThreadGrid(blocks, threads, self.team.shared_bytes if self.team else 0)
 
     def _uploaded(self, values: Any) -> Any:
         memory = self.device.allocate(values.nbytes)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..kernels.builtin import Builtin, Target
+from ..compiler.builtin import Builtin, Target
 from ..launch import DType
 from ..scalar import real
 

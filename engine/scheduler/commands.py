@@ -9,11 +9,11 @@ from .pushing import add_use, allocate_or_raise, ensure_progress, make_room, new
 from .queues import call_for_help, enqueue, finish, lock, unlock
 from .records import (
     EVENT_BYTES,
-    HOST_BELL,
+    HOST_CONDITION,
     MUTEX,
     UNSEEN,
-    WAITER_BELL,
-    WORK_BELL,
+    WAITER_CONDITION,
+    WORK_CONDITION,
     WORKER_IDS,
     Block,
     Engine,
@@ -21,11 +21,11 @@ from .records import (
     Task,
 )
 from .system import (
-    bell_init,
-    bell_wait,
     bytes_data,
     capsule_context,
     capsule_pointer,
+    condition_init,
+    condition_wait,
     fence,
     free,
     from_int,
@@ -39,13 +39,13 @@ from .system import (
     new_tuple,
     raise_no_memory,
     release_gil,
-    ring_all,
     take_gil,
     this_thread,
     thread_join,
     to_int,
     tuple_set,
     two_words,
+    wake_all,
     words,
 )
 from .waiting import EARLIER_TASKS, interrupt, wait_for
@@ -56,8 +56,8 @@ _ODD = 0x2545F4914F6CDD1D  # a factor that spreads the bits of a word
 @routine
 def reset_locks(engine: int) -> None:
     mutex_init(engine + MUTEX, 0)
-    for bell in (WORK_BELL, WAITER_BELL, HOST_BELL):
-        bell_init(engine + bell, 0)
+    for condition in (WORK_CONDITION, WAITER_CONDITION, HOST_CONDITION):
+        condition_init(engine + condition, 0)
     Engine(engine).sleeping_waiters = 0
 
 
@@ -91,7 +91,7 @@ def start(engine: int, arguments: int) -> int:
     incref(e.read_only)
     e.stuck_handler = given[7]
     incref(e.stuck_handler)
-    e.host_key, e.call_key, e.seat_key = new_key(), new_key(), new_key()
+    e.host_key, e.call_key, e.workspace_key = new_key(), new_key(), new_key()
     reset_locks(engine)
     return from_int(0)
 
@@ -214,7 +214,7 @@ def take_host(engine: int, may_sleep: int) -> int:
     e, thread = Engine(engine), release_gil()
     lock(engine)
     while may_sleep and not e.first_host:
-        bell_wait(engine + HOST_BELL, engine + MUTEX)
+        condition_wait(engine + HOST_CONDITION, engine + MUTEX)
     task = e.first_host
     if task:
         e.first_host = Task(task).next_ready
@@ -255,7 +255,7 @@ def halt(engine: int) -> int:
             return 0
     lock(engine)
     e.stopping = 1
-    ring_all(engine + WORK_BELL)
+    wake_all(engine + WORK_CONDITION)
     unlock(engine)
     for i in range(e.workers):
         thread_join(words(engine + WORKER_IDS)[i], 0)

@@ -9,8 +9,8 @@ from typing import Any, TypeVar, cast
 
 from numba import types
 
-from ..kernels import compiler
-from ..kernels.store import Compiled
+from ..compiler import compiling
+from ..compiler.store import Compiled
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -18,7 +18,7 @@ _routines: list[Compiled] = []
 
 
 def _compiled(function: Any, inline: bool) -> Any:
-    dispatcher = compiler.jit(function, inline)
+    dispatcher = compiling.jit(function, inline)
     hints = [hint for name, hint in function.__annotations__.items() if name != "return"]
     dispatcher.compile(tuple({int: types.int64, bool: types.boolean}[hint] for hint in hints))
     dispatcher.disable_compile()
@@ -33,12 +33,12 @@ def inline(function: F) -> F:
 def routine(function: F) -> F:
     """A function that is called by its symbol."""
     (result,) = _compiled(function, False).overloads.values()
-    _routines.append(compiler.package(result, result.fndesc.llvm_func_name))
-    return cast(F, compiler.caller_of(result))
+    _routines.append(compiling.package(result, result.fndesc.llvm_func_name))
+    return cast(F, compiling.caller_of(result))
 
 
 def c_function(function: Any) -> Compiled:
     """A function from int64s to an int64, with C's calling convention and all the routines."""
-    parts = [compiler.compile_c_function(compiler.jit(function, False), function.__code__.co_argcount), *_routines]
+    parts = [compiling.compile_c_function(compiling.jit(function, False), function.__code__.co_argcount), *_routines]
     imports = {name for part in parts for name in part.imports} - {part.entry for part in parts}
     return Compiled([code for part in parts for code in part.objects], parts[0].entry, sorted(imports))

@@ -6,7 +6,7 @@ from .failures import pass_failure_on, use_of
 from .linking import inline, routine
 from .pool import allocate, new_handle, release, sweep, trim
 from .queues import call_for_help, enqueue, execute, finish, lock, report, unlock
-from .records import MOST_WORKERS, TASK_BYTES, USE_BYTES, WORKER_IDS, Block, Engine, Seat, Task, Use
+from .records import MOST_WORKERS, TASK_BYTES, USE_BYTES, WORKER_IDS, Block, Engine, Task, Use, Workspace
 from .system import (
     calloc,
     capsule_context,
@@ -33,7 +33,7 @@ from .system import (
     tuple_set,
     words,
 )
-from .waiting import EARLIER_TASKS, NOTHING_READY, ROOM, is_full, leave_seat, take_seat, wait_for
+from .waiting import EARLIER_TASKS, NOTHING_READY, ROOM, is_full, leave_workspace, take_workspace, wait_for
 
 # A slot is three words: its block, its address or number, and whether it covers only a part of the block.
 SLOT_WORDS = 3
@@ -126,17 +126,17 @@ def is_unblocked(task: int) -> bool:
 
 
 @routine
-def finish_overdue(engine: int, task: int, seat: int) -> int:
+def finish_overdue(engine: int, task: int, workspace: int) -> int:
     """Finish a small task that ran for so long that it joined the queue (see ``stopping``). Returns as ``launch``."""
-    s = Seat(seat)
+    s = Workspace(workspace)
     lock(engine)
     if s.reason:
-        report(engine, task, seat)
+        report(engine, task, workspace)
     finish(engine, task)
     call_for_help(engine)
     unlock(engine)
     outcome, s.has_raised = -1 if s.has_raised else 1, 0
-    leave_seat(engine, seat)
+    leave_workspace(engine, workspace)
     return outcome
 
 
@@ -166,17 +166,17 @@ def launch(engine: int, instruction: int, slots: int, created: int) -> int:
         t.back = t.unfinished = max((t.items + t.grain - 1) // t.grain, 1)
         enqueue(engine, task)
         return 1
-    seat = take_seat(engine)
+    workspace = take_workspace(engine)
     if t.items:
-        execute(engine, task, 0, t.items, seat)
+        execute(engine, task, 0, t.items, workspace)
     if t.unfinished:
-        return finish_overdue(engine, task, seat)
-    if Seat(seat).reason:
+        return finish_overdue(engine, task, workspace)
+    if Workspace(workspace).reason:
         lock(engine)
-        report(engine, task, seat)
+        report(engine, task, workspace)
         pass_failure_on(engine, task)
         unlock(engine)
-    leave_seat(engine, seat)
+    leave_workspace(engine, workspace)
     free(task)
     return 0
 

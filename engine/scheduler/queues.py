@@ -5,24 +5,24 @@ from .failures import fail_task, inherit_failure, mark_seen, pass_failure_on, us
 from .linking import inline, routine
 from .records import (
     EVENT_BYTES,
-    HOST_BELL,
+    HOST_CONDITION,
     MUTEX,
-    SEAT_BYTES,
-    WAITER_BELL,
-    WORK_BELL,
+    WAITER_CONDITION,
+    WORK_CONDITION,
+    WORKSPACE_BYTES,
     Block,
     Engine,
     Error,
     Event,
-    Seat,
     Task,
     Use,
+    Workspace,
 )
 from .system import (
     aligned_alloc,
-    bell_wait,
     call_kernel,
     calloc,
+    condition_wait,
     fence,
     free,
     free_aligned,
@@ -32,10 +32,10 @@ from .system import (
     pause,
     read_clock,
     realloc,
-    ring_all,
-    ring_one,
     this_thread,
     two_words,
+    wake_all,
+    wake_one,
     words,
     yield_cpu,
 )
@@ -71,9 +71,9 @@ def call_for_help(engine: int) -> None:
     """Wake one worker unless one is looking already. It wakes the next if there is still work."""
     e = Engine(engine)
     if e.sleeping_workers and not e.spinning_workers:
-        ring_one(engine + WORK_BELL)
+        wake_one(engine + WORK_CONDITION)
     if e.sleeping_waiters:
-        ring_all(engine + WAITER_BELL)
+        wake_all(engine + WAITER_CONDITION)
 
 
 @routine
@@ -96,7 +96,7 @@ def unblock(engine: int, task: int) -> None:
         else:
             e.first_host = task
         e.last_host = task
-        ring_one(engine + HOST_BELL)
+        wake_one(engine + HOST_CONDITION)
 
 
 @routine
@@ -173,7 +173,7 @@ def finish(engine: int, task: int) -> None:
     e.pending_bytes -= t.nbytes
     e.pending_host -= t.kernel == 0
     if e.sleeping_waiters:
-        ring_all(engine + WAITER_BELL)
+        wake_all(engine + WAITER_CONDITION)
     free(task)
 
 
@@ -194,9 +194,9 @@ def log_chunk(engine: int, task: int, began: int, is_first: bool) -> None:
 
 
 @routine
-def execute(engine: int, task: int, start: int, stop: int, seat: int) -> None:
-    """Run a kernel on some items. A failure is left in the seat."""
-    t, s = Task(task), Seat(seat)
+def execute(engine: int, task: int, start: int, stop: int, workspace: int) -> None:
+    """Run a kernel on some items. A failure is left in the workspace."""
+    t, s = Task(task), Workspace(workspace)
     if t.scratch_bytes > s.scratch_bytes:
         free_aligned(s.scratch)
         s.scratch = aligned_alloc(64, t.scratch_bytes)
@@ -206,7 +206,7 @@ def execute(engine: int, task: int, start: int, stop: int, seat: int) -> None:
             return
     began = now() if t.call else 0
     s.task = task
-    exception = call_kernel(t.kernel, t.words, start, stop, s.scratch, seat)
+    exception = call_kernel(t.kernel, t.words, start, stop, s.scratch, workspace)
     if t.call:
         log_chunk(engine, task, began, start == 0)
     if exception:
@@ -216,9 +216,9 @@ def execute(engine: int, task: int, start: int, stop: int, seat: int) -> None:
 
 
 @routine
-def report(engine: int, task: int, seat: int) -> None:
-    """Move a failure from a seat to its task. The mutex is held."""
-    s = Seat(seat)
+def report(engine: int, task: int, workspace: int) -> None:
+    """Move a failure from a workspace to its task. The mutex is held."""
+    s = Workspace(workspace)
     if not Task(task).error:
         error = Error(fail_task(engine, task))
         error.reason, error.first, error.second = s.reason, s.first, s.second
@@ -230,7 +230,7 @@ def report(engine: int, task: int, seat: int) -> None:
 
 
 @routine
-def run_chunk(engine: int, seat: int, from_back: int) -> None:
+def run_chunk(engine: int, workspace: int, from_back: int) -> None:
     """Run a chunk of the oldest ready task. The mutex is held, except while the kernel runs.
 
     Workers take chunks from the back and callers from the front, so that a core tends to meet the same data again.
@@ -247,10 +247,10 @@ def run_chunk(engine: int, seat: int, from_back: int) -> None:
         call_for_help(engine)
     if t.items and not t.error:
         unlock(engine)
-        execute(engine, task, chunk * t.grain, min((chunk + 1) * t.grain, t.items), seat)
+        execute(engine, task, chunk * t.grain, min((chunk + 1) * t.grain, t.items), workspace)
         lock(engine)
-        if Seat(seat).reason:
-            report(engine, task, seat)
+        if Workspace(workspace).reason:
+            report(engine, task, workspace)
     t.unfinished -= 1
     if not t.unfinished:
         finish(engine, task)
@@ -276,11 +276,11 @@ def spin(engine: int, pending: int) -> bool:
 
 def work(engine: int) -> int:
     """A worker thread's life."""
-    e, seat = Engine(engine), calloc(1, SEAT_BYTES)
+    e, workspace = Engine(engine), calloc(1, WORKSPACE_BYTES)
     lock(engine)
     while not e.stopping:
         if e.first_ready:
-            run_chunk(engine, seat, 1)
+            run_chunk(engine, workspace, 1)
             continue
         if e.spinning_workers < e.cpus - 1:
             e.spinning_workers += 1
@@ -290,9 +290,9 @@ def work(engine: int) -> int:
                 continue
         if not e.first_ready and not e.stopping:
             e.sleeping_workers += 1
-            bell_wait(engine + WORK_BELL, engine + MUTEX)
+            condition_wait(engine + WORK_CONDITION, engine + MUTEX)
             e.sleeping_workers -= 1
     unlock(engine)
-    free_aligned(Seat(seat).scratch)
-    free(seat)
+    free_aligned(Workspace(workspace).scratch)
+    free(workspace)
     return 0

@@ -27,7 +27,7 @@ def _record(*fields: str | tuple[Any, ...]) -> tuple[Any, int]:
 
 
 # The engine begins with room for a pthread mutex and three condition variables, then tables of words.
-MUTEX, WORK_BELL, WAITER_BELL, HOST_BELL, UNSEEN = 0, 128, 256, 384, 512
+MUTEX, WORK_CONDITION, WAITER_CONDITION, HOST_CONDITION, UNSEEN = 0, 128, 256, 384, 512
 FREE_BLOCKS = UNSEEN + 8 * UNSEEN_ERRORS
 LAST_FREED = FREE_BLOCKS + 8 * SIZE_CLASSES
 WORKER_IDS = LAST_FREED + 8 * SIZE_CLASSES
@@ -62,7 +62,7 @@ Engine, _engine_bytes = _record(
     "halted_by",  # the thread that is about to fork
     "host_key",  # thread-local: set on the threads that run Python callables
     "call_key",  # thread-local: the call that a profile puts new tasks down to
-    "seat_key",  # thread-local: the seat of the stoppable kernel that is running
+    "workspace_key",  # thread-local: the workspace of the stoppable kernel that is running
     "in_handler",  # the thread that runs a signal handler from inside a kernel
     "interrupted_at",  # the clock at the last Ctrl-C; users' loops read this and the next without the GIL
     "patience",  # how long a chunk from before then may run
@@ -72,7 +72,7 @@ Engine, _engine_bytes = _record(
     "out_of_memory",  # exception classes
     "read_only",
     "stuck_handler",
-    "free_seats",
+    "free_workspaces",
     "live_bytes",
     "peak_bytes",
     "kept_bytes",
@@ -130,8 +130,8 @@ Task, TASK_BYTES = _record(
 
 Use, USE_BYTES = _record("block", "task", "mode", "next")
 
-# A seat is what a thread needs to run chunks. The report is a fault's flag and its two values.
-Seat, SEAT_BYTES = _record(
+# A workspace is what a thread needs to run chunks. The report is a fault's flag and its two values.
+Workspace, WORKSPACE_BYTES = _record(
     "reason",
     "first",
     "second",

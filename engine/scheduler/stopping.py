@@ -3,7 +3,7 @@
 from ..protocol import STOPPED
 from .linking import inline
 from .queues import enqueue, now
-from .records import Engine, Seat, Task
+from .records import Engine, Task, Workspace
 from .system import (
     check_signals,
     ensure_gil,
@@ -22,9 +22,9 @@ from .waiting import PATIENCE_NANOSECONDS, SLICE_NANOSECONDS, interrupt
 
 
 @inline
-def handler_raises(engine: int, seat: int) -> bool:
+def handler_raises(engine: int, workspace: int) -> bool:
     """On one of Python's threads: let the others run, and run the handlers if there has been a Ctrl-C."""
-    e, task, state = Engine(engine), Seat(seat).task, ensure_gil()
+    e, task, state = Engine(engine), Workspace(workspace).task, ensure_gil()
     if not Task(task).unfinished:
         # It runs inside its call, where only the GIL keeps others off its variables. So it takes them, as a task that
         # never gets ready.
@@ -38,25 +38,25 @@ def handler_raises(engine: int, seat: int) -> bool:
         outer, e.in_handler = e.in_handler, this_thread()
         raises = check_signals() != 0
         e.in_handler = outer
-        key_set(e.seat_key, seat)  # the handler may have run kernels
+        key_set(e.workspace_key, workspace)  # the handler may have run kernels
     if raises:
         interrupt(engine)
     restore_gil(state)
     return raises
 
 
-def watch(engine: int, new_seat: int, landing: int) -> int:
+def watch(engine: int, new_workspace: int, landing: int) -> int:
     e = Engine(engine)
-    if new_seat:
-        key_set(e.seat_key, new_seat)
-        Seat(new_seat).landing, Seat(new_seat).began = landing, 0
+    if new_workspace:
+        key_set(e.workspace_key, new_workspace)
+        Workspace(new_workspace).landing, Workspace(new_workspace).began = landing, 0
         return 0
-    seat, time = key_get(e.seat_key), now()
-    s = Seat(seat)
+    workspace, time = key_get(e.workspace_key), now()
+    s = Workspace(workspace)
     if not s.began or time < s.began:  # the clock may be set back
         s.began, s.next_look = time, time + PATIENCE_NANOSECONDS
     if time >= s.next_look and python_state():
-        s.has_raised, s.next_look = handler_raises(engine, seat), time + SLICE_NANOSECONDS
+        s.has_raised, s.next_look = handler_raises(engine, workspace), time + SLICE_NANOSECONDS
     if s.has_raised or (Task(s.task).serial <= e.interrupted_at and time - s.began >= e.patience):
         s.reason, e.patience = STOPPED, SLICE_NANOSECONDS  # those queued behind it are likely to be endless too
         long_jump(s.landing, 1)

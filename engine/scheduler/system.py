@@ -8,7 +8,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from ..kernels import host
+from ..compiler import host
 
 _WORD = ir.IntType(64)
 IS_LINUX = sys.platform == "linux"
@@ -38,11 +38,11 @@ mutex_init = _c("pthread_mutex_init", "ww->i")
 mutex_try = _c("pthread_mutex_trylock", "w->i")
 mutex_lock = _c("pthread_mutex_lock", "w->i")
 mutex_unlock = _c("pthread_mutex_unlock", "w->i")
-bell_init = _c("pthread_cond_init", "ww->i")
-bell_wait = _c("pthread_cond_wait", "ww->i")
-bell_wait_until = _c("pthread_cond_timedwait", "www->i")
-ring_one = _c("pthread_cond_signal", "w->i")
-ring_all = _c("pthread_cond_broadcast", "w->i")
+condition_init = _c("pthread_cond_init", "ww->i")
+condition_wait = _c("pthread_cond_wait", "ww->i")
+condition_wait_until = _c("pthread_cond_timedwait", "www->i")
+wake_one = _c("pthread_cond_signal", "w->i")
+wake_all = _c("pthread_cond_broadcast", "w->i")
 thread_create = _c("pthread_create", "wwww->i")
 thread_join = _c("pthread_join", "ww->i")
 this_thread = _c("pthread_self", "->w")

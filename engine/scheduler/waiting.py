@@ -2,11 +2,11 @@
 
 from .linking import inline, routine
 from .queues import call_for_help, lock, now, run_chunk, spin, unlock
-from .records import MUTEX, SEAT_BYTES, WAITER_BELL, Block, Engine, Seat, Task
+from .records import MUTEX, WAITER_CONDITION, WORKSPACE_BYTES, Block, Engine, Task, Workspace
 from .system import (
-    bell_wait_until,
     calloc,
     check_signals,
+    condition_wait_until,
     raise_class,
     release_gil,
     take_gil,
@@ -25,19 +25,19 @@ EARLIER_TASKS, ROOM, NOTHING_READY = -1, -2, -3
 
 
 @inline
-def take_seat(engine: int) -> int:
+def take_workspace(engine: int) -> int:
     e = Engine(engine)
-    seat = e.free_seats
-    if not seat:
-        return calloc(1, SEAT_BYTES)
-    e.free_seats = Seat(seat).next
-    return seat
+    workspace = e.free_workspaces
+    if not workspace:
+        return calloc(1, WORKSPACE_BYTES)
+    e.free_workspaces = Workspace(workspace).next
+    return workspace
 
 
 @inline
-def leave_seat(engine: int, seat: int) -> None:
-    Seat(seat).next = Engine(engine).free_seats
-    Engine(engine).free_seats = seat
+def leave_workspace(engine: int, workspace: int) -> None:
+    Workspace(workspace).next = Engine(engine).free_workspaces
+    Engine(engine).free_workspaces = workspace
 
 
 @inline
@@ -68,28 +68,28 @@ def interrupt(engine: int) -> None:
 @routine
 def wait_for(engine: int, goal: int, mark: int) -> bool:
     """Returns False, with Python's exception set, if a signal handler raised."""
-    e, seat, alarm, reached = Engine(engine), take_seat(engine), two_words(), False
+    e, workspace, alarm, reached = Engine(engine), take_workspace(engine), two_words(), False
     while not reached:
         thread = release_gil()
         deadline = now() + SLICE_NANOSECONDS
         lock(engine)
         while True:
             reached = is_reached(engine, goal, mark)
-            if reached or Seat(seat).has_raised or not 0 < deadline - now() <= SLICE_NANOSECONDS:
+            if reached or Workspace(workspace).has_raised or not 0 < deadline - now() <= SLICE_NANOSECONDS:
                 break
             if e.first_ready:
-                run_chunk(engine, seat, 0)
+                run_chunk(engine, workspace, 0)
             elif not spin(engine, e.pending) and not e.first_ready and not is_reached(engine, goal, mark):
                 words(alarm)[0], words(alarm)[1] = divmod(deadline, 1_000_000_000)
                 e.sleeping_waiters += 1
-                bell_wait_until(engine + WAITER_BELL, engine + MUTEX, alarm)
+                condition_wait_until(engine + WAITER_CONDITION, engine + MUTEX, alarm)
                 e.sleeping_waiters -= 1
         if e.first_ready:
             call_for_help(engine)
         unlock(engine)
         take_gil(thread)
-        if Seat(seat).has_raised:
-            Seat(seat).has_raised, reached = 0, False
+        if Workspace(workspace).has_raised:
+            Workspace(workspace).has_raised, reached = 0, False
             break
         if not reached and check_signals():
             interrupt(engine)
@@ -97,5 +97,5 @@ def wait_for(engine: int, goal: int, mark: int) -> bool:
         if not reached and e.in_handler == this_thread() and not e.first_ready:
             raise_class(e.stuck_handler)
             break
-    leave_seat(engine, seat)
+    leave_workspace(engine, workspace)
     return reached

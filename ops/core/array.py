@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import Any, NoReturn, Self
+
+import numpy.typing as npt
 
 from gradloom.engine.devices import Context
 from gradloom.engine.errors import BadType, BadValue, Unsupported
 from gradloom.engine.launch import Shape
 
-from .op import ops, registry
+from .operators import OperatorMethods, ops, registry
 from .spec import Spec
 
 
-class Array:
+class Array(OperatorMethods):
     """An n-dimensional array of one dtype on one device."""
 
     __slots__ = ("__weakref__", "_node", "spec")
@@ -37,6 +39,10 @@ class Array:
 
     def _overlaps(self, other: Array) -> bool:
         """Whether a write to one of the two may change the other."""
+        raise NotImplementedError
+
+    def asnumpy(self) -> npt.NDArray[Any]:
+        """A copy of the values, with no history. Raises if they are not to be had."""
         raise NotImplementedError
 
     @property
@@ -248,17 +254,13 @@ class Array:
             raise Unsupported(f"gradloom has no sparse arrays, so no {stype!r} storage", "tostype")
         return self.copy()
 
-    if TYPE_CHECKING:
-        # Operators that are declared with ``method=True``, and autograd's methods.
-        def __getattr__(self, name: str) -> Any: ...
 
-
-def install_methods(cls: type) -> None:
-    """Give a class the operators that are declared as methods, unless it has its own of those names."""
+def install_methods() -> None:
+    """Give arrays the operators that are declared as methods, unless they have their own of those names."""
     for op in set(registry.values()):
         name = op.name if (method := op.declared.get("method")) is True else method
-        if name and name not in vars(cls):
-            setattr(cls, name, as_function(op))
+        if isinstance(name, str) and name not in vars(Array):
+            setattr(OperatorMethods, name, as_function(op))
 
 
 def as_function(op: Any, name: str | None = None) -> Callable[..., Any]:

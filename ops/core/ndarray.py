@@ -13,9 +13,9 @@ from gradloom.engine.devices import Context, cpu
 from gradloom.engine.errors import BadType, BadValue
 
 from .array import Array
-from .op import ops
+from .operators import ops
 from .spec import Mask, Spec
-from .state import for_real, state
+from .thread_state import for_real, state
 
 _DLPACK_CPU = 1
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import inspect
 import types
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
 from gradloom.engine.launch import DType, Shape
 
 from . import dtypes
+from .operators import registry
 from .sampling import Sampler
 
 
@@ -21,6 +22,7 @@ class Declaration(TypedDict, total=False):
     method: bool | str  # whether arrays have it as a method, or under which name
     dtypes: tuple[DType, ...]  # of its data inputs; the floats by default
     sample: Sampler  # generates valid calls for the tests
+    keeps_digits: bool  # whether even a tiny result is right to its last few digits, which the tests then hold it to
     register: bool  # False for an operator that is not part of the library
 
     # What a symbol must know before there are arrays. Each function takes the attributes that it names.
@@ -29,18 +31,6 @@ class Declaration(TypedDict, total=False):
     parameters: Callable[..., Mapping[str, Shape]]  # the shapes of other inputs; also takes ``data``, the first's shape
     states: Sequence[str]  # inputs that it updates in place, which are a symbol's auxiliary states
     draws: bool | Callable[..., bool]  # whether it may take random numbers; also takes ``training``
-
-
-class _Operators:
-    """The registry as attributes. Topics call one another through it, so their order of import does not matter."""
-
-    if TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any: ...
-
-
-ops = _Operators()
-registry: dict[str, Op] = vars(ops)
 
 
 class Op:

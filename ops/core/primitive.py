@@ -10,10 +10,10 @@ from gradloom.engine.errors import BAD_INPUT, blame
 
 from .array import Array
 from .ndarray import NDArray
-from .op import ops
+from .operators import ops
 from .plan import Attributes, Definition, Operand, Plan
 from .spec import Spec
-from .state import state
+from .thread_state import state
 
 _NO_ATTRIBUTES: Attributes = MappingProxyType({})
 _new = object.__new__

@@ -10,7 +10,7 @@ from .ndarray import NDArray
 from .plan import Attributes, Definition, Plan
 from .primitive import Primitive, as_list
 from .spec import Spec
-from .state import modes, state
+from .thread_state import modes, state
 from .unknown import TracedNumber
 
 

@@ -10,6 +10,9 @@ from gradloom.engine.launch import DType, Shape
 
 T = TypeVar("T")
 
+_ROUND = (-2, -1, -0.5, 0, 0.5, 1, 1.5, 2)
+_TINY = (1e-4, -1e-9, 1e-20)
+
 
 class Fixed(NamedTuple):
     """An input that is not differentiated, such as indices, labels or running statistics."""
@@ -85,10 +88,18 @@ class Draw:
             return np.asarray(self.rng.integers(least, max(int(high), least) + 1, shape)).astype(self.dtype)
         values = np.asarray(self.rng.uniform(low, high, shape))
         if self.purpose != "gradients" and self.flag():
-            points = [*special, *(point for point in (-2, -1, -0.5, 0, 0.5, 1, 1.5, 2) if low < point < high), high]
+            points = [*special, *(point for point in _ROUND if low < point < high), high]
             values = np.where(self.rng.random(shape) < 0.5, self.rng.choice(points, shape), values)
         with np.errstate(over="ignore"):
             return values.astype(self.dtype)
+
+    def operand(self, shape: Shape, domain: "Real") -> NDArray[Any]:
+        """Values of an elementwise function's domain. Tests of values also get some that are close to zero."""
+        tiny = [point for point in _TINY if domain.low < point < domain.high and self.purpose == "values"]
+        values = self.array(shape, domain.low, domain.high, [*domain.special, *tiny])
+        if domain.is_mirrored and self.dtype.kind in "if":
+            values *= self.rng.choice([-1, 1], shape).astype(self.dtype)
+        return values
 
     def indices(self, shape: Shape, stop: int, start: int = 0) -> Fixed:
         """Positions, labels or lengths in ``[start, stop)``, as float32 or int32."""
@@ -109,4 +120,5 @@ class Real(NamedTuple):
 
     low: float = -3
     high: float = 3
-    special: Sequence[float] = (np.nan, np.inf, -np.inf, 0.0, -100, 100)
+    special: Sequence[float] = (np.nan, np.inf, -np.inf, 0.0, -100, 100, -20)
+    is_mirrored: bool = False  # whether the negatives of these belong to it too

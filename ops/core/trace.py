@@ -12,11 +12,11 @@ from typing import Any, NamedTuple, NoReturn
 
 from .array import Array
 from .ndarray import NDArray
-from .op import ops
+from .operators import ops
 from .plan import Attributes, Definition, Plan
 from .record import Argument, Graph, Input, Step, Value, new_step
 from .spec import Spec
-from .state import modes, state
+from .thread_state import modes, state
 from .unknown import NeedsValues, TracedNumber, traced_number
 from .window import Window
 
@@ -73,7 +73,7 @@ def traced(value: Value) -> Traced:
     return Traced.wrap(value, value.spec)
 
 
-class Draw(NamedTuple):
+class FreshNumbers(NamedTuple):
     """Numbers that a function gives anew for each run, such as a random key or an optimizer's learning rate."""
 
     source: Callable[[], Sequence[float]]
@@ -87,7 +87,7 @@ class Trace:
         self.is_for_shapes = is_for_shapes
         self.steps: list[Step] = []
         self.captured: dict[NDArray, Traced] = {}  # real arrays that the function has used
-        self.draws: list[Draw] = []
+        self.fresh: list[FreshNumbers] = []
         self.conditions: list[Callable[[], bool]] = []  # the graph holds while all of them do
         self._inputs: list[Input] = []
         self._outer_storages: list[_Storage] = []
@@ -114,7 +114,7 @@ class Trace:
         with modes(tracer=self):
             outputs = [result._data for result in self.stand_ins(list(results))]
         captured = [array._storage.origin for array in self.captured.values()]
-        drawn = [number for draw in self.draws for number in draw.numbers]
+        drawn = [number for each in self.fresh for number in each.numbers]
         writes = {each.origin: each.value for each in self._outer_storages if each.value is not each.origin}
         return Graph([*self._inputs, *captured, *drawn], self.steps, outputs, writes)
 
@@ -184,7 +184,7 @@ class Trace:
     def numbers(self, source: Callable[[], Sequence[float]], kinds: Sequence[type]) -> list[TracedNumber]:
         """See ``Tracer``."""
         numbers = list(map(traced_number, kinds))
-        self.draws.append(Draw(source, numbers))
+        self.fresh.append(FreshNumbers(source, numbers))
         return numbers
 
     def depends_on(self, is_current: Callable[[], bool]) -> None:

@@ -1,11 +1,24 @@
 """Some of a contiguous array's elements, seen through strides."""
 
+import math
 from typing import NamedTuple
 
 from gradloom.engine.launch import Shape, Slot
 
-from .layout import Strided, contiguous_strides
 from .spec import with_size
+
+_NOWHERE = Slot.new((0,), "uint8", on_gpu=False)
+
+
+def contiguous_strides(shape: Shape) -> Shape:
+    """The strides of a contiguous array, in elements."""
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def broadcast_strides(shape: Shape, ndim: int) -> Shape:
+    """The strides that repeat a contiguous array along its missing axes and those of size 1."""
+    strides = (0 if size == 1 else stride for size, stride in zip(shape, contiguous_strides(shape), strict=True))
+    return (*[0] * (ndim - len(shape)), *strides)
 
 
 class Window(NamedTuple):
@@ -17,6 +30,17 @@ class Window(NamedTuple):
     shape: Shape
     strides: Shape
     offset: int = 0
+    slot: Slot = _NOWHERE  # the flat array, once the window is part of a launch
+
+    @staticmethod
+    def over(slot: Slot, shape: Shape) -> "Window":
+        """A contiguous slot as it is seen in a shape that it broadcasts to."""
+        return Window(shape, broadcast_strides(slot.shape, len(shape)), 0, slot.flat)
+
+    @staticmethod
+    def flat(slot: Slot) -> "Window":
+        """All of a slot, along one axis."""
+        return Window((slot.size,), (1,), 0, slot.flat)
 
     @staticmethod
     def whole(shape: Shape) -> "Window":
@@ -48,12 +72,12 @@ class Window(NamedTuple):
         """The elements at ``i`` on one axis and ``i + k`` on another. ``i`` runs along the new last axis."""
         corner = self.sliced(first, slice(max(-k, 0), None)).sliced(second, slice(max(k, 0), None))
         others = [axis for axis in range(len(self.shape)) if axis not in (first, second)]
-        (*sizes, rows, columns), (*strides, down, right), offset = corner.permuted((*others, first, second))
+        (*sizes, rows, columns), (*strides, down, right), offset, _ = corner.permuted((*others, first, second))
         return Window((*sizes, min(rows, columns)), (*strides, down + right), offset)
 
-    def on(self, slot: Slot) -> Strided:
+    def on(self, slot: Slot) -> "Window":
         """For a launch. The check is the last guard between a wrong window and stray memory."""
         reach = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
         first, last = (self.offset + sum(pick(0, each) for each in reach) for pick in (min, max))
         assert 0 in self.shape or 0 <= first <= last < slot.size, f"{self} is outside an array of {slot.size} elements"
-        return Strided(slot.flat, self.strides, self.offset)
+        return self._replace(slot=slot.flat)

@@ -8,6 +8,7 @@ import pytest
 
 import gradloom as mx
 from gradloom import MXNetError, autograd, gluon, nd, sym
+from gradloom.gluon import nn
 from gradloom.testing import check_gradients
 from tests.helpers import assert_close, leaf, run_python
 
@@ -295,3 +296,50 @@ def test_a_forward_that_writes_to_a_recorded_input_is_refused():
         x = leaf([1])
         with autograd.record(), pytest.raises(MXNetError, match="wrote to an input"):
             run(x * 3)
+
+
+class Square(mx.operator.CustomOp):
+    def forward(self, is_train, req, in_data, out_data, aux):
+        self.assign(out_data[0], req[0], in_data[0] ** 2)
+
+    def backward(self, req, out_grad, in_data, out_data, in_grad, aux):
+        if (in_data[0].asnumpy() < 0).any():
+            raise KeyError("negative")
+        in_grad[0][:] = 2 * in_data[0] * out_grad[0]
+        out_grad[0][:] = 0
+
+
+@mx.operator.register("careless_square")
+class SquareProp(mx.operator.CustomOpProp):
+    def create_operator(self, ctx, shapes, dtypes):
+        return Square()
+
+
+def test_one_custom_symbol_serves_several_executors_and_shapes():
+    symbol = sym.Custom(sym.var("x") + 1, op_type="careless_square") * 3
+    executors = [symbol.bind(mx.cpu(), [nd.arange(size)], [nd.ones(size)], "add") for size in (3, 2)]
+    for executor in executors:
+        executor.forward(is_train=True)
+    for executor in executors:
+        executor.backward()
+    assert_close(nd.concat(*(executor.grad_arrays[0] for executor in executors), dim=0), [7, 13, 19, 7, 13])
+
+
+@pytest.mark.parametrize("hybridize", [False, True])
+def test_a_custom_backward_that_edits_its_head_gradient_harms_no_other(hybridize):
+    block = nn.HybridLambda(lambda F, x: x * 5 + F.Custom(x, op_type="careless_square"))
+    block.hybridize(hybridize)
+    x, head = leaf([1, 2]), nd.ones(2)
+    with autograd.record():
+        y = block(x)
+    y.backward(head)
+    assert_close(nd.stack(x.grad, head), [[7, 9], [1, 1]])
+
+
+def test_an_exception_in_a_custom_backward_leaves_the_library_usable():
+    def gradient(values):
+        return autograd.value_and_grad(lambda x: nd.Custom(x, op_type="careless_square").sum())(values)[1]
+
+    with pytest.raises(KeyError, match="negative"):
+        gradient([-1])
+    assert not autograd.is_recording() and gradient([3]).asscalar() == 6

@@ -75,4 +75,9 @@ def test_what_is_absent_says_so(name, what):
 
 def test_the_operator_reference_is_current():
     generator = runpy.run_path(str(Path(__file__).parents[2] / "docs" / "make_operators.py"))
-    assert generator["PAGE"].read_text() == generator["page"](), "run python docs/make_operators.py"
+    assert generator["PAGE"].read_text() == generator["page"](), "run make generated"
+
+
+def test_the_stubs_are_current():
+    stubs = runpy.run_path(str(Path(__file__).parents[2] / "docs" / "make_stubs.py"))["stubs"]()
+    assert [path.name for path, text in stubs.items() if path.read_text() != text] == [], "run make generated"

@@ -4,7 +4,7 @@ import pytest
 
 from gradloom import autograd, nd, profiler
 from gradloom.graph import CachedFunction
-from gradloom.ops.core.state import State, state
+from gradloom.ops.core.thread_state import State, state
 from tests.helpers import leaf
 
 

@@ -7,6 +7,7 @@ import pickle
 import numpy as np
 import pytest
 
+import gradloom as mx
 from gradloom import MXNetError, autograd, gluon, nd
 from tests.helpers import assert_close, leaf
 
@@ -88,3 +89,44 @@ def test_the_gradient_of_one_variable_is_still_a_list():
         y = x * x
     (gradient,) = autograd.grad(y, x)
     assert_close(gradient, [[2, 4], [6, 8]])
+
+
+@pytest.mark.parametrize(
+    "route",
+    [
+        lambda x: x,
+        nd.NDArray.copy,
+        lambda x: x.copyto(nd.zeros((2, 2))),
+        lambda x: x.as_in_context(mx.cpu(1)),
+        lambda x: x.astype("float64").astype("float32"),
+        lambda x: x.reshape(-1).reshape_like(x),
+        lambda x: x.expand_dims(0)[0],
+        lambda x: x[:],
+        lambda x: x[..., None].squeeze(2),
+        lambda x: x.T.T,
+        lambda x: nd.stack(*x),
+        lambda x: sum(x[i : i + 1] * nd.eye(2)[:, i : i + 1] for i in range(2)),
+        lambda x: nd.concat(*nd.split(x, 2)),
+        lambda x: nd.add(x, 0, out=nd.zeros((2, 2))),
+        lambda x: x.broadcast_to((2, 2)),
+        lambda x: x.tostype("default"),
+        lambda x: +x,
+    ],
+)
+def test_no_way_of_passing_an_array_on_loses_its_gradient(route):
+    x = leaf([[1, 2], [3, 4]])
+    with autograd.record():
+        y = route(x) ** 2
+    y.backward()
+    assert_close(x.grad, [[2, 4], [6, 8]])
+
+
+def test_copies_and_slices_of_a_variable_have_gradients_of_their_own():
+    x = leaf([1, 2])
+    twin, part = copy.deepcopy(x), x[1:]
+    for array in (twin, part):
+        array.attach_grad()
+    with autograd.record():
+        y = x + 2 * twin + 3 * part
+    y.backward()
+    assert_close(nd.concat(x.grad, twin.grad, part.grad, dim=0), [1, 1, 2, 2, 6])

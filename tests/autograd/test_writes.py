@@ -1,10 +1,11 @@
 """Random programs of views and writes: the gradient is that of the values they compute, or they are refused."""
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gradloom import MXNetError, autograd, nd
+from gradloom import MXNetError, autograd, gluon, nd
 from gradloom.graph import CachedFunction
 from tests.helpers import leaf
 
@@ -57,3 +58,24 @@ def test_a_recorded_write_is_differentiated_or_refused(program):
     below, at, above = (float(loss_of(program, nd.array(point + h * direction, dtype="f8"))) for h in (-1e-7, 0, 1e-7))
     np.testing.assert_allclose(float(loss), at, 1e-12, 1e-12)
     np.testing.assert_allclose((x.grad.asnumpy() * direction).sum(), (above - below) / 2e-7, 1e-5, 1e-5)
+
+
+def test_a_step_between_forward_and_backward_raises():
+    layer, x = gluon.nn.Dense(1, in_units=2), leaf([[1, 2]])
+    layer.initialize()
+    with autograd.record():
+        first, second = layer(x), layer(x)
+    first.backward()
+    gluon.Trainer(layer.collect_params(), "sgd").step(1)
+    with pytest.raises(MXNetError, match="overwritten"):
+        second.backward()
+
+
+def test_editing_a_result_that_its_own_gradient_needs_raises():
+    x = leaf([1, 2])
+    with autograd.record():
+        y = x.exp()
+        total = y.sum()
+    y.detach()[:] = 0
+    with pytest.raises(MXNetError, match="exp saved"):
+        total.backward()

@@ -14,11 +14,11 @@ import pytest
 import gradloom as mx
 from gradloom import nd
 from gradloom.engine import devices
+from gradloom.engine.compiler.fingerprint import fingerprint
 from gradloom.engine.cuda.backend import CudaBackend
-from gradloom.engine.cuda.device import Kernel
+from gradloom.engine.cuda.device import DeviceKernel
 from gradloom.engine.cuda.discovery import is_simulated
 from gradloom.engine.cuda.simulator import Simulator
-from gradloom.engine.kernels.fingerprint import fingerprint
 from gradloom.ops.core import Draw, dtypes
 from gradloom.testing.calls import arrays_of, gradients_of, invoke
 from tests.ops.test_registry import each_operator
@@ -145,4 +145,4 @@ def test_float64_arithmetic_is_noticed():
         x[start] = x[start] * np.float64(0.1) + start
 
     with pytest.raises(AssertionError, match="float64 arithmetic"):
-        check(Kernel(body, (("array", "f4", 1),), dtypes.FLOAT32))
+        check(DeviceKernel(body, (("array", "f4", 1),), dtypes.FLOAT32))

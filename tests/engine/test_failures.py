@@ -1,8 +1,11 @@
 """Errors that depend on data, and allocations that cannot be met."""
 
+import concurrent.futures
+
 import numpy as np
 import pytest
 
+import gradloom as mx
 from gradloom import MXNetError, autograd, nd
 from tests.helpers import assert_close, leaf
 
@@ -90,3 +93,21 @@ def test_an_impossible_allocation_raises_at_the_call(shape):
         nd.zeros(shape)
     assert isinstance(caught.value, MXNetError)
     assert nd.ones(2).sum().asscalar() == 2
+
+
+def test_a_failure_in_one_thread_spoils_no_work_of_the_others():
+    def work(index):
+        return nd.take(nd.arange(4), nd.full(1 << 16, index), mode="raise").mean().asscalar()
+
+    with concurrent.futures.ThreadPoolExecutor(3) as pool:
+        results = [pool.submit(work, index) for index in [1, 9, 2] * 10]
+    assert [each.result() for each in results[::3] + results[2::3]] == [1] * 10 + [2] * 10
+    assert all(isinstance(each.exception(), IndexError) for each in results[1::3])
+
+
+def test_a_failed_result_is_not_saved_printed_or_tested(tmp_path):
+    failed = nd.take(nd.ones(2), nd.array([9]), mode="raise")
+    for use in (lambda x: nd.save(tmp_path / "x", x), repr, bool, np.asarray, lambda x: x.copyto(mx.cpu(1)).asnumpy()):
+        with pytest.raises(IndexError, match="take"):
+            use(failed)
+    assert not list(tmp_path.iterdir())

@@ -3,12 +3,13 @@
 import contextlib
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gradloom import nd
-from tests.helpers import IS_LONG, run_python
+from tests.helpers import IS_LONG, assert_close, run_python
 
 from .programs import ARRAYS, KINDS, ROWS, model, play
 
@@ -58,3 +59,13 @@ def test_results_are_bit_identical_at_any_thread_count():
         print(hashlib.sha256(w.asnumpy().tobytes() + loss.asnumpy().tobytes()).hexdigest())
     """
     assert len({run_python(code, GRADLOOM_NUM_THREADS=count) for count in (1, 2, 7)}) == 1
+
+
+def test_a_queued_read_comes_before_a_later_write_and_outlives_its_array():
+    x = nd.ones(1 << 20)
+    totals = []
+    for _ in range(8):
+        totals.append((x * 1).mean())
+        x[-(1 << 19) :] += 2
+    del x
+    assert_close(nd.concat(*totals, dim=0), np.arange(1, 9))

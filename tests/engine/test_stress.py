@@ -7,7 +7,8 @@ import sys
 import numpy as np
 import pytest
 
-from gradloom import nd
+import gradloom as mx
+from gradloom import engine, nd
 from gradloom.graph import CachedFunction
 from tests.helpers import IS_LONG, run_python, start_python
 
@@ -182,3 +183,23 @@ def test_maps_and_copies_past_two_to_the_31_elements(huge):
     assert corners(nd.concat(huge[:, -1:], huge, dim=1)) == [0, 0, 5, 5]
     assert huge.asnumpy()[-1, -1] == 5
     assert nd.argmax(huge.reshape(-1), axis=0, dtype="int64").asscalar() == huge.size - 1
+
+
+def test_memory_stays_bounded_when_the_caller_feeds_a_custom_operator():
+    class Step(mx.operator.CustomOp):
+        def forward(self, is_train, req, in_data, out_data, aux):
+            self.assign(out_data[0], req[0], in_data[0] + in_data[1].sum())
+
+    @mx.operator.register("running_total")
+    class StepProp(mx.operator.CustomOpProp):
+        def list_arguments(self):
+            return ["total", "batch"]
+
+        def create_operator(self, ctx, shapes, dtypes):
+            return Step()
+
+    total, batch, before = nd.zeros(1), np.ones(1 << 18, "float32"), engine.statistics().live_bytes
+    for _ in range(64):
+        total = nd.Custom(total, nd.array(batch), op_type="running_total")
+        assert engine.statistics().live_bytes - before < 4 * batch.nbytes
+    assert total.asscalar() == 64 * batch.size

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from gradloom import MXNetError, autograd, engine, nd
-from gradloom.engine.kernels import loader
+from gradloom.engine.compiler import loader
 from gradloom.graph import CachedFunction, cached
 from tests.helpers import assert_close, leaf, run_python
 

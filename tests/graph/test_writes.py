@@ -6,8 +6,10 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
+import gradloom as mx
 from gradloom import autograd, nd
 from gradloom.graph import CachedFunction
+from gradloom.optimizer.fused import FusedOptimizer
 from tests.helpers import assert_close, assert_same_bits, leaf
 
 
@@ -137,3 +139,26 @@ def test_a_function_that_reads_a_captured_array_sees_its_present_values():
     graph(nd.ones(1))
     factor[:] = 4
     assert graph(nd.ones(1))[0].asscalar() == 4
+
+
+@pytest.mark.parametrize(("dtype", "has_master"), [("float32", False), ("float16", False), ("float16", True)])
+@pytest.mark.parametrize("name", ["sgd", "adam", "nadam", "rmsprop", "lamb"])
+def test_an_optimizers_update_is_replayed_with_its_counts_and_its_schedule(name, dtype, has_master):
+    def trained(wrap):
+        schedule = mx.lr_scheduler.FactorScheduler(2, 0.5, base_lr=0.1)
+        updater = mx.optimizer.get_updater(mx.optimizer.create(name, lr_scheduler=schedule, multi_precision=has_master))
+        weight, calls = nd.array([1, -2, 3], dtype=dtype), []
+
+        def step(x):
+            calls.append(1)
+            updater(0, weight * x, weight)
+            return [weight * 2]
+
+        run = wrap(step)
+        results = [run(nd.full(3, i, dtype=dtype))[0] for i in range(1, 7)]
+        return nd.stack(*results, weight), updater.optimizer.num_update, len(calls)
+
+    (actual, count, calls), (expected, _, _) = trained(CachedFunction), trained(lambda step: step)
+    assert_same_bits(actual, expected)
+    assert count == 6
+    assert calls <= 3 or not isinstance(mx.optimizer.create(name), FusedOptimizer)

@@ -9,7 +9,7 @@ from scipy import stats
 
 import gradloom
 from gradloom.ops.core import Draw, Fixed
-from gradloom.ops.random_bits import random_key
+from gradloom.ops.random.keys import random_key
 
 from .wire import decode, encode
 

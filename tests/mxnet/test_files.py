@@ -8,9 +8,9 @@ import pytest
 
 import gradloom as mx
 from gradloom import nd, sym
-from gradloom.internal_names import spelling
+from gradloom._support.symbols.internal_names import spelling
 from gradloom.ops.core import dtypes
-from tests.api.symbols.samples import OPERATORS, as_symbol, sample_calls
+from tests.api.sym.samples import OPERATORS, as_symbol, sample_calls
 
 ARRAYS = {dtype.name: np.arange(6).reshape(2, 3).astype(dtype) for dtype in dtypes.ALL}
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gradloom import autograd
-from gradloom.ops import random_bits
+from gradloom.ops.random import keys as random_keys
 from gradloom.testing.calls import substituted, to_array
 from gradloom.testing.gradients import listed
 
@@ -30,7 +30,7 @@ def outcome(op, call, records=True, wrap=lambda function: function, make=to_arra
             variables.append(inputs[-1])
 
     substituted(call, add)
-    random_bits.seed(0)
+    random_keys.seed(0)
     with autograd.record() if records else autograd.pause():
         outputs = wrap(on_arrays(op, call))(*inputs)
     if heads := [y for y in outputs if y._node and y.spec.dtype.kind == "f"]:

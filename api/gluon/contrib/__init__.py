@@ -1,6 +1,6 @@
 """Further layers, cells and samplers, where MXNet keeps them."""
 
-from gradloom._lazy import lazy_attributes
+from gradloom._support.lazy import lazy_attributes
 
 from . import data, nn, rnn
 

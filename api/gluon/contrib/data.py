@@ -1,7 +1,7 @@
 """Further samplers."""
 
-from .._errors import Refused
-from ..data import SequentialSampler
+from gradloom.gluon._errors import Refused
+from gradloom.gluon.data import SequentialSampler
 
 
 class IntervalSampler(SequentialSampler):

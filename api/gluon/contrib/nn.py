@@ -6,12 +6,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gradloom import context, nd
-from gradloom._lazy import lazy_attributes
-
-from .._errors import Refused
-from ..block import HybridBlock
-from ..nn import BatchNorm, HybridSequential, Sequential
-from ..parameter import ParameterDict
+from gradloom._support.lazy import lazy_attributes
+from gradloom.gluon._errors import Refused
+from gradloom.gluon.block import HybridBlock
+from gradloom.gluon.nn import BatchNorm, HybridSequential, Sequential
+from gradloom.gluon.parameter import ParameterDict
 
 
 class Concurrent(Sequential):

@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .._errors import Refused, check_choice
-from ..parameter import ParameterDict
-from ..rnn import BidirectionalCell, HybridRecurrentCell, ModifierCell, RecurrentCell
+from gradloom.gluon._errors import Refused, check_choice
+from gradloom.gluon.parameter import ParameterDict
+from gradloom.gluon.rnn import BidirectionalCell, HybridRecurrentCell, ModifierCell, RecurrentCell
 
 
 class VariationalDropoutCell(ModifierCell):

@@ -18,9 +18,9 @@ from typing import Any
 
 import numpy as np
 
-from gradloom._threads import DaemonPool
+from gradloom._support.threads import DaemonPool
 from gradloom.engine.errors import MXNetError
-from gradloom.ops import random_bits
+from gradloom.ops.random import keys as random_keys
 
 Load = Callable[[Any], Any]
 
@@ -56,7 +56,7 @@ class Processes:
 
     def __init__(self, load: Load, count: int, timeout: float | None) -> None:
         self.load, self.count, self.timeout, self.owner = load, count, timeout, os.getpid()
-        self.seeds, self.turns = random.Random(random_bits.random_key()), itertools.cycle(range(count))
+        self.seeds, self.turns = random.Random(random_keys.random_key()), itertools.cycle(range(count))
         self.workers: list[tuple[Any, Connection]] = []
 
     def submit(self, positions: Any) -> Any:
@@ -106,7 +106,7 @@ def _serve(load: Load, connection: Connection, parents_end: Connection) -> None:
         threading.Thread(target=_relay, args=ends, daemon=True).start()
     while True:
         seed, positions = requests.get()
-        random_bits.seed(seed)
+        random_keys.seed(seed)
         random.seed(f"loader {seed}")  # from a number, it would give the very stream that NumPy does
         np.random.seed(divmod(seed, 1 << 32))
         try:

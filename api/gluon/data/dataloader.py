@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from gradloom import Context, nd
+from gradloom.gluon._errors import Refused
 from gradloom.ops import NDArray
 
-from .._errors import Refused
 from ._workers import Processes, Threads
 from .dataset import ArrayDataset
 from .sampler import BatchSampler, RandomSampler, SequentialSampler

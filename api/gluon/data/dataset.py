@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from gradloom import recordio
+from gradloom.gluon._errors import Refused
 from gradloom.ops import NDArray
 
-from .._errors import Refused
 from .sampler import FilterSampler, Sampler
 
 

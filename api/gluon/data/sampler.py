@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import Refused, check_choice
+from gradloom.gluon._errors import Refused, check_choice
 
 
 class Sampler:

@@ -1,6 +1,6 @@
 """Well-known networks, without trained weights."""
 
-from gradloom._lazy import lazy_attributes
+from gradloom._support.lazy import lazy_attributes
 
 from . import vision
 from .vision import get_model

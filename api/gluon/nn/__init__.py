@@ -1,6 +1,7 @@
 """Layers."""
 
-from ..block import Block, HybridBlock, SymbolBlock
+from gradloom.gluon.block import Block, HybridBlock, SymbolBlock
+
 from .activations import ELU, GELU, SELU, Activation, LeakyReLU, PReLU, Swish
 from .basic_layers import Dense, Dropout, Embedding, Flatten, HybridLambda, HybridSequential, Lambda, Sequential
 from .conv_layers import Conv1D, Conv1DTranspose, Conv2D, Conv2DTranspose, Conv3D, Conv3DTranspose, ReflectionPad2D

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._errors import Refused, check_choice
+from gradloom.gluon._errors import Refused, check_choice
 
 Sizes = int | Sequence[int]
 

@@ -3,9 +3,8 @@
 from typing import Any
 
 from gradloom import initializer
-
-from .._errors import Refused
-from ..block import HybridBlock
+from gradloom.gluon._errors import Refused
+from gradloom.gluon.block import HybridBlock
 
 
 class Activation(HybridBlock):

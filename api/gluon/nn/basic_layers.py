@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from gradloom import nd, sym
+from gradloom.gluon._errors import Refused
+from gradloom.gluon.block import Block, HybridBlock
 
-from .._errors import Refused
-from ..block import Block, HybridBlock
 from .activations import Activation
 
 

@@ -4,8 +4,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .._errors import Refused
-from ..block import HybridBlock
+from gradloom.gluon._errors import Refused
+from gradloom.gluon.block import HybridBlock
+
 from ._windows import Sizes, checked_layout, per_axis
 from .activations import Activation
 

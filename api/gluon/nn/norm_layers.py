@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from .._parameter import Parameter, statistics_dtype
-from ..block import HybridBlock
-from ..parameter import ParameterDict
+from gradloom.gluon._parameter import Parameter, statistics_dtype
+from gradloom.gluon.block import HybridBlock
+from gradloom.gluon.parameter import ParameterDict
 
 
 class _Norm(HybridBlock):

@@ -2,7 +2,8 @@
 
 from typing import Any, ClassVar
 
-from ..block import HybridBlock
+from gradloom.gluon.block import HybridBlock
+
 from ._windows import Sizes, checked_layout, per_axis
 
 

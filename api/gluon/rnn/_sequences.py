@@ -5,8 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gradloom import nd, sym
-
-from .._errors import Refused
+from gradloom.gluon._errors import Refused
 
 
 def is_merged(sequence: Any) -> bool:

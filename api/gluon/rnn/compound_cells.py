@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from gradloom import nd
+from gradloom.gluon._errors import Refused
+from gradloom.gluon.nn.basic_layers import Stack
+from gradloom.gluon.parameter import ParameterDict
 
-from .._errors import Refused
-from ..nn.basic_layers import Stack
-from ..parameter import ParameterDict
 from ._sequences import arranged, is_merged, masked, module_of, reversed_steps
 from .rnn_cell import HybridRecurrentCell, RecurrentCell
 

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from gradloom import nd
+from gradloom.gluon._terms import Tensor
+from gradloom.gluon.block import Block, HybridBlock
+from gradloom.gluon.parameter import ParameterDict
 
-from .._terms import Tensor
-from ..block import Block, HybridBlock
-from ..parameter import ParameterDict
 from ._sequences import arranged, as_steps, masked, module_of, new_states, zero_states
 
 

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 from gradloom import nd, sym
-from gradloom.ops.cells import GATES
+from gradloom.gluon._errors import Refused, check_choice
+from gradloom.gluon._graph import last_size_follows
+from gradloom.gluon.block import HybridBlock
+from gradloom.gluon.parameter import Parameter
+from gradloom.ops.nn.rnn.cells import GATES
 
-from .._errors import Refused, check_choice
-from .._graph import last_size_follows
-from ..block import HybridBlock
-from ..parameter import Parameter
 from ._sequences import is_merged, new_states, zero_states
 
 

@@ -1,6 +1,7 @@
 """Files of arrays. The samples of each version are written out field by field."""
 
 import os
+import pickle
 import struct
 import tracemalloc
 
@@ -10,9 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gradloom import MXNetError, nd
-from gradloom.files.atomic import replacing
+from gradloom._support.files.atomic import replacing
 from gradloom.ops.core import dtypes
-from tests.helpers import start_python
+from tests.helpers import assert_close, start_python
 
 from .mutations import damaged
 
@@ -185,7 +186,7 @@ def test_replacing_keeps_links_and_permissions(tmp_path):
 def test_a_save_clears_the_drafts_of_killed_saves_and_no_others(tmp_path):
     code = f"""
         import time
-        from gradloom.files.atomic import replacing
+        from gradloom._support.files.atomic import replacing
         with replacing({str(tmp_path / "first")!r}):
             print(flush=True)
             time.sleep(100)
@@ -205,3 +206,13 @@ def test_a_save_clears_the_drafts_of_killed_saves_and_no_others(tmp_path):
     os.utime(old, (0, 0))
     nd.save(tmp_path / "third", nd.ones(1))
     assert {path.name for path in tmp_path.iterdir()} == {"second", "third", ".mine.tmp", recent.name}
+
+
+def test_arrays_of_any_shape_and_views_survive_a_file_and_a_pickle(tmp_path):
+    whole = nd.arange(6).reshape(3, 2)
+    arrays = {"scalar": nd.array(2.5), "empty": nd.zeros((0, 2)), "row": whole[1], "größe/a:b": whole, "": whole[2:]}
+    nd.save(tmp_path / "arrays", arrays)
+    for loaded in (nd.load(tmp_path / "arrays"), pickle.loads(pickle.dumps(arrays))):
+        assert list(loaded) == list(arrays)
+        for name, array in arrays.items():
+            assert_close(loaded[name], array)

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import gradloom as mx
 from gradloom import MXNetError, cpu, nd, sym
-from gradloom.files.attributes import as_text, literal
+from gradloom._support.files.attributes import as_text, literal
 from tests.helpers import assert_close
 
 from .mutations import damaged

@@ -4,7 +4,7 @@ import pytest
 from gradloom import autograd, nd
 from gradloom.gluon import nn
 from gradloom.gluon.model_zoo import vision
-from tests.helpers import assert_close
+from tests.helpers import assert_close, leaf
 
 from .helpers import both_ways, ready, sample
 
@@ -137,3 +137,28 @@ def test_the_zoos_networks_have_their_usual_sizes(name, size):
 def test_the_zoo_downloads_nothing():
     with pytest.raises(NotImplementedError, match="load_parameters"):
         vision.resnet18_v1(pretrained=True)
+
+
+def normal_values(*shape, seed=0):
+    return nd.array(np.random.default_rng(seed).uniform(0, 2, shape))
+
+
+@pytest.mark.parametrize("hybridize", [False, True])
+@pytest.mark.parametrize(
+    "make",
+    [nn.BatchNorm, nn.LayerNorm, nn.PReLU, lambda: nn.Embedding(2, 3), lambda: nn.Conv1DTranspose(2, 2)],
+)
+def test_a_layer_adds_to_all_its_gradients(make, hybridize):
+    layer, x = make(), leaf(normal_values(4, 2, 3), "add")
+    layer.initialize()
+    layer.hybridize(hybridize)
+    layer.collect_params().setattr("grad_req", "add")
+    seen = []
+    for _ in range(2):
+        with autograd.record():
+            y = layer(x - 1 if make is nn.PReLU else x)
+        y.backward(normal_values(*y.shape, seed=1))
+        learned = [p for p in layer.collect_params().values() if p.grad_req != "null"]
+        seen.append(nd.concat(*(g.reshape(-1) for g in (x.grad, *(p.grad() for p in learned))), dim=0).asnumpy())
+    assert seen[0][x.size :].any()
+    assert_close(seen[1], 2 * seen[0])

@@ -11,7 +11,7 @@ from gradloom.testing import judge as judge
 
 
 def reference_of(op):
-    topic = importlib.import_module(f".{op.__module__.rpartition('.')[2]}", __name__)
+    topic = importlib.import_module(op.__module__.removeprefix("gradloom.ops"), __name__)
     found = getattr(topic, op.name + "_", None) or getattr(topic, op.name, None)
     assert found, f"{op.name} has no reference in {topic.__name__}"
     return found

@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 
 from gradloom import base, image, nd, recordio
+from gradloom._support.files.idx import read_idx
 from gradloom.engine.errors import BadValue
-from gradloom.files.idx import read_idx
-
-from ..dataset import Dataset, RecordFileDataset
+from gradloom.gluon.data.dataset import Dataset, RecordFileDataset
 
 Transform = Callable[[Any, Any], Any] | None
 Values = np.ndarray[Any, Any]

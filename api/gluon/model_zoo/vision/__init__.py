@@ -3,8 +3,9 @@
 from functools import partial
 from typing import Any
 
-from ..._errors import check_choice
-from ...block import HybridBlock
+from gradloom.gluon._errors import check_choice
+from gradloom.gluon.block import HybridBlock
+
 from . import mobilenet, resnet
 from .mobilenet import *  # noqa: F403
 from .resnet import *  # noqa: F403

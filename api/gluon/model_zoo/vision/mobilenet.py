@@ -3,8 +3,9 @@
 from functools import partial
 from typing import Any
 
-from ... import nn
-from ...block import HybridBlock
+from gradloom.gluon import nn
+from gradloom.gluon.block import HybridBlock
+
 from ._weights import refuse_pretrained
 
 # Runs of equal blocks: their channels, their number, and the first one's stride.

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from ... import nn
-from ..._errors import Refused, check_choice
-from ...block import HybridBlock
+from gradloom.gluon import nn
+from gradloom.gluon._errors import Refused, check_choice
+from gradloom.gluon.block import HybridBlock
+
 from ._weights import refuse_pretrained
 
 

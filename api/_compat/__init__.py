@@ -1,0 +1,1 @@
+"""What lets programs and libraries that were written for MXNet run unchanged."""

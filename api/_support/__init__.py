@@ -1,0 +1,1 @@
+"""What the public modules are built on, and programs do not import."""

@@ -1,0 +1,1 @@
+"""What symbols, their files and their operators share."""

@@ -1,0 +1,199 @@
+"""MXNet's internal spellings of operators, which its graph files and its ``_internal`` namespaces use."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gradloom.ops.core import Array, Op, dtypes, ops, registry
+from gradloom.ops.families import composite
+
+# Operators that exist only under an internal name, by each of their names. They are not in the registry.
+INTERNAL: dict[str, Op] = {}
+
+
+def _internal(name: str, *aliases: str, **declared: Any) -> Callable[[Callable[..., Any]], Op]:
+    def declare(function: Callable[..., Any]) -> Op:
+        op = composite(name=name, register=False, **declared)(function)
+        INTERNAL.update(dict.fromkeys((name, *aliases), op))
+        return op
+
+    return declare
+
+
+# For each broadcasting operator: its form for equal shapes, for a number on the right, and for one on the left.
+BINARY = {
+    "broadcast_add": ("_plus _Plus _add _grad_add", "_plus_scalar _PlusScalar", "_plus_scalar"),
+    "broadcast_sub": ("_minus _Minus _sub", "_minus_scalar _MinusScalar", "_rminus_scalar _RMinusScalar"),
+    "broadcast_mul": ("_mul _Mul", "_mul_scalar _MulScalar", "_mul_scalar"),
+    "broadcast_div": ("_div _Div", "_div_scalar _DivScalar", "_rdiv_scalar _RDivScalar"),
+    "broadcast_mod": ("_mod _Mod", "_mod_scalar _ModScalar", "_rmod_scalar _RModScalar"),
+    "broadcast_power": ("_power _Power", "_power_scalar _PowerScalar", "_rpower_scalar _RPowerScalar"),
+    "broadcast_maximum": ("_maximum _Maximum", "_maximum_scalar _MaximumScalar", "_maximum_scalar"),
+    "broadcast_minimum": ("_minimum _Minimum", "_minimum_scalar _MinimumScalar", "_minimum_scalar"),
+    "broadcast_hypot": ("_hypot _Hypot", "_hypot_scalar _HypotScalar", "_hypot_scalar"),
+    "broadcast_equal": ("_equal _Equal", "_equal_scalar _EqualScalar", "_equal_scalar"),
+    "broadcast_not_equal": ("_not_equal _Not_Equal", "_not_equal_scalar _NotEqualScalar", "_not_equal_scalar"),
+    "broadcast_greater": ("_greater _Greater", "_greater_scalar _GreaterScalar", "_lesser_scalar"),
+    "broadcast_lesser": ("_lesser _Lesser", "_lesser_scalar _LesserScalar", "_greater_scalar"),
+    "broadcast_greater_equal": (
+        "_greater_equal _Greater_Equal",
+        "_greater_equal_scalar _GreaterEqualScalar",
+        "_lesser_equal_scalar",
+    ),
+    "broadcast_lesser_equal": (
+        "_lesser_equal _Lesser_Equal",
+        "_lesser_equal_scalar _LesserEqualScalar",
+        "_greater_equal_scalar",
+    ),
+    "broadcast_logical_and": (
+        "_logical_and _Logical_And",
+        "_logical_and_scalar _LogicalAndScalar",
+        "_logical_and_scalar",
+    ),
+    "broadcast_logical_or": ("_logical_or _Logical_Or", "_logical_or_scalar _LogicalOrScalar", "_logical_or_scalar"),
+    "broadcast_logical_xor": (
+        "_logical_xor _Logical_Xor",
+        "_logical_xor_scalar _LogicalXorScalar",
+        "_logical_xor_scalar",
+    ),
+}
+
+# Other names of operators in the registry. Those that only put an underscore before the name need no entry.
+_RENAMED = {
+    "_copy": "identity",
+    "_np_cumsum": "cumsum",
+    "_CrossDeviceCopy": "identity",
+    "_zeros_without_dtype": "zeros",
+    "_contrib_box_non_maximum_suppression": "contrib_box_nms",
+    "_contrib_SyncBatchNorm": "BatchNorm",
+    "BatchNorm_v1": "BatchNorm",
+    "CuDNNBatchNorm": "BatchNorm",
+    "Convolution_v1": "Convolution",
+    "Pooling_v1": "Pooling",
+}
+_UNDERSCORED = ("contrib_", "image_", "linalg_", "random_", "sample_")
+_UNDERSCORED_NAMES = ("zeros", "ones", "arange", "eye", "linspace", "shuffle", "ravel_multi_index", "unravel_index")
+# Where an operator has several public names, the one that MXNet writes.
+_WRITTEN = (
+    "BlockGrad Cast Concat CTCLoss Flatten Pad Reshape SliceChannel SwapAxis _copy _np_cumsum add_n reverse slice"
+)
+
+
+def _declare_binary(target: str, equal: str, right: str, left: str) -> None:
+    def of_equal_shapes(lhs: Array, rhs: Array) -> Array:
+        if lhs.shape != rhs.shape:
+            raise ValueError(f"shapes {lhs.shape} and {rhs.shape} differ; {target} broadcasts")
+        return registry[target](lhs, rhs)
+
+    def with_right(data: Array, scalar: float = 1, is_int: bool | None = None) -> Array:
+        return registry[target](data, scalar)
+
+    def with_left(data: Array, scalar: float = 1, is_int: bool | None = None) -> Array:
+        return registry[target](scalar, data)
+
+    if public := registry.get(target.replace("broadcast", "elemwise")):
+        INTERNAL.update(dict.fromkeys(equal.split(), public))
+    else:
+        _internal(*equal.split())(of_equal_shapes)
+    _internal(*right.split())(with_right)
+    if left.startswith("_r"):
+        _internal(*left.split())(with_left)
+
+
+for _target, _forms in BINARY.items():
+    _declare_binary(_target, *_forms)
+
+
+@_internal("_full")
+def _full(shape: Any, value: float, ctx: Any = None, dtype: Any = None) -> Array:
+    return ops.full(shape, value, ctx, dtype)
+
+
+@_internal("_split_v2", outputs=lambda indices, sections: sections or len(indices))
+def _split_v2(data: Array, indices: Any = (), axis: int = 1, squeeze_axis: bool = False, sections: int = 0) -> Any:
+    """``indices`` holds where each part starts, the first included."""
+    return ops.split_v2(data, sections or tuple(indices[1:]), axis, squeeze_axis)
+
+
+@_internal("_histogram", outputs=2, uses={"bins": lambda bin_cnt: bin_cnt is None})
+def _histogram(data: Array, bins: Array | None = None, bin_cnt: int | None = None, range: Any = None) -> Any:
+    return ops.histogram(data, bins if bin_cnt is None else bin_cnt, range)
+
+
+@_internal("_rnn_param_concat")
+def _rnn_param_concat(*data: Array, dim: int = 1, num_args: int | None = None) -> Array:
+    return ops.concat(*data, dim=dim, num_args=num_args)
+
+
+@_internal("_identity_with_attr_like_rhs")
+def _identity_like(lhs: Array, rhs: Array) -> Array:
+    return lhs
+
+
+@_internal("_square_sum")
+def _square_sum(data: Array, axis: Any = None, keepdims: bool = False, exclude: bool = False) -> Array:
+    return ops.sum(data * data, axis, keepdims, exclude)
+
+
+def _assigned(data: Array, value: Any, begin: Any, end: Any, step: Any) -> Array:
+    result = data.copy()
+    result[tuple(map(slice, begin, end, step or [None] * len(begin)))] = value
+    return result
+
+
+@_internal("_slice_assign", "_crop_assign")
+def _slice_assign(lhs: Array, rhs: Array, begin: Any, end: Any, step: Any = ()) -> Array:
+    return _assigned(lhs, rhs, begin, end, step)
+
+
+@_internal("_slice_assign_scalar", "_crop_assign_scalar")
+def _slice_assign_scalar(data: Array, scalar: float = 0, *, begin: Any, end: Any, step: Any = ()) -> Array:
+    return _assigned(data, scalar, begin, end, step)
+
+
+@_internal("amp_cast")
+def _amp_cast(data: Array, dtype: Any) -> Array:
+    """A cast that leaves integers alone."""
+    return ops.cast(data, dtype) if data.spec.dtype in dtypes.FLOATS else data
+
+
+@_internal("amp_multicast", outputs=lambda num_outputs: num_outputs)
+def _amp_multicast(*data: Array, num_outputs: int, cast_narrow: bool = False) -> list[Array]:
+    """The floating arrays in the widest of their dtypes, or the narrowest."""
+    floats = [x.spec.dtype for x in data if x.spec.dtype in dtypes.FLOATS]
+    common = (min if cast_narrow else max)(floats, key=lambda dtype: np.dtype(dtype).itemsize, default=None)
+    return [_amp_cast(x, common) for x in data]
+
+
+def _is_underscored(name: str) -> bool:
+    return name.startswith(_UNDERSCORED) or name in _UNDERSCORED_NAMES
+
+
+def find(name: str) -> Op | None:
+    """The operator that MXNet knows by a name. gradloom's own internal operators are never found."""
+    if name in INTERNAL:
+        return INTERNAL[name]
+    if name == "Custom":
+        from gradloom.operator import Custom
+
+        return Custom
+    if name.startswith("_") and name not in _RENAMED:
+        return registry.get(name[1:]) if _is_underscored(name[1:]) else None
+    return registry.get(_RENAMED.get(name, name))
+
+
+@functools.lru_cache(maxsize=1024)
+def spelling(op: Op) -> str:
+    """The name under which MXNet writes an operator."""
+    written = next((name for name in _WRITTEN.split() if find(name) is op), op.name)
+    return f"_{written}" if _is_underscored(written) and registry.get(written) is op else written
+
+
+def internal_operators() -> dict[str, Op]:
+    """What the ``_internal`` namespaces hold."""
+    names = [*INTERNAL, *_RENAMED, *(f"_{name}" for name in registry if _is_underscored(name))]
+    return {name: op for name in names if name.startswith("_") and (op := find(name))}

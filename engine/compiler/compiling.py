@@ -1,0 +1,202 @@
+"""Compiles functions with Numba into object files that run without it."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import llvmlite.binding as llvm
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.registry import CPUDispatcher
+from numba.extending import intrinsic
+
+from .. import settings
+from ..launch import DType
+from . import loader, polling
+from .builtin import Scalar, Shared, Target
+from .fingerprint import fingerprint
+from .references import reachable
+from .span import WORD, Span, make_span
+from .specialise import Specialiser, has_loop
+from .store import Compiled
+from .toolchain import key_of
+
+_ENTRY = "gradloom_entry"
+
+
+class _Function(CPUDispatcher):
+    """Numba would compile a function again for each literal integer that it is called with."""
+
+    def get_call_template(self, args: Sequence[Any], kws: Any) -> Any:
+        plain = [types.unliteral(kind) if isinstance(kind, types.IntegerLiteral) else kind for kind in args]
+        return super().get_call_template(plain, kws)
+
+
+def jit(function: Any, inline: bool | None = None, contracts: bool = True) -> Any:
+    """Numba's ``njit``, for code that only other machine code calls. ``contracts`` allows fused multiply-adds."""
+    options = {"nopython": True, "error_model": "numpy", "fastmath": contracts and {"contract"}, "_nrt": False}
+    options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return _Function(
+        function, targetoptions={**options, "forceinline": not has_loop(function) if inline is None else inline}
+    )
+
+
+@functools.cache
+def _specialiser(real: DType) -> Specialiser:
+    return Specialiser(Target("cpu", real), jit, scalar_specialiser, _link_shared)
+
+
+@functools.cache
+def scalar_specialiser(real: DType) -> Specialiser:
+    """The specialiser for a ``Scalar`` and all that it calls."""
+    return Specialiser(Target("cpu", real), functools.partial(jit, contracts=False), scalar_specialiser)
+
+
+def compile_for(dispatcher: Any, arguments: Sequence[Any]) -> Any:
+    """Numba's result for a jitted function and some types."""
+    dispatcher.compile(tuple(arguments))
+    return dispatcher.overloads[tuple(arguments)]
+
+
+def package(result: Any, entry: str, *more_objects: bytes) -> Compiled:
+    """A result's object code, with the symbols that it needs."""
+    code, bitcode = result.library.serialize_using_object_code()[2]
+    module = llvm.parse_bitcode(bitcode)
+    needed = [value.name for value in (*module.functions, *module.global_variables) if value.is_declaration]
+    return Compiled([code, *more_objects], entry, [name for name in needed if not name.startswith("llvm.")])
+
+
+def _call(context: Any, builder: Any, name: str, returns: Any, kinds: Sequence[Any], values: Sequence[Any]) -> Any:
+    """Call a Numba function by its symbol; gives its status and its result."""
+    callee = cgutils.get_or_insert_function(builder.module, context.call_conv.get_function_type(returns, kinds), name)
+    return context.call_conv.call_function(builder, callee, returns, kinds, values)
+
+
+def _with_entry(result: Any, count: int, unpack: Callable[..., Sequence[Any]], finish: Callable[..., Any]) -> Compiled:
+    """Add a C function from ``count`` words to one word, which calls a compiled function."""
+    context = result.target_context
+    module = context.create_module(_ENTRY)
+    entry = ir.Function(module, ir.FunctionType(WORD, [WORD] * count), _ENTRY)
+    builder = ir.IRBuilder(entry.append_basic_block())
+    values, signature = unpack(context, builder, *entry.args), result.signature
+    status, value = _call(context, builder, result.fndesc.llvm_func_name, signature.return_type, signature.args, values)
+    builder.ret(finish(builder, status, value))
+    compiled = package(result, _ENTRY, _machine().emit_object(llvm.parse_assembly(str(module))))
+    ours = [name for name in (loader.ENGINE_SYMBOL, loader.WATCH_SYMBOL) if name in module.globals]
+    return compiled._replace(imports=list(dict.fromkeys(compiled.imports + ours)))
+
+
+@functools.cache
+def _machine() -> Any:
+    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(opt=0, jit=True)
+
+
+def compile_c_function(dispatcher: Any, count: int) -> Compiled:
+    """A jitted function from ``count`` int64 to an int64, with C's calling convention."""
+    result = compile_for(dispatcher, [types.int64] * count)
+    return _with_entry(result, count, lambda context, builder, *words: words, lambda builder, status, value: value)
+
+
+def compile_kernel(body: Callable[..., Any], kinds: Sequence[tuple[Any, ...]], real: DType) -> Compiled:
+    """A body behind the scheduler's ``entry(words, start, stop, scratch, fault)``, which returns an exception or 0."""
+    specialiser = _specialiser(real)
+    arguments = [numba_type(kind, specialiser) for kind in kinds]
+    dispatcher = jit(specialiser.function(body), inline=False)
+    if any(isinstance(value, Scalar) and has_loop(value.function) for value, _ in reachable(body, kinds)):
+        polling.make_stoppable(dispatcher)
+    result = compile_for(dispatcher, [types.int64, types.int64, *arguments])
+    return kernel_entry(result, kinds, arguments)
+
+
+def kernel_entry(
+    result: Any,
+    kinds: Sequence[tuple[Any, ...]],
+    arguments: Sequence[Any],
+    adapt: Callable[..., list[Any]] | None = None,
+) -> Compiled:
+    """Put a compiled body behind the entry. ``adapt`` may change the range and the arguments that it is given."""
+
+    def unpack(context: Any, builder: Any, address: Any, start: Any, stop: Any, scratch: Any, fault: Any) -> list[Any]:
+        if polling.is_stoppable(result.library):
+            polling.emit_landing(builder, workspace=fault)
+        base = builder.inttoptr(address, WORD.as_pointer())
+        words = (builder.load(builder.gep(base, [WORD(i)])) for i in range(1 << 20))
+        origins = {"array": WORD(0), "table": address, "scratch": scratch, "fault": fault}
+        pairs = zip(kinds, arguments, strict=True)
+        values = [start, stop, *(_unpack(context, builder, of, origins.get(kind[0]), words) for kind, of in pairs)]
+        return adapt(context, builder, values) if adapt else values
+
+    def finish(builder: Any, status: Any, value: Any) -> Any:
+        return builder.select(status.is_error, builder.ptrtoint(status.excinfoptr, WORD), WORD(0))
+
+    return _with_entry(result, 5, unpack, finish)
+
+
+def numba_type(kind: tuple[Any, ...], specialiser: Specialiser) -> Any:
+    """The type that a body sees for a kind of argument."""
+    match kind:
+        case ("array" | "table" | "scratch" | "fault", dtype, ndim):
+            return Span(np.dtype(dtype), ndim)
+        case ("int",):
+            return types.int64
+        case ("float",):
+            return types.float64
+        case ("ints", count):
+            return types.UniTuple(types.int64, count) if count else types.Tuple(())
+        case ("static", None):
+            return types.none
+        case ("static", bool() | str() as value):
+            return types.Omitted(value)
+    return numba.typeof(specialiser.value(kind[1]))
+
+
+def _unpack(context: Any, builder: Any, of: Any, origin: Any, words: Iterator[Any]) -> Any:
+    if isinstance(of, Span):
+        data = builder.inttoptr(builder.add(origin, next(words)), cgutils.voidptr_t)
+        return make_span(context, builder, of, data, [next(words) for _ in range(of.ndim)])
+    if isinstance(of, types.BaseTuple):
+        return context.make_tuple(builder, of, [next(words) for _ in of])
+    if isinstance(of, types.Number):
+        return builder.bitcast(next(words), context.get_value_type(of))
+    return context.get_constant_null(of)
+
+
+def _stand_in(resolve: Callable[[list[Any]], tuple[str, Any, Sequence[Any]]]) -> Any:
+    """Calls a Numba function by its symbol. ``resolve`` maps argument types to that, its result's type and its own."""
+
+    def typer(typing: Any, *args: Any) -> Any:
+        name, returns, kinds = resolve([types.unliteral(kind) for kind in args])
+
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            status, value = _call(context, builder, name, returns, kinds, cgutils.unpack_tuple(builder, values[0]))
+            if settings.checks_bounds():
+                with builder.if_then(status.is_error, likely=False):
+                    context.call_conv.return_status_propagate(builder, status)
+            return value
+
+        return returns(types.StarArgTuple.from_types(kinds)), generate
+
+    return intrinsic(typer)
+
+
+def caller_of(result: Any) -> Any:
+    """A stand-in for a compiled function, whose object file must be linked with its callers'."""
+    return _stand_in(lambda kinds: (result.fndesc.llvm_func_name, result.signature.return_type, result.signature.args))
+
+
+def _link_shared(shared: Shared, target: Target) -> Any:
+    """A stand-in that calls the one compiled copy of a helper."""
+
+    def resolve(kinds: list[Any]) -> tuple[str, Any, Sequence[Any]]:
+        def build() -> Compiled:
+            result = compile_for(jit(_specialiser(target.real).function(shared.function), inline=False), kinds)
+            return package(result, result.fndesc.llvm_func_name)
+
+        key = key_of(fingerprint(shared), [str(kind) for kind in kinds], target.real.str)
+        llvm.add_symbol(loader.SHARED_PREFIX + key, loader.address_of(key, build))
+        return loader.SHARED_PREFIX + key, types.none, kinds
+
+    return _stand_in(resolve)

@@ -1,0 +1,1 @@
+"""Vector registers for CPU kernels: their operations, math functions, and the tiles of the matrix product."""

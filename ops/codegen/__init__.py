@@ -1,0 +1,1 @@
+"""Generates kernels from formulas, for both devices."""

@@ -1,0 +1,1 @@
+"""Choosing and ordering elements by keys, indices and values."""

@@ -1,0 +1,1 @@
+"""Arithmetic, functions of one element, and reductions."""

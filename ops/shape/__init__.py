@@ -1,0 +1,1 @@
+"""Making arrays, and moving their elements about."""

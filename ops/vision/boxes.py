@@ -1,0 +1,163 @@
+"""Bounding boxes, as corners ``(left, top, right, bottom)`` or as centres ``(x, y, width, height)``."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gradloom.engine.launch import Launch, Number, Slot, Write
+from gradloom.engine.scalar import real
+from gradloom.ops.core import NO_GRADIENT, Array, Call, Draw, Spec, dtypes, ops
+from gradloom.ops.core.spec import as_int, one_of
+from gradloom.ops.families import Fused, composite, kernel
+from gradloom.ops.indexing.selection import gathered
+from gradloom.ops.nn.normalisation import widened
+from gradloom.ops.shape.movement import divided, reshaped, sliced
+
+_FORMATS = ("corner", "center")
+
+
+def _converted(boxes: Array, source: str, target: str) -> Array:
+    if source == target:
+        return boxes
+    axis = boxes.ndim - 1
+    first, second = divided(boxes, axis, (2, 2))
+    if target == "corner":
+        return ops._join(first - second / 2, first + second / 2, axis=axis)
+    return ops._join((first + second) / 2, second - first, axis=axis)
+
+
+@Fused
+def _overlap(*edges: Array) -> Array:
+    left, top, right, bottom, other_left, other_top, other_right, other_bottom = edges
+    width = ops.relu(ops.minimum(right, other_right) - ops.maximum(left, other_left))
+    shared = width * ops.relu(ops.minimum(bottom, other_bottom) - ops.maximum(top, other_top))
+    both = (right - left) * (bottom - top) + (other_right - other_left) * (other_bottom - other_top)
+    return shared / ops._select(shared, both - shared, 1)
+
+
+def _sample_boxes(draw: Draw, shape: tuple[int, ...], format: str) -> Any:
+    places, sizes = draw.array((*shape, 2), 2, 4), draw.array((*shape, 2), 0.4, 3)
+    return np.concatenate([places, places + sizes if format == "corner" else sizes], -1)
+
+
+def _sample_iou(draw: Draw) -> Call:
+    format = draw.choice(*_FORMATS)
+    return Call(
+        _sample_boxes(draw, draw.shape(2, 3)[:-1], format), _sample_boxes(draw, draw.shape(1, 2), format), format
+    )
+
+
+@composite(sample=_sample_iou)
+def contrib_box_iou(lhs: Array, rhs: Array, format: str = "corner") -> Array:
+    """The area of the intersection over that of the union, for each box of ``lhs`` with each box of ``rhs``."""
+    one_of(format, "format", *_FORMATS)
+    if lhs.shape[-1:] != (4,) or rhs.shape[-1:] != (4,):
+        raise ValueError(f"the last axes of shapes {lhs.shape} and {rhs.shape} must hold 4 coordinates")
+    pairs = reshaped(lhs, (lhs.size // 4, 1, 4)), reshaped(rhs, (1, rhs.size // 4, 4))
+    corners = [_converted(widened(boxes), format, "corner") for boxes in pairs]  # an area soon outgrows float16
+    edges = [edge for boxes in corners for edge in divided(boxes, 2, (1,) * 4)]
+    return reshaped(ops.cast(_overlap(*edges), lhs.dtype), lhs.shape[:-1] + rhs.shape[:-1] or (1,))
+
+
+def _overlaps_beyond(a: Any, b: Any, limit: float) -> bool:
+    width, height = min(a[2], b[2]) - max(a[0], b[0]), min(a[3], b[3]) - max(a[1], b[1])
+    if not (width > 0 and height > 0):
+        return limit < 0
+    both = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1])
+    return width * height / (both - width * height) > limit
+
+
+def _suppress(
+    start: int, stop: int, boxes: Any, classes: Any, eligible: Any, order: Any, limit: Any, out: Any, most: int
+) -> None:
+    """An item is one image. The result lists the boxes that stay, and then -1."""
+    for n in range(start, stop):
+        kept = seen = 0
+        for place in range(order.shape[1]):
+            i = order[n, place]
+            if seen < most and eligible[n, i] != 0:
+                seen, rival = seen + 1, 0
+                while rival < kept:
+                    j = out[n, rival]
+                    if classes[n, i] == classes[n, j] and _overlaps_beyond(boxes[n][i], boxes[n][j], real(limit)):
+                        break
+                    rival += 1
+                if rival == kept:
+                    out[n, kept] = i
+                    kept += 1
+        for place in range(kept, out.shape[1]):
+            out[n, place] = -1
+
+
+def _lower_survivors(
+    boxes: Slot, classes: Slot, eligible: Slot, order: Slot, limit: Number, out: Slot, *, most: int
+) -> Launch:
+    images, count = out.shape
+    arguments = boxes, classes, eligible, order, limit, Write(out), most
+    return Launch(_suppress, *arguments, over=images, cost=2 * count + most * most)
+
+
+@kernel(_lower_survivors, grad=NO_GRADIENT, any_dtype=["order"])
+def _survivors(boxes: Spec, classes: Spec, eligible: Spec, order: Spec, limit: float, *, most: int) -> Spec:
+    return order
+
+
+def _sample_nms(draw: Draw) -> Call:
+    shape, formats = draw.shape(), {"in_format": draw.choice(*_FORMATS), "out_format": draw.choice(*_FORMATS)}
+    margin = 0.5 if draw.purpose == "gradients" else 0  # so that a small step changes no class
+    classes = (draw.rng.integers(0, 3, (*shape, 1)) + margin).astype(draw.dtype)
+    labels, boxes = [classes, draw.array((*shape, 1), -0.2, 1)], _sample_boxes(draw, shape, formats["in_format"])
+    boxes_first = draw.flag()
+    data = np.concatenate([boxes, *labels] if boxes_first else [*labels, boxes], -1)
+    places = (0, 5, draw.choice(4, -1)) if boxes_first else (2, 1, draw.choice(0, -1))
+    limits = draw.choice(0.31, 0.07), draw.choice(0.0, 0.3), draw.choice(-1, 3)
+    return Call(data, *limits, *places, -1 if margin else draw.choice(-1, 1), draw.flag(), **formats)
+
+
+@composite(sample=_sample_nms, aliases=["contrib_box_non_maximum_suppression"])
+def contrib_box_nms(
+    data: Array,
+    overlap_thresh: float = 0.5,
+    valid_thresh: float = 0,
+    topk: int = -1,
+    coord_start: int = 2,
+    score_index: int = 1,
+    id_index: int = -1,
+    background_id: int = -1,
+    force_suppress: bool = False,
+    in_format: str = "corner",
+    out_format: str = "corner",
+) -> Array:
+    """Detections by falling score, without those that overlap a better one, and then rows of -1.
+
+    Each row of the last two axes is a detection, with its box from ``coord_start`` on, its score and, unless
+    ``id_index`` is negative, its class. Only the best ``topk`` that score above ``valid_thresh`` and are not of class
+    ``background_id`` take part. A box suppresses those of its class, or with ``force_suppress`` of any, whose
+    ``box_iou`` with it exceeds ``overlap_thresh``.
+    """
+    one_of(in_format, "in_format", *_FORMATS)
+    one_of(out_format, "out_format", *_FORMATS)
+    if data.ndim < 2:
+        raise ValueError(f"shape {data.shape} does not hold rows of detections")
+    images, (count, width) = math.prod(data.shape[:-2]), data.shape[-2:]
+    rows = reshaped(data, (images, count, width))
+
+    def field(start: int, what: str, size: int = 1) -> Array:
+        if not 0 <= as_int(start, what) <= width - size:
+            raise ValueError(f"{what} {start} does not fit in rows of {width} elements")
+        return reshaped(sliced(rows, 2, start, start + size), (images, count, size)[: 2 + (size > 1)])
+
+    boxes, scores = field(coord_start, "coord_start", 4), field(score_index, "score_index")
+    eligible, classes = scores > valid_thresh, ops.zeros_like(scores)
+    if id_index >= 0:
+        ids = ops.trunc(field(id_index, "id_index"))
+        eligible, classes = eligible * (ids != background_id), classes if force_suppress else ids
+    order = ops.argsort(scores, is_ascend=False, dtype=dtypes.INT64)
+    most = count if as_int(topk, "topk") < 0 else min(int(topk), count)
+    kept = _survivors(_converted(boxes, in_format, "corner"), classes, eligible, order, overlap_thresh, most=most)
+    if in_format != out_format:
+        before, after = sliced(rows, 2, 0, coord_start), sliced(rows, 2, coord_start + 4, None)
+        rows = ops._join(before, _converted(boxes, in_format, out_format), after, axis=2)
+    kept = reshaped(kept, (images, count, 1))
+    return reshaped(ops._select(ops.cast(kept >= 0, data.dtype), gathered(rows, ops.relu(kept)), -1), data.shape)

@@ -1,0 +1,265 @@
+"""Pooling over regions of interest: boxes that are data, each a row of an image's index, x1, y1, x2 and y2."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gradloom.engine.errors import BadValue
+from gradloom.engine.launch import DType, Fault, Launch, Shape, Slot, Update, Write, compute_type
+from gradloom.engine.scalar import ceil, floor, real
+from gradloom.ops.codegen.loops import fill_launch
+from gradloom.ops.core import NO_GRADIENT, Array, Call, Draw, Fixed, Spec, dtypes, ops, state
+from gradloom.ops.core.spec import as_int
+from gradloom.ops.families import composite, indexed, kernel
+from gradloom.ops.indexing.long_sums import summed_into
+from gradloom.ops.indexing.selection import gathered
+from gradloom.ops.nn.conv.sliding import check_images, per_axis
+from gradloom.ops.shape.movement import permuted, reshaped
+
+_FARTHEST = 1 << 30
+_MOST_SAMPLES = 1 << 10
+
+
+def _scale_boxes(start: int, stop: int, rois: Any, out: Any, batch: int, scale: float, fault: Any) -> None:
+    for i in range(start, stop):
+        is_valid = rois[i, 0] < batch
+        out[i, 0] = real(rois[i, 0]) if rois[i, 0] > -1 else -1.0
+        for j in range(1, 5):
+            out[i, j] = real(rois[i, j]) * real(scale)
+            is_valid = is_valid and abs(out[i, j]) < _FARTHEST
+        if not is_valid:
+            out[i, 0], fault[0], fault[1], fault[2] = -1, 1, i, batch
+
+
+def _lower_boxes(rois: Slot, out: Slot, *, batch: int, scale: float, dtype: DType, operator: str) -> Launch:
+    fault = Fault(BadValue, "region {} must be in one of the {} images, with coordinates below 2**30", operator)
+    return Launch(_scale_boxes, rois, Write(out), batch, scale, fault, over=out.shape[0], cost=5, real=dtype)
+
+
+@kernel(_lower_boxes, grad=NO_GRADIENT, dtypes=dtypes.NUMBERS)
+def _boxes(rois: Spec, *, batch: int, scale: float, dtype: DType, operator: str) -> Spec:
+    """Regions in pixels. They are checked, so the kernels that follow need only skip a negative image."""
+    if rois.ndim != 2 or rois.shape[1] != 5:
+        raise ValueError(f"rois must have shape (regions, 5), not {rois.shape}")
+    return rois.like(dtype=dtype)
+
+
+def _boxes_on(data: Array, rois: Array, scale: float) -> Any:
+    check_images(data)
+    if data.spec.dtype.kind != "f":
+        raise TypeError(f"data must have a float dtype, not {data.spec.dtype}")
+    if 0 in data.shape[2:] or not 0 < scale < math.inf:
+        raise ValueError(f"the images must have pixels and spatial_scale be positive, not {data.shape} and {scale}")
+    dtype = compute_type(data.spec.dtype)
+    return _boxes(rois, batch=data.shape[0], scale=float(scale), dtype=dtype, operator=state.operator)
+
+
+def _rounded(x: float) -> int:
+    return int(floor(x + 0.5) if x > 0 else ceil(x - 0.5))
+
+
+def _bin(i: int, bins: int, low: float, high: float, size: int) -> tuple[int, int]:
+    first = _rounded(low)
+    length = real(max(_rounded(high) - first + 1, 1)) / real(bins)
+    return max(first + int(floor(real(i) * length)), 0), min(first + int(ceil(real(i + 1) * length)), size)
+
+
+def _largest_in_bin(channel: int, region: int, i: int, j: int, data: Any, boxes: Any, bins: Shape) -> int:
+    _, _, height, width = data.shape
+    image, winner, best = int(boxes[region, 0]), -1, 0.0
+    if image >= 0:
+        top, bottom = _bin(i, bins[0], boxes[region, 2], boxes[region, 4], height)
+        left, right = _bin(j, bins[1], boxes[region, 1], boxes[region, 3], width)
+        for y in range(top, bottom):
+            for x in range(left, right):
+                value = data[channel, image, y, x]
+                if winner < 0 or (best == best and not value <= best):
+                    winner, best = (image * height + y) * width + x, value
+    return winner
+
+
+@indexed(_largest_in_bin, cost=30, grad=NO_GRADIENT, any_dtype=["boxes"])
+def _roi_winners(data: Spec, boxes: Spec, *, bins: Shape) -> Spec:
+    """For data with its channels before its batch: each bin's largest pixel in its channel, or -1 if it has none."""
+    return data.like((data.shape[0], boxes.shape[0], *bins), dtypes.INT64)
+
+
+def _sample_regions(draw: Draw, channels: int) -> tuple[Any, Fixed]:
+    data, count = draw.array((draw.integer(1, 2), channels, draw.integer(1, 5), draw.integer(1, 5))), draw.size(3)
+    corners = draw.indices((count, 2), 9, -3).values / 2
+    columns = (
+        draw.indices((count, 1), len(data), -1).values,
+        corners,
+        corners + draw.rng.integers(0, 12, (count, 2)) / 2,
+    )
+    return data, Fixed(np.concatenate(columns, 1).astype("float32"))
+
+
+def _sample_roi_pooling(draw: Draw) -> Call:
+    return Call(*_sample_regions(draw, draw.size(2)), (draw.integer(1, 3), draw.integer(1, 3)), draw.choice(1.0, 0.5))
+
+
+@composite(sample=_sample_roi_pooling)
+def ROIPooling(data: Array, rois: Array, pooled_size: Any, spatial_scale: float) -> Array:
+    """The maximum of each of ``pooled_size`` bins of each region, whose corners are scaled and rounded to pixels.
+
+    A row of ``rois`` is an image's index, x1, y1, x2 and y2. An empty bin, or a negative index, gives zero.
+    """
+    boxes, bins = _boxes_on(data, rois, spatial_scale), per_axis(pooled_size, "pooled_size", 2, 1)
+    by_channel, channels = permuted(data, (1, 0, 2, 3)), data.shape[1]
+    winners = _roi_winners(by_channel, boxes, bins=bins)
+    pixels = reshaped(by_channel, (channels, math.prod(by_channel.shape[1:]), 1))
+    pixels = ops.concat(ops._full(0, spec=data.spec.like((channels, 1, 1))), pixels)  # what an empty bin chooses
+    chosen = gathered(pixels, reshaped(winners + 1, (channels, math.prod(winners.shape[1:]), 1)))
+    return permuted(reshaped(chosen, winners.shape), (1, 0, 2, 3))
+
+
+class Alignment(NamedTuple):
+    """The options of ROIAlign, as integers for its kernels."""
+
+    rows: int
+    columns: int
+    samples: int  # along each side of a bin, or 0 for one a pixel
+    is_aligned: int
+    is_position_sensitive: int
+
+
+def _samples(i: int, bins: int, low: float, high: float, size: int, options: Shape) -> tuple[Any, Any, int, int, int]:
+    """A bin's first sample, their spacing and number, and a range that holds all those near the image."""
+    _, _, samples, is_aligned, _ = options
+    length = (high - low if is_aligned else max(high - low, 1.0)) / real(bins)
+    count = samples if samples > 0 else max(int(ceil(length)), 1)
+    spacing = length / real(count)
+    first = low - (0.5 if is_aligned else 0.0) + real(i) * length + 0.5 * spacing
+    if samples > 0 or count == 1:
+        return first, spacing, count, 0, count
+    return (
+        first,
+        spacing,
+        count,
+        max(int((-2.0 - first) / spacing), 0),
+        min(int((real(size + 2) - first) / spacing), count),
+    )
+
+
+def _neighbour(place: float, side: int, size: int) -> tuple[int, Any]:
+    """The pixel on one side of a sample, and its weight."""
+    inside = min(max(place, 0.0), real(size - 1))
+    before = floor(inside)
+    weight = (inside - before if side else 1.0 - (inside - before)) if -1 <= place <= size else 0.0
+    return min(int(before) + side, size - 1), weight
+
+
+def _visit_bin(
+    images: Any, boxes: Any, pooled: Any, region: int, cell: int, first: int, last: int, options: Shape, spreads: bool
+) -> None:
+    """Add some channels of a bin's weighted pixels to its result, or its result to them. Channels come last."""
+    (_, height, width, _), (rows, columns, _, _, is_sensitive) = images.shape, options
+    image, result = int(boxes[region, 0]), pooled[region, cell]
+    if image < 0:
+        return
+    top, down, high, i0, i1 = _samples(cell // columns, rows, boxes[region, 2], boxes[region, 4], height, options)
+    left, across, wide, j0, j1 = _samples(cell % columns, columns, boxes[region, 1], boxes[region, 3], width, options)
+    share, offset = 1.0 / (real(high) * real(wide)), cell * len(result) if is_sensitive else 0
+    for i in range(2 * i0, 2 * i1):
+        y, y_weight = _neighbour(top + real(i >> 1) * down, i & 1, height)
+        for j in range(2 * j0, 2 * j1):
+            x, x_weight = _neighbour(left + real(j >> 1) * across, j & 1, width)
+            weight, pixel = y_weight * x_weight * share, images[image, y, x]
+            for c in range(first, last if weight else first):
+                if spreads:
+                    pixel[offset + c] += weight * result[c]
+                else:
+                    result[c] += weight * pixel[offset + c]
+
+
+def _align(start: int, stop: int, images: Any, boxes: Any, out: Any, block: int, options: Shape) -> None:
+    _, cells, channels = out.shape
+    blocks = (channels + block - 1) // block
+    for item in range(start, stop):
+        first, region, cell = item % blocks * block, item // blocks // cells, item // blocks % cells
+        _visit_bin(images, boxes, out, region, cell, first, min(first + block, channels), options, False)
+
+
+def _spread(start: int, stop: int, heads: Any, boxes: Any, out: Any, block: int, options: Shape) -> None:
+    """An item is a block of channels, so no two add to the same element and the order is fixed."""
+    regions, cells, channels = heads.shape
+    for first in range(start * block, stop * block, block):
+        for i in range(regions * cells):
+            _visit_bin(out, boxes, heads, i // cells, i % cells, first, min(first + block, channels), options, True)
+
+
+def _lower_align(images: Slot, boxes: Slot, out: Slot, *, options: Alignment) -> Iterator[Launch]:
+    block = 1 if out.on_gpu else out.shape[2]
+
+    def lower(totals: Slot) -> Iterator[Launch]:
+        yield fill_launch(totals)
+        yield Launch(
+            _align, images, boxes, Update(totals), block, options, over=out.size // block, cost=100 + 2 * block
+        )
+
+    return summed_into(out, 4 * images.shape[1] * images.shape[2] // out.shape[1], lower)
+
+
+def _lower_spread(heads: Slot, boxes: Slot, out: Slot, *, options: Alignment, shape: Shape) -> Iterator[Launch]:
+    block, (regions, cells, channels) = 1 if out.on_gpu else 128, heads.shape
+
+    def lower(totals: Slot) -> Iterator[Launch]:
+        yield fill_launch(totals)
+        arguments = heads, boxes, Update(totals), block, options
+        yield Launch(_spread, *arguments, over=-(-channels // block), cost=regions * cells * (100 + 2 * block))
+
+    return summed_into(out, 4 * regions, lower)
+
+
+@kernel(
+    _lower_align,
+    grad=(lambda g, boxes, images_spec, options: _roi_spread(g, boxes, options=options, shape=images_spec.shape), None),
+    any_dtype=["boxes"],
+)
+def _roi_align(images: Spec, boxes: Spec, *, options: Alignment) -> Spec:
+    cells = options.rows * options.columns
+    return images.like((boxes.shape[0], cells, images.shape[3] // (cells if options.is_position_sensitive else 1)))
+
+
+@kernel(
+    _lower_spread, grad=(lambda g, boxes, options: _roi_align(g, boxes, options=options), None), any_dtype=["boxes"]
+)
+def _roi_spread(heads: Spec, boxes: Spec, *, options: Alignment, shape: Shape) -> Spec:
+    return heads.like(shape)
+
+
+def _sample_roi_align(draw: Draw) -> Call:
+    bins, is_sensitive = (draw.integer(1, 2), draw.integer(1, 2)), draw.flag()
+    arrays = _sample_regions(draw, draw.size(2) * (math.prod(bins) if is_sensitive else 1))
+    return Call(*arrays, bins, draw.choice(1.0, 0.5), draw.choice(-1, 1, 2), is_sensitive, draw.flag())
+
+
+@composite(sample=_sample_roi_align)
+def contrib_ROIAlign(
+    data: Array,
+    rois: Array,
+    pooled_size: Any,
+    spatial_scale: float,
+    sample_ratio: int = -1,
+    position_sensitive: bool = False,
+    aligned: bool = False,
+) -> Array:
+    """The average of interpolated samples in each of ``pooled_size`` bins of each region, with no rounding.
+
+    ``rois`` are as in ``ROIPooling``. A bin has ``sample_ratio`` samples along each side, by default one for each
+    pixel. ``aligned`` puts pixels' centres at half-integers. With ``position_sensitive``, each result channel has a
+    run of data channels, one for each bin.
+    """
+    boxes, bins = _boxes_on(data, rois, spatial_scale), per_axis(pooled_size, "pooled_size", 2, 1)
+    (batch, channels, height, width), cells = data.shape, math.prod(bins) if position_sensitive else 1
+    if channels % cells:
+        raise ValueError(f"position_sensitive needs a multiple of {cells} channels, not {channels}")
+    if as_int(sample_ratio, "sample_ratio") > _MOST_SAMPLES:
+        raise ValueError(f"sample_ratio must be at most {_MOST_SAMPLES}, not {sample_ratio}")
+    options = Alignment(bins[0], bins[1], max(int(sample_ratio), 0), int(bool(aligned)), int(bool(position_sensitive)))
+    images = permuted(reshaped(data, (batch, channels // cells, cells, height * width)), (0, 3, 2, 1))
+    pooled = _roi_align(reshaped(images, (batch, height, width, channels)), boxes, options=options)
+    return reshaped(permuted(pooled, (0, 2, 1)), (rois.shape[0], channels // cells, *bins))
