@@ -5,17 +5,21 @@ PACKAGES := engine ops autograd graph api
 FOLDERS := $(shell find $(PACKAGES) -type d ! -name __pycache__)
 PYTEST := -m pytest -q -n auto --dist worksteal
 
-.PHONY: demo generated test test-bounds test-chunks test-cuda test-install test-mxnet soak lint bench wheel clean
+.PHONY: demo generated test test-slow test-bounds test-chunks test-cuda test-install test-mxnet soak lint bench wheel clean
 
 demo: .venv/.has-examples .venv/.linked
 	$(BIN)/python examples/digits.py
 
 test: .venv/.has-dev .venv/.linked
-	$(BIN)/python $(PYTEST)
+	$(BIN)/python $(PYTEST) -m "not slow"
+
+# Whole programs in processes of their own: the examples, the manual's code, stress, signals, the disk cache and MPI.
+test-slow: .venv/.has-dev .venv/.linked
+	$(BIN)/python $(PYTEST) -m slow
 
 # The operators again, with every index in every kernel checked.
 test-bounds: .venv/.has-dev .venv/.linked
-	NUMBA_BOUNDSCHECK=1 $(BIN)/python $(PYTEST) tests/ops
+	NUMBA_BOUNDSCHECK=1 $(BIN)/python $(PYTEST) -m "not slow" tests/ops
 
 # The generated tests again, with the smallest inputs queued and split as large ones are.
 test-chunks: .venv/.has-dev .venv/.linked

@@ -13,6 +13,8 @@ import gradloom as mx
 
 from .helpers import assert_close
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 

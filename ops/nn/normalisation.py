@@ -207,7 +207,8 @@ def GroupNorm(
     affine = _parameters(wide, channels if by_channel else num_groups, gamma=gamma, beta=beta)
     groups = reshaped(wide, (samples, num_groups, math.prod(data.shape[1:]) // num_groups))
     mean, _, inverse_std = statistics(groups, 0, 2, eps)
-    out = ops._standardised(groups, *((1.0, 0.0) if by_channel else _along(1, groups, *affine)), mean, inverse_std)
+    scale, shift = (1.0, 0.0) if by_channel else _along(1, groups, *affine)
+    out = ops._standardised(groups, scale, shift, mean, inverse_std)
     out = reshaped(out, data.shape)
     results = [scaled_and_shifted(out, *_along(1, data, *affine)) if by_channel else out]
     if output_mean_var:

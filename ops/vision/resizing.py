@@ -253,5 +253,10 @@ def UpSampling(
     channels, taps = data[0].shape[1], _upsampling_shapes(data[0].shape, scale)["weight"][2:]
     if len(data) != 2 or num_filter not in (0, channels):
         raise ValueError(f"'bilinear' takes the images and a weight, and num_filter is their {channels} channels")
-    options: dict[str, Any] = {"stride": (scale,) * 2, "pad": (scale // 2,) * 2, "num_filter": channels, "num_group": channels}
+    options: dict[str, Any] = {
+        "stride": (scale,) * 2,
+        "pad": (scale // 2,) * 2,
+        "num_filter": channels,
+        "num_group": channels,
+    }
     return ops.Deconvolution(*data, kernel=taps, **options)

@@ -13,6 +13,8 @@ import pytest
 from gradloom import nd
 from tests.helpers import assert_close, run_python
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("mpi4py")
 
 MPIEXEC = shutil.which("mpiexec", path=sysconfig.get_path("scripts")) or "mpiexec"

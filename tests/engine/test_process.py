@@ -7,6 +7,8 @@ import pytest
 
 from tests.helpers import IS_LONG, finish_python, run_python, start_python
 
+pytestmark = pytest.mark.slow
+
 only_on_linux = pytest.mark.skipif(sys.platform != "linux", reason="uses affinities, /proc or RLIMIT_AS")
 
 

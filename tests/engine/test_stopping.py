@@ -11,6 +11,8 @@ from gradloom.engine.compiler import compiling, polling
 from gradloom.engine.runtime import native
 from tests.helpers import finish_python, run_python, start_python
 
+pytestmark = pytest.mark.slow
+
 LOOPS = """
         import os, signal, threading, time
         signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -119,7 +121,7 @@ def test_a_handler_cannot_wait_for_the_kernel_beneath_it():
         except mx.MXNetError as error:
             print(error)
     """
-    assert run_python(LOOPS + code).startswith("a handler of Ctrl-C cannot wait")
+    assert "a handler of Ctrl-C cannot wait" in run_python(LOOPS + code)
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,8 @@ from tests.helpers import IS_LONG, run_python, start_python
 
 from .training import ROOT
 
+pytestmark = pytest.mark.slow
+
 only_on_linux = pytest.mark.skipif(sys.platform != "linux", reason="uses /proc")
 each_mode = pytest.mark.parametrize("hybridize", [False, True], ids=["eager", "hybridized"])
 

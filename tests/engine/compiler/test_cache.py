@@ -14,6 +14,8 @@ from gradloom.engine.compiler.fingerprint import fingerprint, is_local
 from tests.engine.training import ROOT
 from tests.helpers import finish_python, run_python, start_python
 
+pytestmark = pytest.mark.slow
+
 WORK = """
     import sys
     print((nd.array([1, 2]) * 3 + 1).asnumpy(), "numba" in sys.modules)

@@ -45,6 +45,7 @@ def test_every_transposition_and_ragged_edge(dtype):
 
 
 @pytest.mark.parametrize("width", ["avx2", "neon"])
+@pytest.mark.slow
 def test_narrower_vectors(width):
     code = "from tests.ops.linalg.test_products import check_products as f; f('float32'); f('float64'); print('right')"
     forced = {"GRADLOOM_SIMD": width}
