@@ -112,10 +112,12 @@ def walk(
             wanted = node.wanted if pruned is None else pruned.pop(node)
             if True not in wanted:
                 continue
-            arriving, has_arrived, g = [], False, None
-            for i in range(len(node.outputs)):
-                arriving.append(g := totals.pop((node, i), None))
-                has_arrived |= g is not None
+            if len(node.outputs) == 1:
+                arriving = [totals.pop((node, 0), None)]
+                has_arrived = arriving[0] is not None
+            else:
+                arriving = [totals.pop((node, i), None) for i in range(len(node.outputs))]
+                has_arrived = any(g is not None for g in arriving)
             state.operator = node.name + BACKWARD
             gradients = node.gradients(arriving, wanted, create_graph) if has_arrived else [None] * len(wanted)
             if observer is not None:
@@ -125,7 +127,7 @@ def walk(
                     totals[parent] = _added(totals[parent], gradients[i]) if parent in totals else gradients[i]
             if not retain_graph:
                 node.free(clock)
-            del arriving, gradients, g  # so that the next node can reuse their memory
+            del arriving, gradients  # so that the next node can reuse their memory
     return found
 
 
@@ -138,6 +140,6 @@ def _collect(
     """Add to ``found`` the finished gradients of a node's outputs that are asked for."""
     for i, spec in enumerate(node.outputs):
         entry = node, i
-        if entry in totals and (sink_of(entry) if variables is None else entry in variables):
+        if entry in totals and (i in (node.sinks or ()) if variables is None else entry in variables):
             g = totals[entry]
-            found[entry] = None if g is None else spread(g, spec.shape)
+            found[entry] = spread(g, spec.shape) if isinstance(g, Uniform) else g

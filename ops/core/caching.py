@@ -8,7 +8,7 @@ import numpy as np
 K = TypeVar("K")
 V = TypeVar("V")
 
-_EQUAL_ONLY_TO_THEMSELVES = frozenset({int, str, type(None)})
+OWN_KEYS = frozenset({int, str, type(None)})  # the classes whose values equal nothing else that is a key
 
 
 class Cache(dict[K, V]):
@@ -31,10 +31,10 @@ class Cache(dict[K, V]):
 def exact_key(value: object) -> Hashable:
     """A key for an attribute. Python's equality would confuse 2 with 2.0, 1 with True, and 0.0 with -0.0."""
     kind: type = type(value)
-    if kind in _EQUAL_ONLY_TO_THEMSELVES:
+    if kind in OWN_KEYS:
         return value
     if isinstance(value, tuple | list):
-        return kind, *(value if _EQUAL_ONLY_TO_THEMSELVES.issuperset(map(type, value)) else map(exact_key, value))
+        return kind, *(value if OWN_KEYS.issuperset(map(type, value)) else map(exact_key, value))
     if isinstance(value, float | np.floating):
         return kind, float(value).hex()
     return kind, value

@@ -1,6 +1,7 @@
 """Arguments and results that are nested lists, tuples, named tuples and dicts, as flat lists and back."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 
@@ -16,6 +17,7 @@ Nesting = Branch | bool | None
 """How leaves are nested: ``LEAF`` for one alone, and ``None`` for ``None``, which holds no leaf."""
 
 LEAF = True
+_SEQUENCES, _MAPPINGS = (list, tuple), (dict, MappingProxyType)  # a test against ``Mapping`` would be slow
 IsLeaf = Callable[[Any], bool] | None
 
 
@@ -23,10 +25,10 @@ def flatten(value: Any, leaves: list[Any], is_leaf: IsLeaf = None) -> Nesting:
     """Append a nest's leaves to a list, and return how they were nested. A dict's come in the order of their keys."""
     if value is None:
         return None
-    if isinstance(value, list | tuple) and not (is_leaf and is_leaf(value)):
+    if isinstance(value, _SEQUENCES) and not (is_leaf and is_leaf(value)):
         kind = type(value) if hasattr(value, "_fields") else list if isinstance(value, list) else tuple
         return Branch(kind, tuple([flatten(item, leaves, is_leaf) for item in value]))
-    if isinstance(value, Mapping):
+    if isinstance(value, _MAPPINGS):
         items = [flatten(value[key], leaves, is_leaf) for key in sorted(value, key=repr)]
         return Branch(dict, tuple(items), tuple(value))
     leaves.append(value)

@@ -16,6 +16,8 @@ from .spec import Spec
 from .thread_state import state
 
 _NO_ATTRIBUTES: Attributes = MappingProxyType({})
+_NO_PAIR: tuple[Any, Any] = None, None
+_PLAIN_NUMBERS = float, int
 _new = object.__new__
 
 
@@ -33,20 +35,28 @@ class Primitive(Definition):
 
     def apply(self, inputs: Sequence[Any], attributes: Attributes = _NO_ATTRIBUTES, plan: Plan | None = None) -> Any:
         """Look up a call's plan unless it is given, run or trace it, and record it. Several outputs come as a list."""
-        operands: list[Operand] = []
-        values = []
-        for x in inputs:
-            if type(x) is NDArray or isinstance(x, Array):  # the first test is the quicker
-                operands.append(x.spec)
-                values.append(x._data)
-            else:
-                operands.append(type(x))
-                values.append(x)
+        values: Any
+        operands: Any
+        left, right = inputs if len(inputs) == 2 else _NO_PAIR
+        if type(left) is NDArray and type(right) is NDArray:  # what the loop below gives, in half its time
+            operands, values = (left.spec, right.spec), (left._data, right._data)
+        elif type(left) is NDArray and type(right) in _PLAIN_NUMBERS:
+            operands, values = (left.spec, type(right)), (left._data, right)
+        else:
+            operands, values = [], []
+            for x in inputs:
+                if type(x) is NDArray or isinstance(x, Array):  # the first test is the quicker
+                    operands.append(x.spec)
+                    values.append(x._data)
+                else:
+                    operands.append(type(x))
+                    values.append(x)
+            operands = tuple(operands)
         try:
             if plan is None:
-                plan = (not attributes and self.plans.get(tuple(operands))) or self.plan(operands, attributes)
-            tracer = state.tracer
-            if tracer is not None:
+                plan = (not attributes and self.plans.get(operands)) or self.plan(operands, attributes)
+            active = state.__dict__  # one look-up of the thread, for its three modes
+            if (tracer := active["tracer"]) is not None:
                 inputs = tracer.stand_ins(inputs)
                 outputs = tracer.trace(plan, inputs)
             elif len(plan.outputs) == 1:
@@ -57,9 +67,9 @@ class Primitive(Definition):
                 outputs = list(map(NDArray.wrap, plan.run(*values), plan.outputs))
         except BAD_INPUT as error:
             raise blame(self.name, error) from None
-        if (recorder := state.recorder) is not None:
+        if (recorder := active["recorder"]) is not None:
             recorder.record(plan, inputs, outputs)
-        if (observer := state.observer) is not None and tracer is None:
+        if (observer := active["observer"]) is not None and tracer is None:
             observer.called(inputs, outputs, state.operator or self.name)
         return outputs[0] if len(outputs) == 1 else outputs
 

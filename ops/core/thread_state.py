@@ -87,11 +87,12 @@ class Observer:
 class State(threading.local):
     """This thread's modes. ``modes`` changes them."""
 
-    recorder: Recorder | None = None
-    tracer: Tracer | None = None
-    observer: Observer | None = None
-    training = False
-    operator: str | None = None  # the outermost one that is being called, which errors name
+    def __init__(self) -> None:
+        self.recorder: Recorder | None = None
+        self.tracer: Tracer | None = None
+        self.observer: Observer | None = None
+        self.training = False
+        self.operator: str | None = None  # the outermost one that is being called, which errors name
 
 
 state = State()
@@ -108,21 +109,21 @@ class _Changes(TypedDict, total=False):
 class modes:
     """A ``with`` scope in which some of this thread's modes have other values. It may be entered again and again."""
 
-    __slots__ = ("_changes", "_to_restore")
+    __slots__ = ("_changes", "_earlier")
 
     def __init__(self, **changes: Unpack[_Changes]) -> None:
         self._changes = changes
-        self._to_restore: list[tuple[str, object]] = []
+        self._earlier: Any = None  # the modes when it was last entered, and then the same for the time before
 
     def __enter__(self) -> None:
-        for name, value in self._changes.items():
-            self._to_restore.append((name, getattr(state, name)))
-            setattr(state, name, value)
+        active = state.__dict__
+        self._earlier = active.copy(), self._earlier
+        active |= self._changes
 
     def __exit__(self, kind: object, exception: object, traceback: object) -> None:
-        for _ in self._changes:
-            name, value = self._to_restore.pop()
-            setattr(state, name, value)
+        active, (earlier, self._earlier) = state.__dict__, self._earlier
+        for name in self._changes:
+            active[name] = earlier[name]
 
 
 def for_real() -> modes:

@@ -2,42 +2,79 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 from gradloom.engine.errors import BAD_INPUT, blame
 from gradloom.ops.core.array import Array
-from gradloom.ops.core.caching import Cache, exact_key
+from gradloom.ops.core.caching import OWN_KEYS, Cache, exact_key
 from gradloom.ops.core.dtypes import REAL
 from gradloom.ops.core.ndarray import NDArray
 from gradloom.ops.core.op import Declaration, Op
-from gradloom.ops.core.plan import MOST_PLANS
-from gradloom.ops.core.primitive import as_list, store, symbol_among
-from gradloom.ops.core.record import Graph, Value, run_step
+from gradloom.ops.core.plan import MOST_PLANS, Plan
+from gradloom.ops.core.primitive import Primitive, as_list, store, symbol_among
+from gradloom.ops.core.record import Graph, Value
 from gradloom.ops.core.thread_state import modes, state
 from gradloom.ops.core.trace import FreshNumbers, Trace
-from gradloom.ops.core.unknown import NeedsValues
+from gradloom.ops.core.unknown import NeedsValues, TracedNumber
+
+
+class _Call(NamedTuple):
+    """A step of an expansion. Its values go by their places in one list."""
+
+    apply: Callable[..., Any]
+    plan: Plan
+    inputs: Callable[[list[Any]], Sequence[Any]]
+    outputs: slice
+    is_paused: bool
+    finished: list[int]  # what no later step needs
+
+
+def _picker(places: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:
+    if len(places) > 1:
+        return operator.itemgetter(*places)
+    return operator.itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
 
 
 class Expansion:
     """The primitives that one kind of call comes down to. Calling them spares the function's checks and shapes."""
 
     def __init__(self, graph: Graph, fresh: Sequence[FreshNumbers], returns_list: bool) -> None:
-        self.graph, self.fresh, self.returns_list = graph, fresh, returns_list
+        self.sources, self.returns_list = [each.source for each in fresh], returns_list
+        made = [value for step in graph.steps for value in step.outputs]
+        places: dict[Any, int] = {x: i for i, x in enumerate([*graph.inputs, *made])}
+        self.rest: list[Any] = [None] * len(made)  # what follows the inputs: room for the results, then the numbers
         last_reader = {value: step for step in graph.steps for value in step.arrays}
-        inner = graph.makers().keys() - set(graph.outputs)
-        self.steps = [(step, {x for x in step.arrays if x in inner and last_reader[x] is step}) for step in graph.steps]
+        self.calls = []
+        for step in graph.steps:
+            assert isinstance(step.op, Primitive)
+            inputs = []
+            for x in step.inputs:
+                is_fixed = not isinstance(x, Value | TracedNumber)
+                inputs.append(len(graph.inputs) + len(self.rest) if is_fixed else places[x])
+                self.rest += [x] * is_fixed
+            first = places[step.outputs[0]]
+            outputs = slice(first, first + len(step.outputs))
+            finished = [places[x] for x in step.arrays if last_reader[x] is step and x not in graph.outputs]
+            self.calls.append(_Call(step.op.apply, step.plan, _picker(inputs), outputs, step.is_paused, finished))
+        self.outputs = _picker([places[value] for value in graph.outputs])
 
-    def __call__(self, arrays: Sequence[Array]) -> Any:
-        values: dict[Any, Any] = dict(zip(self.graph.inputs, arrays, strict=False))
-        for source, numbers in self.fresh:
-            values.update(zip(numbers, source(), strict=True))
-        for step, finished in self.steps:
-            run_step(step, values)
-            for value in finished:
-                del values[value]
-        outputs: Sequence[Value] = self.graph.outputs
-        return [values[value] for value in outputs] if self.returns_list else values[outputs[0]]
+    def __call__(self, values: list[Any]) -> Any:
+        """It takes the call's arrays, and uses their list up."""
+        for source in self.sources:
+            values += source()
+        values += self.rest
+        for apply, plan, inputs, outputs, is_paused, finished in self.calls:
+            if is_paused and state.recorder is not None:
+                with modes(recorder=None):
+                    result = apply(inputs(values), plan=plan)
+            else:
+                result = apply(inputs(values), plan=plan)
+            values[outputs] = result if type(result) is list else (result,)
+            for place in finished:
+                values[place] = None
+        return list(self.outputs(values)) if self.returns_list else self.outputs(values)[0]
 
 
 class Composite(Op):
@@ -99,7 +136,7 @@ class Composite(Op):
                 parts += x.spec, is_recording and x._node is not None
                 arrays.append(x)
             else:
-                parts.append(exact_key(x))
+                parts.append(x if type(x) in OWN_KEYS else exact_key(x))
         key = tuple(parts)
         try:
             return self.expansions[key], arrays

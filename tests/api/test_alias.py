@@ -69,7 +69,7 @@ def test_what_is_absent_gives_no_false_answer():
         assert Mine and issubclass(Mine, mx.mod.Module) and type(nd.ones(1)) != mx.np.ndarray
         typing.Optional[mx.np.ndarray], mx.np.ndarray | None
         flag = amp.some_flag
-        for use in (bool, float, int, list, lambda x: np.asarray(x, float), lambda x: x == 0, lambda x: "a" != x, lambda x: "a" in x):
+        for use in (bool, float, int, list, np.float32, lambda x: x == 0, lambda x: "a" != x, lambda x: "a" in x):
             try:
                 print(use(flag))
             except mx.MXNetError as error:

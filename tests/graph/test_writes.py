@@ -146,7 +146,9 @@ def test_a_function_that_reads_a_captured_array_sees_its_present_values():
 def test_an_optimizers_update_is_replayed_with_its_counts_and_its_schedule(name, dtype, has_master):
     def trained(wrap):
         schedule = mx.lr_scheduler.FactorScheduler(2, 0.5, base_lr=0.1)
-        updater = mx.optimizer.get_updater(mx.optimizer.create(name, lr_scheduler=schedule, multi_precision=has_master))
+        updater = mx.optimizer.get_updater(
+            mx.optimizer.create(name, learning_rate=0.1, lr_scheduler=schedule, multi_precision=has_master)
+        )
         weight, calls = nd.array([1, -2, 3], dtype=dtype), []
 
         def step(x):
