@@ -23,6 +23,8 @@ __all__ = [
     "random",
 ]
 
+_TRANSFORMS = ("grad", "value_and_grad", "vjp", "jvp", "jacobian", "hessian", "hvp")
+
 # MXNet's second names for modules, and what it has at the top.
 PLACES = {
     "ndarray": "gradloom.nd",
@@ -34,7 +36,10 @@ PLACES = {
     "rnd": "gradloom.random",
     "AttrScope": "gradloom.attribute:AttrScope",
     "cpu_pinned": "gradloom.context:cpu_pinned",
-    "elementwise": "gradloom.autograd.derive:elementwise",
+    "elementwise": "gradloom.autograd.derive.scalar_operators:elementwise",
+    "njit": "gradloom.autograd.derive.dispatcher:njit",
+    "custom_vjp": "gradloom.autograd.derive.custom:custom_vjp",
+    **{name: f"gradloom.autograd.derive.transforms:{name}" for name in _TRANSFORMS},
     "kernel": "gradloom.autograd.derive.user_kernel:kernel",
     "NO_GRADIENT": "gradloom.ops.core:NO_GRADIENT",
     "alias_mxnet": "gradloom._compat.alias:alias_mxnet",

@@ -10,7 +10,6 @@ from gradloom.ops.core.plan import Plan
 from gradloom.ops.core.record import Graph
 from gradloom.ops.core.trace import Trace
 from gradloom.ops.core.unknown import NeedsValues
-from gradloom.ops.families import Fused
 from gradloom.ops.families.fused import Pointwise
 from gradloom.ops.shape.creation import filled
 from gradloom.ops.shape.movement import broadcast, spread, sum_to
@@ -46,7 +45,9 @@ class Pullback:
         """Each input's gradient in its shape, from each output's and the saved arrays and numbers."""
         rules, outputs = self.exact if is_exact else self.fused, self.plan.outputs
         # Fused rules of a formula are formulas too, so one number does for a whole gradient.
-        broadcasts = isinstance(self.plan.op, Pointwise) and all(isinstance(r, Fused) for r in rules.chosen.values())
+        broadcasts = isinstance(self.plan.op, Pointwise) and all(
+            hasattr(r, "is_pointwise") for r in rules.chosen.values()
+        )
         arrays: list[Array | None] = []
         for i, (g, spec) in enumerate(zip(heads, outputs, strict=True)):
             if g is None:

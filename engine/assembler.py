@@ -9,7 +9,7 @@ import numpy as np
 
 from . import protocol
 from .compiler.entries import kernel_address
-from .launch import Fault, Launch, Number, Program, Region, Scratch, Slot, Table, Update, Write
+from .launch import Fault, Launch, Linked, Number, Program, Region, Scratch, Slot, Table, Update, Write
 from .liveness import Access, stages_of
 from .protocol import KEEPS, READS, WRITES
 from .runtime import native, number_of
@@ -83,7 +83,10 @@ class _Assembler:
         for position, table in tables:
             words[position] = 8 * len(words)
             words += table.values
-        kernel = kernel_address(launch.body, tuple(kinds), launch.real) if launch.over else -1
+        if isinstance(launch.body, Linked):
+            kernel = launch.body.address
+        else:
+            kernel = kernel_address(launch.body, tuple(kinds), launch.real) if launch.over else -1
         label = number_of((launch.operator, fault, launch.continues))
         header = [kernel, launch.over, launch.grain, launch.is_small, scratch, label]
         self.words += [protocol.LAUNCH, *header, len(operands) // protocol.OPERAND_WORDS, len(words), *operands, *words]

@@ -7,7 +7,7 @@ so a list of launches is built once and replayed for every call with the same sh
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -133,6 +133,12 @@ class Fault(NamedTuple):
         return final(self.kind(self.message.format(*values), self.operator or operator))
 
 
+class Linked(NamedTuple):
+    """A body that is machine code already, and reads the launch's words itself."""
+
+    address: int
+
+
 class Launch:
     """One run of ``body(start, stop, *args)`` over the items ``0 <= start < stop <= over``.
 
@@ -143,9 +149,7 @@ class Launch:
 
     __slots__ = ("args", "body", "continues", "cost", "covers", "operator", "over", "real")
 
-    def __init__(
-        self, body: Callable[..., Any], *args: Any, over: int, cost: float, real: DTypeLike | None = None
-    ) -> None:
+    def __init__(self, body: Any, *args: Any, over: int, cost: float, real: DTypeLike | None = None) -> None:
         self.body, self.args, self.over, self.cost = body, args, over, cost
         self.operator, self.continues = "", False  # see ``named``
         # Optionally what each item completes of the flat output, for an epilogue: a function, a count of pieces and

@@ -13,7 +13,7 @@ import threading
 import traceback
 import weakref
 from array import array
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from pathlib import Path
 from typing import Any, ClassVar, NoReturn
 
@@ -60,7 +60,8 @@ class _StuckHandler(MXNetError):
         )
 
 
-def _entry_point(module: str, function: str) -> int:
+def scheduler_entry(module: str, function: str) -> tuple[str, int]:
+    """The key and the address of one of the scheduler's functions."""
     here = Path(__file__).parent
     key = key_of(function, source_digest(here / "protocol.py", *sorted(here.glob("scheduler/*.py"))))
 
@@ -69,7 +70,11 @@ def _entry_point(module: str, function: str) -> int:
 
         return c_function(getattr(importlib.import_module(f".scheduler.{module}", __package__), function))
 
-    return loader.address_of(key, build)
+    return key, loader.address_of(key, build)
+
+
+def _entry_point(module: str, function: str) -> int:
+    return scheduler_entry(module, function)[1]
 
 
 class _Native:
@@ -157,13 +162,18 @@ def raise_failure(report: weakref.ref[TaskFailure] | BaseException | bytes) -> N
         raise final(OutOfMemory("cannot allocate a kernel's working memory", operator))
     if reason == protocol.STOPPED:
         raise final(MXNetError("its loop was stopped by an interrupt, so it has no result; call it again", operator))
+    raise kernel_exception(*struct.unpack("4q", report)[1:3], operator)
+
+
+def kernel_exception(address: int, occasion: Hashable, operator: str) -> Exception:
+    """What Numba's code has raised on some occasion, which may be asked for again."""
     with loader.compiling():
         from .compiler.array_kernels import exception_at
 
-    kind, arguments = exception_at(*struct.unpack("4q", report)[1:3])
+    kind, arguments = exception_at(address, occasion)
     error = kind(*arguments)
     error.add_note(f"It was raised in the kernel of {operator}.")
-    raise final(error)
+    return final(error)
 
 
 _fork_lock = threading.RLock()

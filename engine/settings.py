@@ -43,6 +43,11 @@ def pool_limit() -> int:
     return _whole_number("GRADLOOM_POOL_MB", 1024, 0) << 20
 
 
+def tape_limit() -> int:
+    """The bytes of tape after which a derived gradient recomputes its loop's turns, and keeps no more of them."""
+    return _whole_number("GRADLOOM_TAPE_MB", 192, 0) << 20
+
+
 def cache_limit() -> int:
     """The most bytes of compiled kernels that are kept on disk."""
     return _whole_number("GRADLOOM_CACHE_MB", 512, 0) << 20

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gradloom.autograd.derive.operators import Derived
+from gradloom.autograd.derive.scalar_operators import Derived
 from gradloom.autograd.derive.user_kernel import UserKernel
 from gradloom.engine.errors import BadType, MXNetError
 from gradloom.ops.core import NO_GRADIENT, Call, Draw, Fixed, NDArray, Op, Real

@@ -1,9 +1,4 @@
-"""``gradloom.elementwise``: a scalar Python function becomes an operator, with gradients derived from its source.
+"""Reads users' functions and differentiates them: ``elementwise``, ``kernel``, ``njit`` and the top-level transforms.
 
-The source is read into a small program whose only operations are elementwise operators. Its derivative is such a
-program too, built from those operators' own gradient rules, so every order follows.
+``reading`` turns a function's source into a procedure, and ``differentiating`` turns that into others.
 """
-
-from .operators import elementwise
-
-__all__ = ["elementwise"]

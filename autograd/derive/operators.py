@@ -1,161 +1,147 @@
-"""Scalar programs as operators."""
+"""A function's procedures as an operator. The gradient of each of them is made of others, so every order follows."""
 
 from __future__ import annotations
 
-import functools
-import inspect
-import types
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
-from gradloom.engine.compiler.references import is_foreign
-from gradloom.engine.compiler.snapshot import Snapshot
-from gradloom.ops.core import NO_GRADIENT, Call, Draw, Real, dtypes, state
-from gradloom.ops.core.gradient import Rules, parameter_names
-from gradloom.ops.core.op import with_parameters
+from gradloom.engine.launch import LONGEST_CHUNK, Launch, Number, Update, Write
+from gradloom.ops.codegen.formula import Formula
+from gradloom.ops.codegen.loops import convert_launch, fill_launch
+from gradloom.ops.core import Array, Spec, dtypes, ops
 from gradloom.ops.core.primitive import as_list
-from gradloom.ops.core.sampling import Sampler
-from gradloom.ops.families import Fused
-from gradloom.ops.families.composites import Composite
-from gradloom.ops.families.scalar_functions import Elementwise
+from gradloom.ops.core.window import Window
+from gradloom.ops.families.kernels import Kernel
 
-from .program import Assign, Program, as_function, statements
-from .reader import Reader
-from .source import UnsupportedCode, without_wrappers
-from .tangents import partial_derivative
+from .signature import InMemory
+from .variants import Derivable, Variant
 
 
-def _primitive(name: str, program: Program, result: int, grad: Rules | None = None) -> Elementwise:
-    """One result of a program. Each derivative is such an operator too, and is derived when it is first needed."""
-    inputs = [f"v{i}" for i in range(program.arity)]
+@dataclass(frozen=True)
+class Job:
+    """What one launch of a procedure needs besides its inputs."""
 
-    @functools.cache
-    def slope(argument: int) -> Elementwise:
-        return _primitive(name, partial_derivative(program, argument), result)
+    derivable: Derivable
+    variant: Variant
+    version: int  # of the function's definitions
+    input_count: int  # of the procedure, without tangents
+    outputs: tuple[Spec, ...]  # those of its value, with any tangents
+    own_outputs: int  # how many of them the function itself has
+    integers: tuple[tuple[int, int], ...] = ()  # the inputs that are plain integers, by their positions
+    parts: int = 1  # items of the launch
+    shared: tuple[int, ...] = ()  # the inputs of which several items may read the same element
 
-    def rule(argument: int) -> Callable[..., Any]:
-        return with_parameters(lambda g, *values: g * slope(argument)(*values), ["g", *inputs])
+    @property
+    def is_kernel(self) -> bool:
+        return any(isinstance(kind, InMemory) and kind.is_output for kind in self.variant.kinds)
 
-    rules = [rule(i) for i in range(program.arity)] if grad is None else grad
-    primitive = Elementwise(as_function(program, result), grad=rules, name=name, register=False)
-    primitive.compares = any(isinstance(s, Assign) and s.op and s.op.compares for s in statements(program.body))
-    return primitive
+    @property
+    def floats(self) -> list[int]:
+        """Its outputs of floats."""
+        return [i for i, spec in enumerate(self.outputs) if spec.dtype.kind == "f"]
 
+    def positions(self, count: int) -> list[int]:
+        """Where the operator's inputs are among the procedure's, which include integers and a kernel's outputs."""
+        fixed, position = dict(self.integers), self.input_count
+        places = [i for i in range(position - self.own_outputs * self.is_kernel) if i not in fixed]
+        floats = sum(spec.dtype.kind == "f" for spec in self.outputs[: self.own_outputs])
+        for moving in self.variant.tangents:
+            places += range(position, position + len(moving))
+            position += len(moving) + floats * self.is_kernel
+            floats *= 2
+        return places[:count]
 
-class Derived(Composite):
-    """The operator that ``elementwise`` returns. It is read again if anything that it refers to is redefined."""
-
-    def __init__(self, function: Callable[..., Any], grad: Rules | None, domain: Real | Sequence[Real] | None) -> None:
-        self.source, self.grad = without_wrappers(function), grad
-        if not isinstance(self.source, types.FunctionType):
-            raise UnsupportedCode(f"expected a Python function, not {type(function).__name__}", "elementwise")
-        self.name, parameters = self.source.__name__, inspect.signature(self.source, follow_wrapped=False).parameters
-        if not parameters or {"out", "name"} & parameters.keys():
-            raise UnsupportedCode("it needs a parameter, and none can be called out or name", self.name)
-        for each in parameters.values():
-            if each.default is not each.empty and not isinstance(each.default, dtypes.REAL):
-                raise UnsupportedCode(f"the default of {each.name} must be a number", self.name)
-        self._read()
-        code, names = self.source.__code__, list(parameters)
-        public = with_parameters(self._call, names[: code.co_argcount], names[code.co_argcount :], like=self.source)
-        public.__annotations__ = dict.fromkeys(names, "Array")
-        super().__init__(public, views=True, name=self.name, register=False, outputs=len(self.results))
-        if domain is not None:
-            self.declared["sample"] = self.sampler(domain)
-
-    def sampler(self, domain: Real | Sequence[Real]) -> Sampler:
-        """Generates calls in a domain. NaN and the infinities must be asked for, since a loop may not end on them."""
-        given = [domain] * len(self.inputs) if isinstance(domain, Real) else domain
-        if len(given) != len(self.inputs) or not all(isinstance(each, Real) for each in given):
-            raise UnsupportedCode("domain= takes a testing.Real, or a list with one for each argument", self.name)
-        domains = [each._replace(special=()) if each.special is Real().special else each for each in given]
-        function = self.results[0].function
-        operands = Elementwise(function, grad=NO_GRADIENT, domain=domains, register=False).declared["sample"]
-        count = len(self.positional)
-
-        def sample(draw: Draw) -> Call:
-            values = operands(draw).args
-            return Call(*values[:count], **dict(zip(self.inputs[count:], values[count:], strict=True)))
-
-        return sample
-
-    def takes_number(self, name: str) -> bool:
-        return True
-
-    def _read(self) -> None:
-        """Make the primitives, and those of the functions that it calls."""
-        sources: list[Any] = []
-        attributes, active = [], []
-
-        @functools.cache
-        def resolve(called: Any) -> tuple[list[Elementwise], bool] | None:
-            called = without_wrappers(called)
-            if isinstance(called, Elementwise):
-                return [called], False
-            function, grad = (called.source, called.grad) if isinstance(called, Derived) else (called, None)
-            if not isinstance(function, types.FunctionType) or is_foreign(function):
-                return None
-            if function in active:
-                raise UnsupportedCode("a function cannot call itself; write a loop", function.__name__)
-            active.append(function)
-            reader = Reader(function, lambda callee: resolve(callee) if callable(callee) else None)
-            sources.extend([active.pop(), *filter(callable, as_list(grad))])
-            attributes.extend(reader.attributes)
-            if grad not in (None, NO_GRADIENT) and reader.width:
-                raise UnsupportedCode("grad= needs a function with one result", function.__name__)
-            rules = grad and _positional_rules(function, grad)
-            count = reader.width or 1
-            return [_primitive(self.name, reader.program, i, rules) for i in range(count)], bool(reader.width)
-
-        resolved = resolve(self)
-        assert resolved
-        results, self.returns_tuple = resolved
-        self.results, self.together = results, Fused(lambda *values: [op(*values) for op in results])
-        self.snapshot = Snapshot(*sources)
-        self.snapshot.attributes += attributes
-
-    def _call(self, *values: Any) -> Any:
-        if not self.snapshot.is_current():
-            self._read()
-        if state.tracer is not None:
-            state.tracer.depends_on(self.snapshot.is_current)
-        if not self.returns_tuple:
-            return self.results[0](*values)
-        is_fusable = len(self.results) > 1 and any(hasattr(x, "spec") for x in values)
-        self.results[0].check_inputs([getattr(x, "spec", type(x)) for x in values])
-        return self.together(*values) if is_fusable else [op(*values) for op in self.results]
-
-
-def _positional_rules(function: types.FunctionType, grad: Rules) -> Rules:
-    """A user's rules, one for each argument, with the arguments under the names that the primitive has for them."""
-    names = {name: f"v{i}" for i, name in enumerate(inspect.signature(function, follow_wrapped=False).parameters)}
-
-    def renamed(rule: Callable[..., Any], call: Callable[..., Any]) -> Callable[..., Any]:
-        first, *rest = parameter_names(rule)
-        return with_parameters(
-            call, [first if first == "g" else names.get(first, first), *(names.get(n, n) for n in rest)]
+    def with_tangents(self, moving: tuple[int, ...], count: int) -> Job:
+        """Its forward derivative along some of its procedure's inputs. It has ``count`` operands now."""
+        variant = self.variant._replace(tangents=(*self.variant.tangents, moving), wanted=None, seeded=(), apart=())
+        job = replace(self, variant=variant, outputs=(*self.outputs, *(self.outputs[i] for i in self.floats)))
+        twins = job.positions(count + len(moving))[count:]
+        return replace(
+            job, shared=(*self.shared, *(twin for twin, i in zip(twins, moving, strict=True) if i in self.shared))
         )
 
-    if isinstance(grad, Sequence):
-        return [rule and renamed(rule, rule) for rule in grad]
-    if not callable(grad):
-        return grad
-    joint = grad
-    picks = [lambda *values, i=i: joint(*values)[i] for i in range(len(names))] if len(names) > 1 else [joint]
-    return [renamed(joint, pick) for pick in picks]
+    def for_gradient(self, wanted: tuple[int, ...], seeded: Sequence[int]) -> Job:
+        apart = tuple(i for i in wanted if i in self.shared and self.parts > 1)
+        return replace(self, variant=self.variant._replace(wanted=wanted, seeded=tuple(seeded), apart=apart))
 
 
-def elementwise(
-    function: Callable[..., Any] | None = None,
-    *,
-    grad: Rules | None = None,
-    domain: Real | Sequence[Real] | None = None,
-) -> Any:
-    """Make an operator of a function of numbers. It takes arrays, symbols and numbers, and has gradients of any order.
+def _lower(key: Number, *slots: Any, job: Job) -> Iterator[Launch]:
+    variant = job.variant
+    made = len(job.outputs) if variant.wanted is None else len(variant.wanted)
+    count = len(slots) - made - len(variant.seeded)
+    seeds, results = slots[count:-made], slots[-made:]
+    given: dict[int, Any] = dict(job.integers) | dict(zip(job.positions(count), slots, strict=False))
+    words: list[Any] = []
+    if job.is_kernel:  # it writes its outputs, and the way back their gradients, where they are
+        outputs = list(results) if variant.wanted is None else [spec.slot() for spec in job.outputs]
+        yield from (fill_launch(slot) for slot in outputs)
+        free = [i for i in range(len(given) + len(outputs)) if i not in given]
+        given |= dict(zip(free, map(Update, outputs), strict=True))
+        for seed in seeds:
+            yield convert_launch(seed, copy := seed.temporary(seed.size))
+            words.append(Update(copy))
+    else:
+        words += seeds
+    sums = []
+    for i, result in zip(variant.wanted or (), results, strict=False):
+        terms = result.temporary(job.parts, result.size) if i in variant.apart else result
+        yield fill_launch(terms)
+        words.append(Update(terms.flat))
+        sums += [(terms, result)] * (i in variant.apart)
+    if variant.wanted is None and not job.is_kernel:
+        words += map(Write, results)
+    procedure = job.derivable.procedure(variant)
+    yield procedure.launch(key, *(given[i] for i in sorted(given)), *words, over=job.parts, cost=LONGEST_CHUNK)
+    for terms, result in sums:
+        yield from ops._sum.reduce(
+            Formula.identity(terms.dtype), terms.shape, [Window.over(terms, terms.shape)], (0,), result
+        )
 
-    ``grad`` replaces the derived gradient: a rule such as ``lambda g, x, out: ...`` for each argument, or one that
-    returns them all. ``domain`` is where ``testing.check_op`` draws each argument from.
-    """
-    if function is None:
-        return lambda function: Derived(function, grad, domain)
-    return Derived(function, grad, domain)
+
+def gradients(
+    key: Any, job: Job, inputs: Sequence[Any], seeds: dict[int, Array], wanted: Sequence[bool]
+) -> list[Array | None]:
+    """Those of a job's operands, from those of some of its outputs."""
+    chosen = [i for i, x in enumerate(inputs) if wanted[i] and isinstance(x, Array) and x.spec.dtype.kind == "f"]
+    found: list[Array | None] = [None] * len(inputs)
+    if chosen and seeds:
+        places = job.positions(len(inputs))
+        for i, g in zip(
+            chosen,
+            run(key, job.for_gradient(tuple(places[i] for i in chosen), list(seeds)), [*inputs, *seeds.values()]),
+            strict=True,
+        ):
+            found[i] = g
+    return found
+
+
+def _rule(g: Any, key: Any, inputs: list[Any], job: Job, wanted: Sequence[bool]) -> list[Array | None]:
+    """A gradient's own gradient is that of a forward derivative along the heads, since a Hessian is symmetric."""
+    heads, variant = as_list(g), job.variant
+    if variant.wanted is None:
+        return [None, *gradients(key, job, inputs, {i: heads[i] for i in job.floats}, wanted[1:])]
+    count = len(inputs) - len(variant.seeded)
+    forward, operands = job.with_tangents(variant.wanted, count), [*inputs[:count], *heads]
+    twins = [len(job.outputs) + job.floats.index(i) for i in variant.seeded]
+    seeds = dict(zip(twins, inputs[count:], strict=True))
+    to_inputs = gradients(key, forward, operands, seeds, [*wanted[1 : 1 + count], *[False] * len(heads)])[:count]
+    changes = run(key, forward, operands) if any(wanted[1 + count :]) else None
+    return [None, *to_inputs, *(changes[twin] if changes else None for twin in twins)]
+
+
+def _infer(key: int, *inputs: float, job: Job) -> list[Spec]:
+    if job.variant.wanted is None:
+        return list(job.outputs)
+    places = job.positions(len(inputs) - len(job.variant.seeded))
+    return [inputs[places.index(i)].like() for i in job.variant.wanted]  # type: ignore[attr-defined]
+
+
+def run(key: Any, job: Job, inputs: Sequence[Any]) -> list[Array]:
+    """Push a job. Its inputs are arrays on the CPU, and floats."""
+    derivable = job.derivable
+    if derivable.primitive is None:
+        derivable.primitive = Kernel(
+            _infer, _lower, name=derivable.name, grad=_rule, dtypes=dtypes.ALL, any_dtype=["inputs"], register=False
+        )
+    return list(as_list(derivable.primitive.apply([key, *inputs], {"job": job})))

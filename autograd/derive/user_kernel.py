@@ -28,6 +28,8 @@ from gradloom.ops.families.kernels import Kernel
 from gradloom.ops.random.keys import random_key
 from gradloom.ops.shape.creation import moved
 
+from .kernel_gradient import KernelGradient
+
 Function = Callable[..., Any]
 
 _RANGE = ("start", "stop")
@@ -40,6 +42,11 @@ def _ask(rule: Function, known: dict[str, Any]) -> Any:
     for name in (name for name, each in names.items() if name not in known and each.default is each.empty):
         raise TypeError(f"shape=, over= and cost= take some of {', '.join(known)}, but not {name}")
     return rule(**{name: known[name] for name in names if name in known})
+
+
+def _block_size(items: int) -> int:
+    """The items that draw their numbers from one seed."""
+    return -(-items // _MOST_BLOCKS) or 1
 
 
 def _fits(g: Any, spec: Spec) -> bool:
@@ -92,7 +99,6 @@ class UserKernel(Composite):
             "the cuda twin must take start, stop and the same parameters": self.cuda
             and (True, self.body.arrays, self.body.attributes)
             != (self.cuda.has_range, self.cuda.arrays, self.cuda.attributes),
-            "it needs grad=, backward=, or grad=gradloom.NO_GRADIENT": options["grad"] is None and not self.backward,
         }
         for problem, is_present in problems.items():
             if is_present:
@@ -110,7 +116,7 @@ class UserKernel(Composite):
             given = [*map(self._adapted, given, itertools.count()), None]
         else:
             given = self._adapted(given)
-        fast = self._backward_rule() if self.backward else None
+        fast = self._backward_rule() if self.backward else self._derived_rule() if given is None else None
         self.primitive = self._primitive(self.body, self.arguments, self._infer, grad=given or fast, fused_grad=fast)
         self.primitive.calls_user = self.options["grad"] not in (None, NO_GRADIENT)
         self.snapshot = snapshot
@@ -185,14 +191,13 @@ class UserKernel(Composite):
                 yield convert_launch(arguments[name], outputs[-1])
                 arguments[name] = Update(outputs.pop())
             yield from (fill_launch(out) for out in outputs if out.size)
-            items = max(as_int(_ask(self.options["over"], known), "over"), 0) if body.has_range else 1
-            cost = _ask(self.options["cost"], known) if self.options["cost"] else 20 * elements / max(items, 1)
+            items, cost = self._items_and_cost(known, elements, body.has_range)
             values = [*arguments.values(), *map(Update, outputs), *(given[name] for name in body.attributes)]
             if slots[0].on_gpu and self.cuda:
                 yield Launch(self.cuda.function, *values, over=items, cost=cost)
                 return
             if self.draws:  # in blocks that depend on the count alone, so that any threads get the same numbers
-                size = -(-items // _MOST_BLOCKS) or 1
+                size = _block_size(items)
                 values, items, cost = [key, size, items, *values], -(-items // size), cost * size + _SEEDING_COST
             reads = tuple(isinstance(x, Slot) for x in values)
             on_host: Any = OnArrays(body.function, body.has_range, reads, self.options["boundscheck"], self.draws)
@@ -204,6 +209,22 @@ class UserKernel(Composite):
         )
         function.__annotations__ = {"key_": int}
         return Kernel(function, lowering, name=self.name, register=False, any_dtype=inputs, **rules)
+
+    def _items_and_cost(self, known: dict[str, Any], elements: int, has_range: bool) -> tuple[int, float]:
+        items = max(as_int(_ask(self.options["over"], known), "over"), 0) if has_range else 1
+        return items, _ask(self.options["cost"], known) if self.options["cost"] else 20 * elements / max(items, 1)
+
+    def _derived_rule(self) -> Function:
+        gradient = KernelGradient(self.body.function, self.arguments, self.body.has_range, self.draws)
+        count, names = len(self.results), (*self.arguments, *self.body.attributes)
+
+        def rule(g: Any, wanted: Sequence[bool], key: int, *values: Any) -> list[Any]:
+            known, heads = dict(zip(names, values, strict=True)), as_list(g)[:count]
+            arrays, attributes = values[: len(self.arguments)], {name: known[name] for name in self.body.attributes}
+            items, cost = self._items_and_cost(known, sum(x.size for x in (*arrays, *heads)), self.body.has_range)
+            return [*gradient(key, arrays, attributes, heads, wanted[:-1], items, cost, _block_size(items)), None]
+
+        return with_parameters(rule, ["g", "wanted", "key_", *names])
 
     def _backward_rule(self) -> Function:
         """The backward kernel takes what a rule would, and then ``d<input>`` for each gradient that it computes."""
@@ -271,7 +292,8 @@ def kernel(
 
     shape: gives the output's shape, or a list of them; by default the first input's.
     dtype: the outputs', or a list of them; by default the first input's.
-    grad: a rule made of operators for each input, or one that returns them all; or ``NO_GRADIENT``.
+    grad: a rule made of operators for each input, or one that returns them all; or ``NO_GRADIENT``. Without it
+        and ``backward``, the gradient is derived from the source.
     backward: a second kernel, such as ``(g, x, out, dx)``. Only ``grad`` can be differentiated again.
     over: gives a count of items to split over threads. The function then begins with ``start, stop``.
     cost: gives roughly the nanoseconds of an item, where that is far from its share of the arrays' sizes.

@@ -8,9 +8,8 @@ from .failures import swap_error
 from .linking import inline, routine
 from .queues import lock, unlock
 from .records import BLOCK_BYTES, FREE_BLOCKS, LAST_FREED, SIZE_CLASSES, Block, Engine, Error
+from .sizes import capacity_of, new_memory, size_class_of
 from .system import (
-    IS_LINUX,
-    aligned_alloc,
     calloc,
     capsule_pointer,
     capsule_set_context,
@@ -18,29 +17,11 @@ from .system import (
     fence,
     free,
     free_aligned,
-    leading_zeros,
-    madvise,
     new_capsule,
     words,
 )
 
-HUGE_PAGE = 2 << 20
-MADV_HUGEPAGE = 14
 SPARE_BYTES = 32 << 20
-
-
-@inline
-def size_class_of(nbytes: int) -> int:
-    """Classes step by 64 bytes up to 512, and by an eighth of a power of two from there."""
-    lines = max((nbytes + 63) >> 6, 1)
-    shift = max(60 - leading_zeros(lines - 1), 0)
-    return 8 * shift + ((lines - 1) >> shift) + 1
-
-
-@inline
-def capacity_of(size_class: int) -> int:
-    shift = max((size_class - 1) // 8 - 1, 0)
-    return (size_class - 8 * shift) << (shift + 6)
 
 
 @inline
@@ -139,14 +120,11 @@ def allocate(engine: int, nbytes: int, must_be_idle: bool) -> int:
         e.kept_bytes -= capacity
     else:
         trim(engine, 2 * max(e.peak_bytes, e.live_bytes + capacity) + SPARE_BYTES - e.live_bytes - capacity)
-        alignment = HUGE_PAGE if capacity >= 2 * HUGE_PAGE and IS_LINUX else 64
-        data = aligned_alloc(alignment, (capacity + alignment - 1) & -alignment)
+        data = new_memory(capacity)
         block = new_block(engine) if data else 0
         if not block:
             free_aligned(data)
             return 0
-        if alignment == HUGE_PAGE:
-            madvise(data, capacity, MADV_HUGEPAGE)
         Block(block).data, Block(block).size_class = data, size_class
     b = Block(block)
     e.clock += 1

@@ -29,26 +29,16 @@ from .system import (
     mutex_lock,
     mutex_try,
     mutex_unlock,
+    now,
     pause,
-    read_clock,
     realloc,
     this_thread,
-    two_words,
     wake_all,
     wake_one,
-    words,
     yield_cpu,
 )
 
 SPIN_NANOSECONDS = 300_000
-
-
-@inline
-def now() -> int:
-    """Nanoseconds on the clock that timed waits use."""
-    time = two_words()
-    read_clock(0, time)
-    return words(time)[0] * 1_000_000_000 + words(time)[1]
 
 
 @routine

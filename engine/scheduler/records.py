@@ -12,7 +12,8 @@ SIZE_CLASSES = 512
 MOST_WORKERS = 1024
 
 
-def _record(*fields: str | tuple[Any, ...]) -> tuple[Any, int]:
+def record_of(*fields: str | tuple[Any, ...]) -> tuple[Any, int]:
+    """A function that sees an address as such a record, and the record's bytes."""
     layout = np.dtype([(field, "i8") if isinstance(field, str) else field for field in fields], align=True)
     record = from_dtype(layout)
 
@@ -33,7 +34,7 @@ LAST_FREED = FREE_BLOCKS + 8 * SIZE_CLASSES
 WORKER_IDS = LAST_FREED + 8 * SIZE_CLASSES
 _FIELDS = WORKER_IDS + 8 * MOST_WORKERS
 
-Engine, _engine_bytes = _record(
+Engine, _engine_bytes = record_of(
     ("reserved", "i8", _FIELDS // 8),
     # Under the mutex.
     "first_ready",
@@ -82,7 +83,7 @@ Engine, _engine_bytes = _record(
 assert _engine_bytes <= ENGINE_BYTES
 
 # An engine variable and, unless it is a bare one, its storage.
-Block, BLOCK_BYTES = _record(
+Block, BLOCK_BYTES = record_of(
     "first_use",  # the uses that have not been admitted yet
     "last_use",
     "readers",
@@ -105,7 +106,7 @@ Block, BLOCK_BYTES = _record(
 )
 
 # A task is followed by its uses, then by its kernel's words.
-Task, TASK_BYTES = _record(
+Task, TASK_BYTES = record_of(
     "kernel",  # 0 for a Python callable
     "callable",
     "words",
@@ -128,16 +129,17 @@ Task, TASK_BYTES = _record(
     "newer",
 )
 
-Use, USE_BYTES = _record("block", "task", "mode", "next")
+Use, USE_BYTES = record_of("block", "task", "mode", "next")
 
 # A workspace is what a thread needs to run chunks. The report is a fault's flag and its two values.
-Workspace, WORKSPACE_BYTES = _record(
+Workspace, WORKSPACE_BYTES = record_of(
     "reason",
     "first",
     "second",
     "scratch",
     "scratch_bytes",
     "next",
+    "heap",  # of the procedures that run in it
     # For stopping a user's loop.
     "task",
     "landing",
@@ -147,7 +149,7 @@ Workspace, WORKSPACE_BYTES = _record(
 )
 
 # Python reads the first four fields.
-Error, ERROR_BYTES = _record("reason", "first", "second", "label", "exception", "references", "seen", "next")
+Error, ERROR_BYTES = record_of("reason", "first", "second", "label", "exception", "references", "seen", "next")
 
 # A chunk in a profile, which Python reads too.
-Event, EVENT_BYTES = _record("label", "call", "serial", "thread", "start", "stop", "created")
+Event, EVENT_BYTES = record_of("label", "call", "serial", "thread", "start", "stop", "created")

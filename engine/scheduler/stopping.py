@@ -46,6 +46,7 @@ def handler_raises(engine: int, workspace: int) -> bool:
 
 
 def watch(engine: int, new_workspace: int, landing: int) -> int:
+    """A kernel that gives no place to jump to is told to stop by the answer 1."""
     e = Engine(engine)
     if new_workspace:
         key_set(e.workspace_key, new_workspace)
@@ -59,5 +60,7 @@ def watch(engine: int, new_workspace: int, landing: int) -> int:
         s.has_raised, s.next_look = handler_raises(engine, workspace), time + SLICE_NANOSECONDS
     if s.has_raised or (Task(s.task).serial <= e.interrupted_at and time - s.began >= e.patience):
         s.reason, e.patience = STOPPED, SLICE_NANOSECONDS  # those queued behind it are likely to be endless too
+        if not s.landing:
+            return 1
         long_jump(s.landing, 1)
     return 0

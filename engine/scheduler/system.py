@@ -9,6 +9,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from ..compiler import host
+from .linking import inline
 
 _WORD = ir.IntType(64)
 IS_LINUX = sys.platform == "linux"
@@ -29,6 +30,7 @@ aligned_alloc = _c("aligned_alloc", "ww->w")
 free_aligned = _c("free", "w->v")
 madvise = _c("madvise", "wwi->i")
 memmove = _c("memmove", "www->w")
+memset = _c("memset", "wiw->w")
 yield_cpu = _c("sched_yield", "->i")
 sleep_microseconds = _c("usleep", "i->i")
 read_clock = _c("clock_gettime", "iw->i")
@@ -136,3 +138,11 @@ def call_kernel(typing: Any, kernel: Any, arguments: Any, start: Any, stop: Any,
         return builder.call(builder.inttoptr(args[0], ir.FunctionType(_WORD, [_WORD] * 5).as_pointer()), args[1:])
 
     return types.int64(*[types.int64] * 6), generate
+
+
+@inline
+def now() -> int:
+    """Nanoseconds on the clock that timed waits use."""
+    time = two_words()
+    read_clock(0, time)
+    return words(time)[0] * 1_000_000_000 + words(time)[1]

@@ -23,6 +23,7 @@ class Operation(NamedTuple):
     operands: tuple[int, ...]
     dtype: DType  # it computes in this dtype's compute type
     result: DType  # and rounds to this one
+    part: int | None = None  # which of the function's results it is, if that gives a tuple
 
     @staticmethod
     def conversion(operand: int, dtype: DType) -> "Operation":
@@ -75,12 +76,15 @@ class Formula(NamedTuple):
                 lines.append(f"{names[value, kind]} = {kind.name}(v{value})")
             return names[value, kind]
 
-        for number, (function, operands, dtype, result) in enumerate(self.operations, self.arity):
+        for number, (function, operands, dtype, result, part) in enumerate(self.operations, self.arity):
             if function is None and result.kind == "b":
                 expression = f"v{operands[0]} != 0"
             else:
                 arguments = ", ".join(converted(value, compute_type(dtype)) for value in operands)
                 expression = arguments if function is None else f"f{number}({arguments})"
+            if part is not None:  # the parts follow one another, and the function is called for the first
+                lines += [f"t{number} = {expression}"] * (part == 0)
+                expression = f"t{number - part}[{part}]"
             lines.append(f"v{number} = round_{result.name}({expression})")
             names[number, compute_type(result)] = f"v{number}"
         return lines
@@ -89,7 +93,7 @@ class Formula(NamedTuple):
         """The function named ``body`` in some source that uses ``lines``."""
         scope |= {"float32": np.float32, "float64": np.float64, "int64": np.int64}
         scope |= {"real": real, "origin": origin, "__name__": __name__}
-        for number, (function, _, dtype, result) in enumerate(self.operations, self.arity):
+        for number, (function, _, dtype, result, _) in enumerate(self.operations, self.arity):
             scope[f"f{number}"] = function and Scalar(function, compute_type(dtype))
             scope[f"round_{result.name}"] = rounding_to(result)
         exec("\n".join(lines), scope)

@@ -53,7 +53,7 @@ class Plan:
         """How an input that is a number reaches the kernels."""
         if self.op.numbers_are_elements:
             return float if self.whole_dtype is None else int
-        return int if self.op.function.__annotations__[self.op.inputs[position]] in (int, "int") else float
+        return int if self.op.function.__annotations__[self.op._input_name(position)] in (int, "int") else float
 
     def number(self, position: int, value: float) -> float:
         """Such a number as the kernels take it. Raises if it must be whole and is not."""

@@ -97,6 +97,8 @@ class Fused:
     called, so it is differentiable to any order.
     """
 
+    is_pointwise = True  # as a gradient rule, it can take one number for a whole gradient
+
     def __init__(self, function: Callable[..., Any]) -> None:
         functools.update_wrapper(self, function)
         self.function = function

@@ -41,11 +41,13 @@ class Elementwise(Pointwise):
     def __init__(self, function: Callable[..., Any], **declared: Any) -> None:
         grad, domain = declared.pop("grad", None), declared.pop("domain", Real())
         self.integer, self.result = declared.pop("integer", function), declared.pop("result", None)
+        self.parts: int = declared.pop("parts", 1)  # its results; several come in a tuple
         self.is_comparison = declared.pop("is_comparison", False)
         self.compares = self.is_comparison  # whether a comparison may decide its result
         self.keeps_mask = Mask.SURELY if declared.pop("moves", False) else Mask.PERHAPS
         rules = [grad] if callable(grad) and function.__code__.co_argcount == 1 else grad
-        fused = [rule and Fused(rule) for rule in rules] if isinstance(rules, Sequence) else None
+        is_fusable = isinstance(rules, Sequence) and not hasattr(grad, "is_pointwise")
+        fused = [rule and Fused(rule) for rule in rules] if is_fusable else None  # type: ignore[union-attr]
         super().__init__(
             function, grad=rules, fused_grad=fused, **{"sample": self._sample, "keeps_digits": True, **declared}
         )
@@ -57,7 +59,8 @@ class Elementwise(Pointwise):
             return self.apply(inputs, attributes)
         with for_real():
             first = NDArray.from_values(np.array(inputs[0], dtypes.FLOAT64), cpu())
-            return float(self.apply((first, *inputs[1:]), attributes))
+            result = self.apply((first, *inputs[1:]), attributes)
+            return float(result) if self.parts == 1 else list(map(float, result))
 
     def infer(self, inputs: Sequence[Operand], attributes: Attributes) -> list[Spec]:
         specs = super().infer(inputs, attributes)
@@ -81,8 +84,10 @@ class Elementwise(Pointwise):
             operations = [Operation.conversion(i, dtype) for i in range(arity)]
         operands = tuple(range(len(operations), len(operations) + arity))
         function = self.function if dtype.kind == "f" else self.integer
-        operations.append(Operation(function, operands, dtype, dtype if self.result is None else self.result))
-        return Formula(arity, tuple(operations), (arity + len(operations) - 1,))
+        first, result = arity + len(operations), dtype if self.result is None else self.result
+        parts = range(self.parts) if self.parts > 1 else [None]
+        operations += [Operation(function, operands, dtype, result, part) for part in parts]
+        return Formula(arity, tuple(operations), tuple(range(first, first + self.parts)))
 
     def _sample(self, draw: Draw) -> Call:
         shape, count = draw.shape(), len(self.domains)

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import gradloom
 from gradloom import autograd, nd, sym
-from gradloom.autograd.derive.library import FUNCTIONS
+from gradloom.autograd.derive.reading.numbers import OF_NUMBERS
 from gradloom.graph import CachedFunction
 from gradloom.testing import check_gradients
 from tests.helpers import assert_close, assert_same_bits, leaf, run_python
@@ -175,15 +175,15 @@ def test_an_edited_file_is_not_served_its_old_kernel(tmp_path):
 @pytest.mark.parametrize(
     "line",
     [
-        "return [x][0]",
+        "return {1: x}[1]",
         "print(x); return x",
-        "return x.real",
+        "return x.unknown",
         "return undefined * x",
         "return x << 1",
         "return 'text'",
         "return f(x - 1)",
         "y += 1; return y",
-        "for i in (1, 2): return x",
+        "for i in x: return x",
         "if x > 0: return x",
         "return (x, x) if x else x",
         "return math.exp(x, x)",
@@ -197,9 +197,9 @@ def test_unsupported_code_is_refused_at_its_line(line):
 
 
 def test_every_function_of_math():
-    known = [f for f in FUNCTIONS if getattr(f, "__module__", "") == "math"]
+    known = [f for f in OF_NUMBERS if getattr(f, "__module__", "") == "math"]
     calls = [
-        f"math.{f.__name__}({', '.join(['x + 1' if f is math.acosh else 'x', 'y'][: len(FUNCTIONS[f].inputs)])})"
+        f"math.{f.__name__}({', '.join(['x + 1' if f is math.acosh else 'x', 'y'][: OF_NUMBERS[f].arity])})"
         for f in known
     ]
     scope = {"math": math}
@@ -265,13 +265,42 @@ def test_decorators_are_part_of_a_function():
     assert (float(value), float(gradient)) == (36, 24)
 
 
-def test_a_numba_signature_that_drops_fractions_is_refused():
+def test_a_numba_signature_drops_fractions_as_in_numba():
     @numba.njit("int64(float64)")
     def whole(x):
         return x
 
-    with pytest.raises(TypeError, match="signature has integers"):
-        gradloom.elementwise(lambda x: whole(x))
+    check_against_python(lambda x: whole(x) * x, POINTS, order=1)
+
+
+TABLE = np.array([0.3, -1.2, 0.8, 2.0])
+
+
+def test_constant_sequences_and_arrays():
+    def f(x):
+        total = 0.0
+        for c in COEFFICIENTS:
+            total = total * x + c
+        for i, c in enumerate(TABLE):
+            total += c * x**i
+        return total * TABLE[int(abs(x))] + TABLE[-1] * len(TABLE)
+
+    check_against_python(f, POINTS)
+    assert np.isnan(gradloom.elementwise(f)(nd.array([7.0])).asscalar())
+
+
+def test_arrays_of_its_own():
+    def f(x, y):
+        terms = np.array([x, y, 1.0]) * TABLE[:3]
+        return np.linalg.norm(terms) * np.cumsum(terms)[1] + terms.max()
+
+    check_against_python(f, POINTS, POINTS[::-1])
+
+
+def test_one_kernel_gives_all_the_gradients():
+    op = gradloom.elementwise(lambda x, y, z: math.exp(x * y) * z)
+    graph = CachedFunction(lambda *given: list(gradloom.grad(lambda *a: op(*a).sum(), argnums=(0, 1, 2))(*given)))
+    assert graph.describe(*(nd.ones(5) for _ in range(3))).count("<lambda>") <= 2
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -157,7 +157,6 @@ def test_a_kernel_cannot_write_its_inputs():
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({}, "needs grad="),
         ({"grad": lambda g, z: g}, "asks for 'z'"),
         ({"backward": lambda g, y, dx: None}, "backward takes"),
         ({"grad": lambda g: g, "over": len}, "start and stop"),

@@ -1,47 +1,31 @@
 """Finds a function's syntax tree, and points at its lines in errors."""
 
 import ast
+import dis
 import functools
 import inspect
-import linecache
 import sys
 import types
 from typing import Any
 
-from gradloom.engine.errors import BadType
 from gradloom.ops.core import Op
 
+from .context import UnsupportedCode
 
-class UnsupportedCode(BadType):
-    """A function holds something that cannot be compiled or differentiated."""
+_INCIDENTAL = ("PUSH_NULL", "PRECALL", "EXTENDED_ARG", "NOP")
 
 
 def without_wrappers(called: Any) -> Any:
-    """What is behind the wrappers that change no result: Numba's, a cache's, and that of an operator in ``nd``.
+    """What is behind the wrappers that change no result: a cache's, and that of an operator in ``nd``.
 
     Any other decorator is part of the function.
     """
-    while True:
-        inner = getattr(called, "__wrapped__", None)
-        is_numbas = type(called).__module__.startswith("numba.")
-        if is_numbas and inner and _converts_to_integers(called):
-            raise UnsupportedCode("its Numba signature has integers, but every value here is a float", inner.__name__)
-        is_exported = isinstance(inner, Op) and getattr(called, "__globals__", {}).get("__name__", "").startswith(
-            "gradloom."
-        )
-        if inner is None or not (is_numbas or is_exported or hasattr(called, "cache_info")):
-            return called
+    while (inner := getattr(called, "__wrapped__", None)) is not None:
+        home = getattr(called, "__globals__", {}).get("__name__", "")
+        if not (hasattr(called, "cache_info") or (isinstance(inner, Op) and home.startswith("gradloom."))):
+            break
         called = inner
-
-
-def _converts_to_integers(wrapper: Any) -> bool:
-    """Whether the types that were declared to ``njit`` or ``vectorize`` leave it no way to keep fractions."""
-    if any("float" not in str(kind) for kind in getattr(wrapper, "locals", {}).values()):
-        return True
-    if hasattr(wrapper, "types"):  # a ufunc, whose loops are spelled like "dd->d"
-        return bool(getattr(wrapper, "_frozen", False)) and not any(set(loop) <= set("fd?->") for loop in wrapper.types)
-    is_declared = not getattr(wrapper, "_can_compile", True)
-    return is_declared and all("int" in str(signature.return_type) for signature in wrapper.nopython_signatures)
+    return called
 
 
 @functools.lru_cache(maxsize=8)
@@ -64,8 +48,33 @@ def definition_of(function: types.FunctionType) -> ast.FunctionDef | ast.Lambda:
             continue
         # Several lambdas may share a line.
         if isinstance(node, ast.FunctionDef) or any(_is_within(node.body, *span) for span in spans):
+            if _outline_of(code) not in _outlines(text, first) and "@py_assert" not in str(code.co_varnames):
+                raise UnsupportedCode("its file has changed since it was defined; import it again", function.__name__)
             return node
     raise UnsupportedCode("its source cannot be found; define it in a file or a notebook", function.__name__)
+
+
+def _outline_of(code: types.CodeType) -> tuple[object, ...]:
+    """What some code does, less the instructions that depend on what else was compiled with it."""
+    steps: list[object] = []
+    for step in dis.get_instructions(code):
+        if isinstance(step.argval, types.CodeType):
+            steps.append(_outline_of(step.argval))
+        elif step.opname not in _INCIDENTAL:
+            steps.append((step.opname.replace("METHOD", "ATTR"), step.opcode in dis.hasjrel or repr(step.argval)))
+    return tuple(steps)
+
+
+@functools.lru_cache(maxsize=8)
+def _compiled(text: str) -> list[types.CodeType]:
+    found = [compile(text, "<source>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)]
+    for code in found:  # which grows meanwhile
+        found += [inner for inner in code.co_consts if isinstance(inner, types.CodeType)]
+    return found
+
+
+def _outlines(text: str, line: int) -> list[tuple[object, ...]]:
+    return [_outline_of(code) for code in _compiled(text) if code.co_firstlineno == line]
 
 
 def _command_that_made(code: types.CodeType) -> str:
@@ -80,10 +89,3 @@ def _command_that_made(code: types.CodeType) -> str:
 
 def _is_within(node: ast.expr, line: int | None, _: int | None, column: int | None, __: int | None) -> bool:
     return (node.lineno, node.col_offset) <= (line, column) <= (node.end_lineno, node.end_col_offset)
-
-
-def refusal(function: types.FunctionType, node: ast.stmt | ast.expr, reason: str) -> UnsupportedCode:
-    """The error for a piece of a function."""
-    file = function.__code__.co_filename
-    line = linecache.getline(file, node.lineno).strip()
-    return UnsupportedCode(f'{reason}\n  File "{file}", line {node.lineno}\n    {line}', function.__name__)

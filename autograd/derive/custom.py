@@ -1,0 +1,131 @@
+"""``gradloom.custom_vjp``: a function with a gradient rule of its own."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from gradloom.engine.errors import BadType, BadValue
+from gradloom.ops.core import Array, modes, state
+from gradloom.ops.core.gradient import Gradient
+from gradloom.ops.core.nesting import flatten, leaves_of, mapped, regroup
+from gradloom.ops.core.primitive import is_recorded
+
+from ..tape import TapeNode
+from .on_arrays import call_on_arrays, has_arrays
+from .reading.calls import Path, bound_arguments
+from .reading.rules import read_with_rule
+from .reading.values import Value
+from .variants import derivable_of
+
+Function = Callable[..., Any]
+
+
+class custom_vjp:
+    """A decorator. ``defvjp`` then gives the function's rule, which is used wherever the function is differentiated.
+
+    The function may be a Numba function, which others may call, or any function of gradloom's arrays.
+    """
+
+    def __init__(self, function: Function) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.function = function
+        self.rule: tuple[Function, Function] | None = None
+
+    def defvjp(self, forward: Function, backward: Function) -> None:
+        """``forward(*args)`` gives the result and any residuals. ``backward(residuals, g)`` gives a tuple with each
+        argument's gradient, or ``None`` for one that has none."""
+        self.rule = forward, backward
+
+    @property
+    def rule_parts(self) -> tuple[Function, ...]:
+        return self.function, *(self.rule or ())
+
+    @property
+    def is_numbas(self) -> bool:
+        return hasattr(self.function, "py_func")
+
+    @functools.cached_property
+    def _numba_type_(self) -> Any:
+        """What Numba calls in its place."""
+        import numba
+
+        return numba.typeof(self.function if self.is_numbas else numba.njit(self.function))
+
+    def _checked_rule(self) -> tuple[Function, Function]:
+        if self.rule is None:
+            raise BadType("it has no rule yet; call defvjp", self.function.__name__)
+        return self.rule
+
+    def read_call(self, arguments: Sequence[Value], keywords: dict[str, Value], path: Path) -> Value:
+        """As a part of a function that is being read."""
+        given = bound_arguments(getattr(self.function, "py_func", self.function), arguments, keywords)
+        return read_with_rule(self.function, *self._checked_rule(), list(given.values()), path)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self.is_numbas and has_arrays(args, kwargs):
+            return call_on_arrays(derivable_of(self), args, kwargs)
+        if not is_recorded(leaves_of((args, kwargs))) and state.tracer is None:
+            return self.function(*args, **kwargs)
+        if state.tracer is not None:
+            state.tracer.give_up(f"the rule of {self.function.__name__} runs in Python")
+        (bound := inspect.signature(self.function).bind(*args, **kwargs)).apply_defaults()
+        with modes(recorder=None):
+            result, residuals = self._checked_rule()[0](*bound.args)
+            result = mapped(lambda y: y.copy() if isinstance(y, Array) else y, result)
+        outputs = _arrays(result)
+        node = _RuleNode(self.function.__name__, tuple(x._node for x in _arrays(bound.args)), [y.spec for y in outputs])
+        node.rule, node.args, node.residuals, node.result = (
+            self._checked_rule(),
+            bound.args,
+            residuals,
+            flatten(result, []),
+        )
+        node.is_array = [isinstance(y, Array) for y in leaves_of(result)]
+        for i, y in enumerate(outputs):
+            y._node = node, i
+        return result
+
+
+def _arrays(nest: Any) -> list[Array]:
+    return [x for x in leaves_of(nest) if isinstance(x, Array)]
+
+
+class _RuleNode(TapeNode):
+    __slots__ = ("args", "is_array", "residuals", "result", "rule")
+
+    rule: tuple[Function, Function]
+    args: tuple[Any, ...]
+    residuals: Any
+    result: Any  # its nesting
+    is_array: list[bool]
+
+    def saved_arrays(self) -> Sequence[tuple[Any, Any]]:
+        return [(x._data, x.spec) for x in _arrays(self.residuals)]
+
+    def free(self, clock: int) -> None:
+        super().free(clock)
+        self.args, self.residuals = (), None
+
+    def gradients(self, heads: list[Gradient], wanted: tuple[bool, ...], create_graph: bool) -> Sequence[Gradient]:
+        (forward, backward), seeds = self.rule, iter(self.as_arrays(heads))
+        residuals = forward(*self.args)[1] if create_graph else self.residuals  # with their history
+        given = backward(
+            residuals, regroup(self.result, (next(seeds).copy() if flag else None for flag in self.is_array))
+        )
+        if not isinstance(given, tuple | list) or len(given) != len(self.args):
+            raise BadValue(f"its backward function must give a tuple of {len(self.args)} gradients", self.name)
+        found: list[Gradient] = []
+        for argument, gradient in zip(self.args, given, strict=True):
+            inputs = _arrays(argument)
+            for x, g in zip(
+                inputs, _arrays(gradient) if inputs and gradient is not None else [None] * len(inputs), strict=True
+            ):
+                if g is not None and (g.shape, g.dtype) != (x.shape, x.dtype):
+                    raise BadValue(
+                        f"its backward function gave a gradient of {g.spec} for an input of {x.spec}", self.name
+                    )
+                found.append(g)
+        return found

@@ -1,0 +1,1 @@
+"""Turns a procedure into those for its derivatives."""
