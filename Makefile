@@ -64,6 +64,7 @@ bench: .venv-peers/.ready .venv-mxnet/.ready
 		.venv-peers/bin/python benchmarks/operators.py; \
 		.venv-peers/bin/python benchmarks/convolution.py; \
 		.venv-peers/bin/python benchmarks/graphs.py; \
+		.venv-peers/bin/python benchmarks/loops/race.py; \
 		.venv-peers/bin/python benchmarks/race/race.py --mxnet .venv-mxnet/bin/python; \
 		.venv-peers/bin/python benchmarks/race/scaling.py'
 

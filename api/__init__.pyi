@@ -17,12 +17,16 @@ from gradloom import contrib as contrib
 from gradloom.engine.devices import cpu as cpu
 from gradloom.engine.devices import cpu_pinned as cpu_pinned
 from gradloom.engine.devices import current_context as current_context
-from gradloom.autograd.derive.operators import elementwise as elementwise
+from gradloom.autograd.derive.custom import custom_vjp as custom_vjp
+from gradloom.autograd.derive.scalar_operators import elementwise as elementwise
 from gradloom import engine as engine
 from gradloom import executor as executor
 from gradloom import gluon as gluon
 from gradloom.engine.devices import gpu as gpu
+from gradloom.autograd.derive.transforms import grad as grad
 from gradloom import graph as graph
+from gradloom.autograd.derive.transforms import hessian as hessian
+from gradloom.autograd.derive.transforms import hvp as hvp
 from gradloom import image as image
 import gradloom.image
 img = gradloom.image
@@ -32,6 +36,8 @@ from gradloom import initializer as initializer
 from gradloom import io as io
 from gradloom.util import is_np_array as is_np_array
 from gradloom.util import is_np_shape as is_np_shape
+from gradloom.autograd.derive.transforms import jacobian as jacobian
+from gradloom.autograd.derive.transforms import jvp as jvp
 from gradloom.autograd.derive.user_kernel import kernel as kernel
 import gradloom.kvstore
 kv = gradloom.kvstore
@@ -44,6 +50,7 @@ from gradloom import name as name
 from gradloom import nd as nd
 import gradloom.nd
 ndarray = gradloom.nd
+from gradloom.autograd.derive.dispatcher import njit as njit
 from gradloom.util import np_array as np_array
 from gradloom.util import np_shape as np_shape
 from gradloom import operator as operator
@@ -67,6 +74,8 @@ from gradloom.util import use_np as _use_np_array
 use_np_array = _use_np_array
 from gradloom.util import use_np_shape as use_np_shape
 from gradloom import util as util
+from gradloom.autograd.derive.transforms import value_and_grad as value_and_grad
 from gradloom import visualization as visualization
 import gradloom.visualization
 viz = gradloom.visualization
+from gradloom.autograd.derive.transforms import vjp as vjp

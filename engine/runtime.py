@@ -162,7 +162,8 @@ def raise_failure(report: weakref.ref[TaskFailure] | BaseException | bytes) -> N
         raise final(OutOfMemory("cannot allocate a kernel's working memory", operator))
     if reason == protocol.STOPPED:
         raise final(MXNetError("its loop was stopped by an interrupt, so it has no result; call it again", operator))
-    raise kernel_exception(*struct.unpack("4q", report)[1:3], operator)
+    _, address, occasion, _ = struct.unpack("4q", report)
+    raise kernel_exception(address, occasion, operator)
 
 
 def kernel_exception(address: int, occasion: Hashable, operator: str) -> Exception:

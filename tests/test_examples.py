@@ -62,3 +62,8 @@ def test_the_warped_average_keeps_the_peak_that_the_mean_smears(run):
     output = run("soft_dtw.py", "--series=8", "--length=40", "--steps=60")
     smeared, kept = map(float, re.findall(r"peak ([\d.]+)", output))
     assert smeared < 0.6 and 0.8 < kept < 1.1
+
+
+def test_the_wave_speed_is_recovered(run, tmp_path):
+    assert int(re.search(r"explains (\d+)%", run("wave_inversion.py", "--side=48", "--steps=30"))[1]) > 70
+    assert (tmp_path / "wave_speed.png").read_bytes().startswith(b"\x89PNG")

@@ -16,6 +16,7 @@ from gradloom.engine.procedures.running import Description, Procedure
 from gradloom.engine.procedures.syntax import I64
 
 from .differentiating.stretches import GENERATOR_BYTES
+from .results import new_result
 from .signature import InMemory, Kind, Known, Nest, Numbers, Object, Within, in_memory, is_compiled_in, is_numbas_list
 from .variants import Derivable, Variant
 
@@ -25,7 +26,7 @@ _free.argtypes, _free.restype = [ctypes.c_void_p], None
 
 
 def _is_real(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind in "biu" or dtype.name in ("float32", "float64")
+    return dtype.kind in "biu" or dtype.char in "fd"
 
 
 def words_of(arrays: Sequence[Values]) -> list[int]:
@@ -42,7 +43,7 @@ def outputs_of(procedure: Procedure, words: Sequence[int], name: str, only_shape
         places = [(next(rest), tuple(itertools.islice(rest, ndim))) for _, ndim in kinds]
         if only_shapes:
             return [shape for _, shape in places]
-        outputs = [np.empty(shape, dtype) for (dtype, _), (_, shape) in zip(kinds, places, strict=True)]
+        outputs = [new_result(shape, np.dtype(dtype)) for (dtype, _), (_, shape) in zip(kinds, places, strict=True)]
         for output, (address, _) in zip(outputs, places, strict=True):
             ctypes.memmove(output.ctypes.data, address, output.nbytes)
         return outputs
@@ -99,7 +100,7 @@ class DirectCall:
         if isinstance(value, np.ndarray | np.generic | float | int) and _is_real((array := np.asarray(value)).dtype):
             if array.ndim:
                 self._given[len(self.inputs)] = array
-            self.inputs.append(np.require(array, array.dtype.newbyteorder("="), "CA"))
+            self.inputs.append(np.require(array, array.dtype.newbyteorder("="), ["C", "A"]))
             return in_memory(array.shape, self.inputs[-1].dtype)
         if isinstance(value, list) or is_numbas_list(value):
             if all(isinstance(item, np.generic | float | int) for item in value) and _is_real(
@@ -198,7 +199,9 @@ class DirectCall:
         seeds: Sequence[Values],
         wanted: Sequence[int] | None,
     ) -> tuple[list[Values], dict[int, Values]]:
-        gradients = {i: np.zeros(inputs[i].shape, inputs[i].dtype) for i in wanted or ()}
+        gradients = {i: new_result(inputs[i].shape, inputs[i].dtype) for i in wanted or ()}
+        for gradient in gradients.values():
+            gradient.fill(0)
         rest = words_of([*tangents, *seeds, *(g.reshape(-1) for g in gradients.values())])
         outputs: list[Values] = []
 
@@ -231,7 +234,7 @@ class DirectCall:
         """A function that puts Numba's random generators back to where they are now."""
         from numba import _helperlib as helper
 
-        pointers = helper.rnd_get_np_state_ptr, helper.rnd_get_py_state_ptr
+        pointers = helper.rnd_get_np_state_ptr, helper.rnd_get_py_state_ptr  # type: ignore[attr-defined]
         states = [ctypes.string_at(pointer(), GENERATOR_BYTES) for pointer in pointers]
 
         def restore() -> None:
@@ -243,7 +246,7 @@ class DirectCall:
 
 def fitted(value: Any, like: Values, caller: str) -> Values:
     """A tangent or a seed, in the dtype of what it belongs to."""
-    array = np.require(value, like.dtype, "CA")
+    array = np.require(value, like.dtype, ["C", "A"])
     if array.shape != like.shape:
         raise BadValue(f"a vector has shape {array.shape}, but must have {like.shape}", caller)
     return array

@@ -1,15 +1,26 @@
 """``gradloom.njit``: Numba's ``njit``, whose function is an operator too."""
 
+import collections
+import contextlib
+import functools
+import threading
+from collections.abc import Iterator
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numba
 from numba.core import registry
 
+from gradloom.engine.compiler.references import globals_used, is_foreign, members_used
+
 from .on_arrays import call_on_arrays, has_arrays
 from .variants import derivable_of
 
+_lock = threading.Lock()
+_lent: collections.Counter[object] = collections.Counter()  # Numba's dispatchers, by the scopes that use each
 
-class CPUDispatcher(registry.CPUDispatcher):  # type: ignore[misc]
+
+class CPUDispatcher(registry.CPUDispatcher):
     """It has the name of Numba's class, by which dispatchers are recognised without importing Numba."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -21,6 +32,51 @@ class CPUDispatcher(registry.CPUDispatcher):  # type: ignore[misc]
 def _as_operator(dispatcher: Any) -> Any:
     dispatcher.__class__ = CPUDispatcher
     return dispatcher
+
+
+@contextlib.contextmanager
+def as_operators(function: object) -> Iterator[None]:
+    """A scope in which the Numba functions that some plain Python names take gradloom's arrays."""
+    dispatchers = set(_dispatchers_behind(function, set()))
+    with _lock:
+        _lent.update(map(_as_operator, dispatchers & _lent.keys() | set(filter(_is_numbas, dispatchers))))
+        ours = dispatchers & _lent.keys()
+    try:
+        yield
+    finally:
+        with _lock:
+            _lent.subtract(ours)
+            for dispatcher in [each for each in ours if not _lent[each]]:
+                dispatcher.__class__ = registry.CPUDispatcher
+                del _lent[dispatcher]
+
+
+def _is_numbas(dispatcher: object) -> bool:
+    return type(dispatcher) is registry.CPUDispatcher
+
+
+def _dispatchers_behind(value: object, seen: set[int], code: CodeType | None = None) -> Iterator[object]:
+    if isinstance(value, registry.CPUDispatcher):
+        yield value
+    elif isinstance(value, ModuleType) and code:
+        for member in members_used(value, code).values():
+            yield from _dispatchers_behind(member, seen)
+    elif isinstance(value, functools.partial | MethodType):
+        yield from _dispatchers_behind(value.func if isinstance(value, functools.partial) else value.__func__, seen)
+    elif isinstance(value, FunctionType) and id(value) not in seen and not _is_library(value):
+        seen.add(id(value))
+        for part in (*globals_used(value).values(), *_captured(value), *(value.__defaults__ or ())):
+            yield from _dispatchers_behind(part, seen, value.__code__)
+
+
+def _is_library(function: FunctionType) -> bool:
+    return is_foreign(function) or function.__globals__.get("__name__", "").startswith("gradloom.")
+
+
+def _captured(function: FunctionType) -> Iterator[object]:
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):  # it is not set yet
+            yield cell.cell_contents
 
 
 def njit(*args: Any, **options: Any) -> Any:

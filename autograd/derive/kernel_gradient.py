@@ -32,7 +32,7 @@ _MOST_BYTES_APART = 256 << 20
 
 
 class KernelGradient:
-    """``function`` takes inputs, then ``outputs`` arrays, then attributes by keyword; and first a range if it has one."""
+    """``function`` takes a range if it has one, its inputs, its outputs, and then attributes by keyword."""
 
     def __init__(self, function: types.FunctionType, inputs: Sequence[str], has_range: bool, draws: bool) -> None:
         self.function, self.inputs, self.has_range, self.draws = function, inputs, has_range, draws

@@ -70,7 +70,7 @@ def vjp(call: DirectCall) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
         now = call.generators()
         start()
         try:
-            return _by_argument(call, positions, call.run(wanted=wanted, seeds=seeds)[1])  # type: ignore[no-any-return]
+            return _by_argument(call, positions, call.run(wanted=wanted, seeds=seeds)[1])
         finally:
             now()
 
@@ -110,7 +110,7 @@ def hvp(call: DirectCall, tangents: Sequence[Any]) -> tuple[Any, ...]:
     vectors = _tangents(call, tangents, "hvp")
     outputs, products = call.run([vectors], list(vectors), {-1: None})
     _check_one_number(call, outputs, "hvp")
-    return _by_argument(call, range(len(tangents)), products)  # type: ignore[no-any-return]
+    return _by_argument(call, range(len(tangents)), products)
 
 
 def _blocks(

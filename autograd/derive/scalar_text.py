@@ -58,8 +58,9 @@ _FORMS = {
     "times": "0.0 if {0} == 0.0 else {0} * {1}",
     "pushed": "0.0",
     "spread": "whole(0.0) if {1} == 1 else {0}",
-    "quotient": "({0} - (abs({0}) % abs({1}) if {0} >= 0 else -(abs({0}) % abs({1})))) // {1}",
+    "rest": "(abs({0}) % abs({1}) if {0} >= 0 else -(abs({0}) % abs({1})))",
 }
+_FORMS["quotient"] = "({0} - " + _FORMS["rest"] + ") // {1}"
 _OPERATORS = {
     **{name: name for name in ("sqrt", "cbrt", "exp", "expm1", "log", "log2", "log10", "log1p", "erf")},
     **{name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "floor", "ceil", "trunc")},
@@ -106,7 +107,7 @@ def as_function(block: Block, parameters: Sequence[Var]) -> Callable[..., Any]:
     lines = [*writer.lines(block.statements), f"return {', '.join(map(writer.text, block.yields))}"]
     exec("\n".join([f"def scalar({', '.join(map(writer.text, parameters))}):", *indent(lines)]), writer.scope)
     writer.scope["scalar"].cost = min(_cost(block.statements), 1e4)
-    return writer.scope["scalar"]  # type: ignore[no-any-return]
+    return writer.scope["scalar"]
 
 
 class _Writer:
@@ -183,11 +184,7 @@ class _Writer:
             return f"{'real' if result.is_float else 'whole'}({args[0]})"
         if function := _function_of(statement):
             return f"rounded({self._global(Scalar(function), function)}({', '.join(args)}))"
-        text = (
-            "{0} - {1} * (".format(*args) + _FORMS["quotient"].format(*args) + ")"
-            if name == "rest"
-            else _FORMS[name].format(*args)
-        )
+        text = _FORMS[name].format(*args)
         return (
             f"rounded({text})"
             if result.is_float and name in ("add", "accumulate", "sub", "mul", "div", "times")

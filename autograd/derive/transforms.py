@@ -3,7 +3,9 @@
 Any other function gets gradloom's arrays, and is differentiated on the tape.
 """
 
+import sys
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from gradloom.autograd import transforms as on_tape
@@ -35,8 +37,18 @@ def _transformed(
         return directly(DirectCall(derivable_of(f), args, kwargs))
     operator = (lambda *given, **named: call_on_arrays(derivable_of(f), given, named)) if _is_numbas(f) else f
     is_inner = is_ours or state.recorder is not None or state.tracer is not None  # its results may be differentiated
-    result = on_arrays(operator)
+    with _numbas_as_operators(operator):
+        result = on_arrays(operator)
     return result if is_inner else _as_numpy(result)
+
+
+def _numbas_as_operators(f: Function) -> AbstractContextManager[None]:
+    """For ``lambda x: loss(x, data)``. A program without Numba functions need not import Numba."""
+    if "numba" not in sys.modules:
+        return nullcontext()
+    from .dispatcher import as_operators
+
+    return as_operators(f)
 
 
 def _as_numpy(nest: Any) -> Any:
@@ -52,7 +64,7 @@ def _as_scalar(pair: tuple[Any, Any], has_aux: bool) -> tuple[Any, Any]:
     """A reduction of ``nd`` has the shape ``(1,)``."""
     value, gradient = pair
     number = value[0] if has_aux else value
-    if not isinstance(number, Array) and getattr(number, "ndim", 0):
+    if not isinstance(number, Array) and getattr(number, "shape", ()) != ():
         number = number.reshape(())[()]
     return (number, value[1]) if has_aux else number, gradient
 
@@ -78,7 +90,7 @@ def value_and_grad(f: Function, argnums: Positions = 0, has_aux: bool = False) -
 
 
 def grad(f: Function, argnums: Positions = 0, has_aux: bool = False) -> Function:
-    """A function that gives the gradient of the one number that ``f`` returns; with ``has_aux``, ``(gradient, aux)``."""
+    """A function for the gradient of the one number that ``f`` returns; with ``has_aux``, ``(gradient, aux)``."""
     both = _value_and_grad(f, argnums, has_aux, "grad")
 
     def function(*args: Any, **kwargs: Any) -> Any:
@@ -112,7 +124,7 @@ def hessian(f: Function, argnums: Positions = 0) -> Function:
 
 def vjp(f: Function, *primals: Any) -> tuple[Any, Function]:
     """``f(*primals)``, and a function from gradients of that to a tuple with the gradient of each primal."""
-    return _transformed(f, primals, {}, on_numpy.vjp, lambda g: on_tape.vjp(g, *primals))  # type: ignore[no-any-return]
+    return _transformed(f, primals, {}, on_numpy.vjp, lambda g: on_tape.vjp(g, *primals))
 
 
 def _several(values: Any) -> Sequence[Any]:
@@ -121,7 +133,7 @@ def _several(values: Any) -> Sequence[Any]:
 
 def jvp(f: Function, primals: Any, tangents: Any) -> tuple[Any, Any]:
     """``f(*primals)``, and its derivative along the tangents. A tangent of ``None`` holds its argument still."""
-    return _transformed(  # type: ignore[no-any-return]
+    return _transformed(
         f,
         _several(primals),
         {},

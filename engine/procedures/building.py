@@ -168,7 +168,7 @@ def building() -> Iterator[Builder]:
 
 def builder() -> Builder:
     """This thread's."""
-    return active.builder  # type: ignore[no-any-return]
+    return active.builder
 
 
 def value_of(x: object) -> Any:

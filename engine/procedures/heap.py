@@ -25,7 +25,7 @@ from .flags import EMPTY_OFFSET, HOLDS_BUFFERS, ZEROED
 from .syntax import Command, Keeps
 
 _MOST_KEPT = 320 << 20  # bytes
-_TAPE_PIECE = 1 << 20
+_TAPE_PIECE = 4 << 20  # which gets huge pages
 _LARGEST = 1 << 50
 _BETWEEN_LOOKS = 100_000_000  # nanoseconds
 _KEEPS_RECORD, _KEEPS_DATA = int(Keeps.RECORD), int(Keeps.DATA)

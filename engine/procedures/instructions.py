@@ -29,6 +29,7 @@ _INTRINSICS = {
 }
 # These give their first operand, and differ only in their derivatives.
 IDENTITIES = ("copy", "stop", "with_slope_of", "along")
+RARELY = '!prof !{!"branch_weights", i32 1, i32 9999}'
 
 
 class Output(Protocol):
@@ -68,12 +69,11 @@ def expression(out: Output, name: str, args: Sequence[Atom], result: DType) -> s
             return out.value(f"select i1 {is_negative}, i64 {from_end}, i64 {first}")
         case "spread":
             return out.value(f"select i1 {out.value(f'icmp eq i64 {values[1]}, 1')}, i64 0, i64 {first}")
-        case "times":
-            is_idle, product = (
-                out.value(f"fcmp oeq {kind} {first}, 0.0"),
-                out.value(f"fmul {kind} {first}, {values[1]}"),
-            )
-            return out.value(f"select nsz i1 {is_idle}, {kind} 0.0, {kind} {product}")
+        case "times":  # a rare case becomes a branch in scalar code, which keeps it off a recurrence's path
+            product = out.value(f"fmul {kind} {first}, {values[1]}")
+            is_nan = out.value(f"fcmp uno {kind} {product}, 0.0")
+            is_spoiled = out.value(f"and i1 {is_nan}, {out.value(f'fcmp oeq {kind} {first}, 0.0')}")
+            return out.value(f"select nsz i1 {is_spoiled}, {kind} 0.0, {kind} {product}, {RARELY}")
         case "pushed":
             return "0.0"
     if name in _INTRINSICS:

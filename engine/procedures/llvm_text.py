@@ -14,7 +14,7 @@ import numpy as np
 from ..compiler import loader
 from ..launch import DType
 from .flags import EMPTY_OFFSET, HOLDS_BUFFERS, ZEROED
-from .instructions import expression, type_name
+from .instructions import RARELY, expression, type_name
 from .syntax import (
     BOOL,
     BUFFER,
@@ -158,10 +158,7 @@ class Writer:
     @contextlib.contextmanager
     def _rarely(self, condition: str, is_exit: bool = False) -> Iterator[None]:
         rare, rest = self._new("rare"), self._new("rest")
-        self._lines += [
-            f'br i1 {condition}, label %{rare}, label %{rest}, !prof !{{!"branch_weights", i32 1, i32 9999}}'
-        ]
-        self._lines.append(f"{rare}:")
+        self._lines += [f"br i1 {condition}, label %{rare}, label %{rest}, {RARELY}", f"{rare}:"]
         yield
         self._lines += [f"br label %{'finish' if is_exit else rest}", f"{rest}:"]
 
@@ -246,6 +243,10 @@ class Writer:
 
     def _service(self, statement: Service) -> None:
         values = [self.get(x) for x in statement.args[:3]]
+        if statement.command == Command.PREFETCH:
+            self._globals["prefetch"] = "declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"
+            self._lines.append(f"call void @llvm.prefetch.p0(ptr {self._pointer(values[0])}, i32 0, i32 3, i32 1)")
+            return
         if statement.command != Command.RESERVE:
             self._set(statement.out, self._serve(statement.command, *values))
             return

@@ -175,7 +175,9 @@ class Command(enum.IntEnum):
     """What ``heap.serve`` does. It says what each takes."""
 
     BEGIN, FINISH, ALLOCATE, BORROW, RETAIN, RELEASE, DESTROY, SHADOW, SET_SHADOW, MOVE_SHADOW = range(10)
-    RESERVE, MARK, DROP, SNAPSHOT, RESTORE, LIVE_BYTES, FINALIZE_WITH, HAND_OUT, IS_INTERRUPTED = range(10, 19)
+    RESERVE, MARK, DROP, SNAPSHOT, RESTORE, LIVE_BYTES, FINALIZE_WITH, HAND_OUT, IS_INTERRUPTED, PREFETCH = range(
+        10, 20
+    )
 
 
 @dataclass(eq=False)
@@ -243,6 +245,7 @@ class Loop(Statement):
     parameters: tuple[Var, ...]
     body: Block
     is_rare: bool = False  # whether it is not worth optimising
+    counts_down: Var | None = None  # on a way back, the turn of the way there, which its body assigns
     is_short: bool = False  # whether it must end with the memory that it walks through
 
     @property

@@ -2,15 +2,32 @@
 
 It has no bounds checks, since an index that moves evenly is in range throughout if it is at both ends. And where it
 adds to one gradient at several offsets, as the way back through a stencil does, each of those sums gets a loop of its
-own. In one loop each would wait for the turn before.
+own. In one loop each would wait for the turn before. Of a short branch both ways are computed, since the processor
+would often guess wrong. A way back whose turns are independent takes them from the first to the last.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from .building import assign, builder, building, call, for_each, larger, load, select, smaller, store, unequal, whole
+from .building import (
+    COMPARISONS,
+    assign,
+    builder,
+    building,
+    call,
+    cast,
+    for_each,
+    larger,
+    load,
+    select,
+    smaller,
+    store,
+    unequal,
+    whole,
+)
 from .syntax import (
+    BUFFER,
     I64,
     TRUE,
     ZERO,
@@ -30,6 +47,9 @@ from .syntax import (
 )
 
 _STRIP = 256  # turns, whose terms wait in the first-level cache
+_SHORT_BRANCH = 24  # statements
+_HARMLESS = {"add", "accumulate", "sub", "mul", "times", "negative", "abs", "select", "copy", "cast", "wrap", "spread"}
+_HARMLESS |= {"and", "or", "xor", *COMPARISONS}
 
 
 def with_fast_loops(block: Block) -> Block:
@@ -53,18 +73,70 @@ def _is_check(statement: Statement) -> bool:
     return isinstance(statement, Index) or (isinstance(statement, Compute) and statement.name in ("wrap", "spread"))
 
 
+def _both_ways(branch: If) -> list[Statement]:
+    """The way that is not taken adds zeros."""
+    (condition,), (ours, theirs) = branch.args, branch.blocks
+    with building() as built:
+        for block, is_taken in ((ours, condition), (theirs, ~condition)):
+            for each in block.statements:
+                if isinstance(each, Store) or each.out in each.args:
+                    each = replace(each, args=(*each.args[:-1], _term(is_taken, each.args[-1])))
+                built.add(each)
+        for out, *options in zip(branch.outs, ours.yields, theirs.yields, strict=True):
+            built.add(Compute((out,), (condition, *options), "select"))
+    return built.block.statements
+
+
+def _term(is_taken: Atom, x: Atom) -> Atom:
+    builder().add(Compute((term := Var(x.type),), (is_taken, x, cast(0, x.type)), "select"))
+    return term
+
+
+def _addresses_differ(a: Atom, b: Atom) -> Atom:
+    return unequal(*(builder().compute("address", (x,), I64) for x in (a, b)))
+
+
+def _may_be_same(a: Atom, b: Atom) -> bool:
+    return getattr(a, "region", 0) == getattr(b, "region", 1)
+
+
 class _InnerLoop:
     """An integer's degree is 0 if it is the same at every turn, 1 if it moves evenly, and else ``None``."""
 
     def __init__(self, loop: Loop) -> None:
-        self.loop, self.body = loop, loop.body.statements
+        self.loop, self.body = loop, list[Statement]()
         self.assignments = Counter(var for statement in walk([loop]) for var in defined_by(statement))
         self.degrees: dict[Atom, int] = {loop.counter: 1}
         self.even: list[Statement] = []  # those that compute such integers
-        for statement in self.body:
+        self.unguarded: list[Statement] = []  # the loads and stores that have left their branches
+        for statement in loop.body.statements:
+            self._note([statement])
+            is_short = isinstance(statement, If) and self._is_short(statement)
+            self.body += _both_ways(statement) if is_short and isinstance(statement, If) else [statement]
+
+    def _note(self, statements: Sequence[Statement]) -> None:
+        for statement in statements:
             if isinstance(statement, Compute | Index) and (degree := self._degree_from(statement)) is not None:
                 self.degrees[statement.out] = degree
                 self.even.append(statement)
+
+    def _is_short(self, branch: If) -> bool:
+        """Whether both its ways can run, once its indices are known to be in range. If so, they are noted."""
+        inner, before = [*branch.then.statements, *branch.otherwise.statements], (dict(self.degrees), self.even[:])
+        self._note(inner)
+
+        def can_run(each: Statement) -> bool:
+            if isinstance(each, Load) or (isinstance(each, Store) and each.adds):
+                base, index = each.args[:2]
+                return base.type == BUFFER and self.degree(base) == 0 and self.degree(index) is not None
+            return each.name in _HARMLESS if isinstance(each, Compute) else each in self.even
+
+        has_buffers = any(out.type == BUFFER for each in (branch, *inner) for out in each.outs)
+        if len(inner) > _SHORT_BRANCH or has_buffers or not all(map(can_run, inner)):
+            self.degrees, self.even = before
+            return False
+        self.unguarded += [each for each in inner if isinstance(each, Load | Store)]
+        return True
 
     def degree(self, x: Atom) -> int | None:
         return self.degrees.get(x) if x in self.assignments else 0
@@ -86,11 +158,16 @@ class _InnerLoop:
         is_short = any(self.degree(each.args[1]) == 1 for each in accesses)
         loop = replace(loop, is_short=is_short)
         deferred, are_apart = self._deferred(accesses)
-        if not deferred and not any(map(_is_check, self.even)):
-            builder().add(loop)
-            return
-        may_run = self._in_range(ZERO) & self._in_range(larger(loop.args[0] - 1, 0)) & are_apart
+        (holds_first, first), (holds_last, last) = self._at_turn(ZERO), self._at_turn(larger(loop.args[0] - 1, 0))
+        may_run = holds_first & holds_last & are_apart
         fast = [self._unchecked(each) if _is_check(each) and each in self.even else each for each in self.body]
+        if loop.counts_down is not None and (is_free := self._in_any_order(accesses, first, last)) is not None:
+            may_run &= is_free
+            upwards = Compute((loop.counts_down,), (loop.counter,), "copy")
+            fast = [upwards if loop.counts_down in each.outs else each for each in fast]
+        if may_run is TRUE and not deferred:
+            builder().add(replace(loop, body=Block(fast, loop.body.yields)))
+            return
         with builder().within(Block()) as then:
             if deferred:
                 self._in_strips(fast, deferred)
@@ -104,8 +181,8 @@ class _InnerLoop:
             return check if isinstance(check, Compute) else Compute(check.outs, check.args, "wrap")
         return Compute(check.outs, check.args[:1], "copy")
 
-    def _in_range(self, turn: Atom) -> Atom:
-        """Whether the checks would change nothing at one turn."""
+    def _at_turn(self, turn: Atom) -> tuple[Atom, dict[Atom, Atom]]:
+        """Whether the checks would change nothing at one turn, and the even integers there."""
         values: dict[Atom, Atom] = {self.loop.counter: turn}
         holds: Atom = TRUE
         for statement in self.even:
@@ -118,6 +195,40 @@ class _InnerLoop:
             if _is_check(statement):
                 size = values.get(statement.args[1], statement.args[1])
                 holds &= (value >= 0) & (value < size)
+        for access in self.unguarded:
+            base, index = (values.get(x, x) for x in access.args[:2])
+            itemsize = (access.out if isinstance(access, Load) else access.args[2]).type.itemsize
+            holds &= (index >= 0) & (index < call("quotient", builder().compute("nbytes", (base,), I64), itemsize))
+        return holds, values
+
+    def _in_any_order(
+        self, accesses: Sequence[Statement], first: dict[Atom, Atom], last: dict[Atom, Atom]
+    ) -> Atom | None:
+        """Whether no turn depends on another, but for the order of sums; or ``None`` if that cannot be told."""
+        assigned: set[Atom] = {self.loop.counter}
+        totals: set[Atom] = set()
+        for each in self.body:
+            carried = [x for x in each.args if x in self.assignments and x not in assigned]
+            is_sum = isinstance(each, Compute) and each.name == "accumulate" and carried == [each.out]
+            if not isinstance(each, Compute | Load | Store) or (carried and not is_sum):
+                return None
+            (totals if is_sum else assigned).update(each.outs)
+        if totals & assigned:
+            return None
+        holds: Atom = TRUE
+        for write in (each for each in accesses if isinstance(each, Store)):
+            (base, index), moves = write.args[:2], self.degree(write.args[1]) == 1
+            for other in accesses:
+                if not _may_be_same(base, other.args[0]) or (write.adds and getattr(other, "adds", False)):
+                    continue
+                if self.degree(base) != 0 or self.degree(other.args[0]) != 0:
+                    return None
+                if other.args[0] is not base:
+                    holds &= _addresses_differ(base, other.args[0])
+                elif other.args[1] is index and moves:
+                    holds &= unequal(first[index], last[index]) | (self.loop.args[0] < 2)
+                else:
+                    return None
         return holds
 
     def _deferred(self, accesses: Sequence[Statement]) -> tuple[list[Statement], Atom]:
@@ -134,7 +245,7 @@ class _InnerLoop:
         deferred: list[Statement] = []
         are_apart: Atom = TRUE
         for base, stores in sums.items():
-            rivals = [other for other in others if getattr(other, "region", 0) == getattr(base, "region", 1)]
+            rivals = [other for other in others if _may_be_same(base, other)]
             is_crowded = len({each.args[1] for each in stores}) > 1
             if (
                 is_crowded
@@ -144,7 +255,7 @@ class _InnerLoop:
             ):
                 deferred += stores
                 for other in rivals:
-                    are_apart &= unequal(*(builder().compute("address", (x,), I64) for x in (base, other)))
+                    are_apart &= _addresses_differ(base, other)
         return deferred, are_apart
 
     def _in_strips(self, body: Sequence[Statement], deferred: Sequence[Statement]) -> None:

@@ -47,7 +47,7 @@ class Elementwise(Pointwise):
         self.keeps_mask = Mask.SURELY if declared.pop("moves", False) else Mask.PERHAPS
         rules = [grad] if callable(grad) and function.__code__.co_argcount == 1 else grad
         is_fusable = isinstance(rules, Sequence) and not hasattr(grad, "is_pointwise")
-        fused = [rule and Fused(rule) for rule in rules] if is_fusable else None  # type: ignore[union-attr]
+        fused = [rule and Fused(rule) for rule in rules] if is_fusable else None
         super().__init__(
             function, grad=rules, fused_grad=fused, **{"sample": self._sample, "keeps_digits": True, **declared}
         )

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 
 import gradloom as mx
@@ -45,6 +46,36 @@ def running_sum(cuda):
 
 def test_an_elementwise_operator():
     compare(soft_root, (5, 37), (37,))
+
+
+TABLE = np.array([0.5, -1.0, 2.0])
+
+
+@mx.elementwise
+def tabled(x, y):
+    total = 0.0
+    for c in (1.0, -0.5):
+        total = total * x + c
+    return total * TABLE[int(abs(y)) % 3], math.atan2(x, y)
+
+
+def test_an_elementwise_operator_with_a_table_and_two_results():
+    compare(lambda x, y: nd.add_n(*tabled(x, y)), (5, 37), (37,))
+
+
+@mx.njit
+def running_product(x):
+    for i in range(1, len(x)):
+        x[i] *= x[i - 1]
+    return x
+
+
+def test_a_numba_function_and_a_derived_kernel_gradient():
+    @mx.kernel
+    def squares(x, out):
+        out[:] = x * x
+
+    compare(lambda x: running_product(squares(x)), (4, 5))
 
 
 @pytest.mark.parametrize("twin", [None, running_sum_on_gpu])

@@ -71,7 +71,7 @@ def _way_back(block: Block, inputs: Sequence[Atom], results: Sequence[Atom], str
 
 def _spoiling_writes(layout: Layout, region: Hashable, reads: Sequence[Statement]) -> list[Statement]:
     """Those that may come after a read that is repeated."""
-    starts, found = [layout.spans[read].start for read in reads], []
+    starts, found = [layout.spans[read].start for read in reads], list[Statement]()
     for write in layout.writes[region]:
         if not isinstance(write, Store | Foreign) or (isinstance(write, Store) and write.is_first):
             continue

@@ -143,7 +143,7 @@ class Recall:
 
     def need(self, x: Atom) -> None:
         """Make a value available from here on, in the scope that it belongs to."""
-        scope = self.scopes.get(self.homes.get(x))  # type: ignore[arg-type,call-overload]
+        scope = self.scopes.get(self.homes.get(x))  # type: ignore[call-overload]
         if scope is None or not isinstance(x, Var):
             return
         if x.type == BUFFER:

@@ -40,7 +40,7 @@ class Stretch(NamedTuple):
 
     loop: Loop
     is_later: Atom  # than the first
-    count: Var  # the most turns that it makes
+    most_turns: Var
     limit: Var  # the bytes in use at which it stops
     snapshots: dict[Atom, Atom]
     inputs: set[Hashable]  # the regions that it gets from outside

@@ -4,10 +4,11 @@ Each turn has a frame, with a slot for each value. A loop that always makes all 
 slot by slot, so that it still vectorises. Any other links each frame to the one before.
 """
 
-from gradloom.engine.procedures.building import assign, builder, load, serve, smaller, store
+from gradloom.engine.procedures.building import assign, builder, call, for_each, load, serve, smaller, store
 from gradloom.engine.procedures.syntax import I64, ZERO, Atom, Command, Load, Loop, Var
 
 _MOST_TURNS = 1 << 46  # more could not be reserved, and their bytes might overflow
+_MOST_AHEAD = 512  # words
 
 
 class Frames:
@@ -38,6 +39,12 @@ class Frames:
         """Before the loop."""
         nbytes = smaller(self.loop.args[0], _MOST_TURNS) * (8 * len(self.slots))
         assign(self.whole, serve(Command.RESERVE, nbytes) if self.loop.is_counted else ZERO)
+
+    def look_ahead(self) -> None:
+        """Before the loop's way back. What lies before its frames is read next, which no processor foresees."""
+        if self.loop.is_counted:
+            lines = call("quotient", smaller(self.loop.args[0] * len(self.slots), _MOST_AHEAD), 8)
+            for_each([lines], lambda line: serve(Command.PREFETCH, self.whole - 64 * (lines - line[0])))
 
     def begin_turn(self) -> None:
         if not self.loop.is_counted:

@@ -1,12 +1,13 @@
 """The statements of a gradient: each one's share, from the last to the first.
 
-A float has an adjoint, which is a variable. A buffer has a shadow of the same layout, so a view's shadow is that view of
-the shadow, and aliasing needs no analysis.
+A float has an adjoint, which is a variable. A buffer has a shadow of the same layout, so a view's shadow is that view
+of the shadow, and aliasing needs no analysis.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from gradloom.engine.procedures.building import (
@@ -31,7 +32,9 @@ from gradloom.engine.procedures.syntax import (
     Block,
     Command,
     Compute,
+    Fail,
     If,
+    Index,
     Load,
     Loop,
     Product,
@@ -58,6 +61,13 @@ class Forward(Statement):
     is_rerun: bool = False
 
 
+def _only_computes(statement: Statement) -> bool:
+    return all(
+        isinstance(each, Compute | Load | Index | Fail | If | Loop) and all(out.type != BUFFER for out in each.outs)
+        for each in walk([statement])
+    )
+
+
 class WayBack:
     """``code`` gives the gradient of one result, in the shadows of the buffers."""
 
@@ -73,7 +83,9 @@ class WayBack:
         self.recall = Recall(layout, choices)
         self.adjoints: dict[Var, Var] = {}
         self.overwritten: dict[Statement, Var] = {}  # the variable for what each store that is undone replaces
-        self.code = self._block(layout.block, None, lambda: result is None or self._give(result, cast(1, result.type)))
+        self.receivers: dict[Block, set[Var]] = defaultdict(set)  # the variables that each block gives a share to
+        shares = {} if result is None else {result: cast(1, result.type)}
+        self.code = self._block(layout.block, None, lambda: self._give_all(shares.items()))
 
     def _is_active(self, x: Atom) -> bool:
         return node_of(x) in self.active
@@ -88,6 +100,12 @@ class WayBack:
         if isinstance(x, Var) and x.is_float and self._is_active(x):
             adjoint = self._adjoint(x)
             builder().add(Compute((adjoint,), (adjoint, cast(share, x.type)), "accumulate"))
+            for block in self.recall.scopes:
+                self.receivers[block].add(x)
+
+    def _give_all(self, shares: Iterable[tuple[Atom, Atom]]) -> None:
+        for x, share in shares:
+            self._give(x, share)
 
     def _shadow(self, buffer: Atom) -> Atom:
         """It is asked for once in the block that the buffer belongs to."""
@@ -109,13 +127,28 @@ class WayBack:
         scope.time = self.layout.spans[block.statements[-1]].end if block.statements else 0
         with self.recall.code():
             begin()
-        for statement in reversed(block.statements):
-            scope.time = self.layout.spans[statement].end
-            if step := getattr(self, f"_{type(statement).__name__.lower()}", None):
-                step(statement)
+        self._statements(block.statements)
         del self.recall.scopes[block]
         zeros = [Compute((adjoint,), (cast(0, adjoint.type),), "copy") for adjoint in scope.adjoints]
         return [*zeros, *scope.code]
+
+    def _statements(self, statements: Sequence[Statement]) -> None:
+        """What only feeds one way of a branch, as a distance feeds the case within a cutoff, goes under its test."""
+        scope, guards = self.recall.scope, []
+        pure = next((i for i, each in enumerate(statements) if not _only_computes(each)), len(statements))
+        for position, statement in reversed(list(enumerate(statements))):
+            scope.time = self.layout.spans[statement].end
+            may_guard = scope.loop and isinstance(statement, If) and position <= pure
+            earlier = {out for each in statements[:position] for out in each.outs} if may_guard else set()
+            is_idle = earlier.isdisjoint(self.adjoints)
+            if step := getattr(self, f"_{type(statement).__name__.lower()}", None):
+                step(statement)
+            feeds = [not earlier.isdisjoint(self.receivers[block]) for block in statement.blocks]
+            if is_idle and sum(feeds) == 1:
+                guards.append((len(scope.code), statement.args, feeds))
+        for start, condition, feeds in reversed(guards):
+            rest = scope.code[start:]
+            scope.code[start:] = [If((), condition, *(Block(rest if is_fed else []) for is_fed in feeds))]
 
     def _compute(self, statement: Compute) -> None:
         if statement.out in self.adjoints:
@@ -188,7 +221,7 @@ class WayBack:
     def _if(self, statement: If) -> None:
         def begin(block: Block) -> Callable[[], object]:
             pairs = zip(block.yields, statement.outs, strict=True)
-            return lambda: [self._give(x, self.adjoints[out]) for x, out in pairs if out in self.adjoints]
+            return lambda: self._give_all((x, self.adjoints[out]) for x, out in pairs if out in self.adjoints)
 
         blocks = [Block(self._block(block, self.recall.scope.loop, begin(block))) for block in statement.blocks]
         if any(block.statements for block in blocks):
@@ -220,13 +253,14 @@ class WayBack:
                 assign(passing[i], self.adjoints.get(loop.outs[i], cast(0, passing[i].type)))
             if frames:
                 assign(cursor, frames.whole)
+                frames.look_ahead()
         with building() as built:
             with builder().within(Block([], (TRUE,)), is_loop=True) as body:
                 assign(loop.counter, turns - 1 - back)
                 if frames:
                     frames.step_back(cursor)
             body.statements += code
-            builder().add(Loop((Var(I64),), (turns,), back, (), body))
+            builder().add(Loop((Var(I64),), (turns,), back, (), body, counts_down=loop.counter))
             for i in carried:
                 self._give(loop.args[i], passing[i])
             if stretch and mark is not None:
@@ -258,7 +292,7 @@ class WayBack:
             for buffer, snapshot in stretch.snapshots.items():
                 serve(Command.RESTORE, buffer, snapshot)
             assign(mark, serve(Command.MARK))
-            assign(stretch.count, loop.outs[0])
+            assign(stretch.most_turns, loop.outs[0])
             assign(stretch.limit, ENDLESS)
             builder().add(Forward((), (), [loop], is_rerun=True))
             for original, buffer in zip(originals, buffers, strict=True):

@@ -56,7 +56,7 @@ class WayThere:
         owned: list[Var] = []
         for statement in statements:
             self._add(statement, in_loop)
-            self._save(*statement.outs, *([self.frames[statement].whole] if statement in self.frames else ()))  # type: ignore[index]
+            self._save(*statement.outs, *([self.frames[statement].whole] if statement in self.frames else ()))
             is_snapshot = isinstance(statement, Service) and statement.command == Command.SNAPSHOT
             owned += () if is_snapshot or isinstance(statement, Compute) else statement.outs
         return owned

@@ -91,7 +91,7 @@ def constant_array(values: np.ndarray[Any, Any]) -> View:
             view = borrowed(address, tuple(map(whole, values.shape)), supported(values.dtype))
         reading().prologue.statements += block.statements
         known[id(values)] = values, replace(view, is_writable=False)
-    return known[id(values)][1]  # type: ignore[no-any-return]
+    return known[id(values)][1]
 
 
 def stored(array: Array, dtype: DType | None = None) -> View:

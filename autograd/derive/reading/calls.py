@@ -63,26 +63,28 @@ def read_natively(function: Value, arguments: Sequence[Value], keywords: Keyword
         raise Unreadable(f"{described(function)} cannot be called")
     if function in FUNCTIONS:
         return _of_library(FUNCTIONS[function], [path, *arguments] if function in MAKING_LISTS else arguments, keywords)
-    if function in UFUNCS:
+    if isinstance(function, np.ufunc) and function in UFUNCS:
         return _of_ufunc(function, arguments, keywords)
-    if function in OF_NUMBERS and not keywords and len(arguments) == OF_NUMBERS[function].arity:
-        if all(isinstance(x, Atom) for x in arguments):
+    if function in OF_NUMBERS:
+        if not keywords and [isinstance(x, Atom) for x in arguments] == [True] * OF_NUMBERS[function].arity:
             return OF_NUMBERS[function](*arguments)
     elif isinstance(function, type) and issubclass(function, tuple) and hasattr(function, "_fields"):
-        return like_tuple(
-            function._make(function._fields), list(bound_arguments(function, arguments, keywords).values())
-        )  # type: ignore[attr-defined]
+        return tuple.__new__(function, bound_arguments(function, arguments, keywords).values())
     elif _is_number_type(function) and len(arguments) == 1 and isinstance(arguments[0], Atom | Array):
         dtype = as_dtype(function)
         return mapped(lambda x: converted(x, dtype), arguments[0])
     elif hasattr(function, "_dispatcher") and hasattr(function, "ufunc"):
         return _of_vectorized(function, arguments, keywords, path)
-    elif isinstance(plain := getattr(function, "py_func", function), types.FunctionType):
-        if not is_foreign(plain) and not is_overloaded(function):
-            return _of_function(function, arguments, keywords, path)
+    elif _is_users(function):
+        return _of_function(function, arguments, keywords, path)
     raise Unreadable(
         f"no gradient is known for {getattr(function, '__name__', described(function))} with these arguments"
     )
+
+
+def _is_users(function: object) -> bool:
+    plain = getattr(function, "py_func", function)
+    return isinstance(plain, types.FunctionType) and not is_foreign(plain) and not is_overloaded(function)
 
 
 def _is_number_type(function: object) -> bool:
@@ -192,7 +194,7 @@ def _of_vectorized(ufunc: Any, arguments: Sequence[Value], keywords: Keywords, p
             [converted(x, np.dtype(code)) for x, code in zip(numbers, fitting[0], strict=False)] if fitting else numbers
         )
         result = _of_function(function, given, {}, path)
-        return converted(result, np.dtype(fitting[0][-1])) if fitting else result  # type: ignore[no-any-return]
+        return converted(result, np.dtype(fitting[0][-1])) if fitting else result
 
     result = settled(mapped(element, *operands))
     for out in outs:

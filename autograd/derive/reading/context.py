@@ -48,7 +48,7 @@ _current = threading.local()
 
 def reading() -> Reading:
     """This thread's."""
-    return _current.reading  # type: ignore[no-any-return]
+    return _current.reading
 
 
 @contextlib.contextmanager

@@ -65,9 +65,9 @@ class ExpressionReader:
 
     def truth(self, node: ast.expr) -> Atom:
         if isinstance(node, ast.BoolOp):
-            return self._short_circuit(node, self.truth)  # type: ignore[no-any-return]
+            return self._short_circuit(node, self.truth)
         value = self.value(node)
-        return self._by_numba(ast.Call, bool, value) if isinstance(value, Held) else is_true(value)  # type: ignore[no-any-return]
+        return self._by_numba(ast.Call, bool, value) if isinstance(value, Held) else is_true(value)
 
     def values(
         self, nodes: Sequence[ast.expr], as_keys: int | None = None, read: Callable[[ast.expr], Value] | None = None
@@ -127,7 +127,8 @@ class ExpressionReader:
                     return applied(OPERATORS[type(operator)], found)
                 return self._by_numba(lambda x: ast.UnaryOp(operator, x), found)
             case ast.BinOp(left=left, op=operator, right=right):
-                return self.binary(operator, *self.values([left, right]), origin=node)
+                first, second = self.values([left, right])
+                return self.binary(operator, first, second, origin=node)
             case ast.Compare(left=left, ops=tests, comparators=others):
                 return self._comparison(self._optional(left), list(zip(tests, others, strict=True)))
             case ast.BoolOp():
@@ -284,12 +285,12 @@ class ExpressionReader:
     def _comprehension(self, node: ast.ListComp | ast.GeneratorExp) -> ListOf:
         made, outer = new_list((*self.frame.path, node)), self.frame.variables
 
-        def clause(rest: Sequence[ast.comprehension | ast.expr]) -> None:
+        def clause(rest: Sequence[ast.AST]) -> None:
             if not rest:
                 append(made, self.value(node.elt))
             elif isinstance(first := rest[0], ast.expr):
                 when(self.truth(first), lambda: clause(rest[1:]))
-            else:
+            elif isinstance(first, ast.comprehension):
                 items = items_of(self.argument(first.iter))
                 for_each([items.count], lambda i: (self.bind(first.target, items.at(i[0])), clause(rest[1:])))  # type: ignore[func-returns-value]
 

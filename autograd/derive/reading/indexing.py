@@ -77,9 +77,12 @@ def nonzero(mask: Array) -> list[View]:
 
     def turn(index: Position, found: Atom) -> list[Atom]:
         is_chosen = cast(mask.at(index), BOOL)
-        when(
-            is_chosen, lambda: [store(column.buffer, found, i, True) for column, i in zip(columns, index, strict=True)]
-        )
+
+        def keep() -> None:
+            for column, i in zip(columns, index, strict=True):
+                store(column.buffer, found, i, is_first=True)
+
+        when(is_chosen, keep)
         return [found + whole(is_chosen)]
 
     fold_over(mask.shape, [ZERO], turn)

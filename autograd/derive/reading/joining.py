@@ -129,6 +129,7 @@ def _pairs(form: Value, value: Value, own: Collection[Var]) -> Iterator[tuple[Va
         if isinstance(form, Var) and form in own:
             yield form, value if isinstance(value, Atom) else None
         return
+    parts: tuple[Value, ...]
     if isinstance(form, Maybe):
         parts = _as_maybe(value) if not isinstance(value, Unusable) else (UNSET, UNSET)
     elif isinstance(form, View) and isinstance(value, View):
@@ -201,7 +202,7 @@ class ItemForm:
 
 def form_of(origin: object) -> ItemForm:
     """That of the lists which are made at one place."""
-    return reading().lists.setdefault(origin, ItemForm())  # type: ignore[no-any-return]
+    return reading().lists.setdefault(origin, ItemForm())
 
 
 def share_form(first: object, second: object) -> None:

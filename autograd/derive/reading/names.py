@@ -36,7 +36,7 @@ def contains(node: ast.AST, kind: type | tuple[type, ...]) -> bool:
 
 
 class Liveness:
-    """``after`` a statement are the names that may be read before they are set again. A loop's include its next turn's."""
+    """``after`` a statement are the names that may be read before they are set again, also in a loop's next turn."""
 
     def __init__(self, body: Sequence[ast.stmt]) -> None:
         inner = [each for node in body for each in ast.walk(node) if isinstance(each, ast.FunctionDef | ast.Lambda)]

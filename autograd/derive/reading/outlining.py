@@ -123,7 +123,7 @@ def outlined(
     for may_write in (False, True)[: 1 + any(x.is_writable for x in views)]:
         try:
             compiled = foreign_function(function, [numba_type(x, may_write) for x in outline.arguments])
-        except NumbaError as error:
+        except (NumbaError, NotImplementedError) as error:
             failure = Unreadable(f"{refusal}. Nor can Numba compile it by itself: {str(error).strip()[:600]}")
         else:
             return _call(compiled, outline.arguments, may_write, only_reads, refusal)

@@ -12,8 +12,11 @@ from gradloom.engine.procedures.building import (
     checked_index,
     equal,
     for_each,
+    larger,
     load,
     require,
+    select,
+    smaller,
     store,
     when,
     whole,
@@ -115,6 +118,23 @@ def pop(items: ListOf, position: Value = None) -> Value:
     for_each([count - at], lambda index: _put(items, at + index[0], _item_at(items, at + index[0] + 1)))
     store(items.sizes, _LENGTH, count)
     return value
+
+
+def insert(items: ListOf, position: Value, value: Value) -> None:
+    count, given = length(items), as_integer(position, "an index")
+    at = smaller(larger(select(given < 0, given + count, given), 0), count)
+    append(items, value := settled(value))
+    for_each([count - at], lambda index: _put(items, count - index[0], _item_at(items, count - index[0] - 1)))
+    _put(items, at, value)
+
+
+def clear(items: ListOf) -> None:
+    store(items.sizes, _LENGTH, ZERO)
+
+
+def reverse(items: ListOf) -> None:
+    old, last = extend(new_list(items.origin), items), length(items) - 1
+    for_each([length(items)], lambda index: _put(items, index[0], _item_at(old, last - index[0])))
 
 
 def _position(items: ListOf, key: Value) -> Atom:

@@ -70,10 +70,12 @@ class StatementReader(ExpressionReader):
         match node:
             case ast.Pass() | ast.AnnAssign(value=None):
                 pass
+            case ast.Delete(targets=targets) if all(isinstance(target, ast.Name) for target in targets):
+                pass
             case ast.Expr(value=value):
                 self.value(value)
-            case ast.Assign(targets=[ast.Subscript() as target], value=value):
-                found, owner, key = self.values([value, target.value, target.slice], as_keys=2)
+            case ast.Assign(targets=[ast.Subscript() as item], value=value):
+                found, owner, key = self.values([value, item.value, item.slice], as_keys=2)
                 self.set_item(owner, key, found)
             case ast.Assign(targets=[ast.Name(id=name)], value=ast.Dict(keys=[])) if not reading().is_elementwise:
                 variables[name] = self._empty_dict(name)
@@ -120,7 +122,8 @@ class StatementReader(ExpressionReader):
                 for part, item in zip(parts, self._unpacked(value, len(parts)), strict=True):
                     self.bind(part, item)
             case ast.Subscript(value=owner, slice=key):
-                self.set_item(*self.values([owner, key], as_keys=1), value)
+                container, position = self.values([owner, key], as_keys=1)
+                self.set_item(container, position, value)
             case _:
                 raise Unreadable(f"this target ({type(target).__name__}) has no gradient")
 
@@ -240,7 +243,8 @@ class StatementReader(ExpressionReader):
         given = {
             name: value for name, value in given.items() if name in read_in(node) or not isinstance(node, ast.Assign)
         }
-        self.frame.variables.update(zip(results, outlined(body, refusal, self.frame.outer_scope()), strict=True))
+        values = outlined(body, refusal, self.frame.outer_scope()) or ()  # there is no tuple if it always raises
+        self.frame.variables.update(zip(results, values, strict=False))
 
     def _empty_dict(self, name: str) -> Value:
         """Its type depends on what is put into it later, so Numba is asked about the whole function."""
@@ -249,7 +253,7 @@ class StatementReader(ExpressionReader):
         from gradloom.engine.procedures.foreign import variable_types
 
         kind = variable_types(self.frame.function, list(map(numba_type, self.frame.arguments.values()))).get(name)
-        if not hasattr(kind, "key_type"):
+        if kind is None or not hasattr(kind, "key_type"):
             raise Unreadable("Numba cannot tell the type of this dict")
         return call_numba(Method(Dict, "empty"), kind.key_type, kind.value_type, refusal="a dict has no gradient")
 

@@ -166,6 +166,18 @@ def lists_of_numbers(x, m):
 
 
 @case
+def rearranged_lists(x, m):
+    found = sorted([abs(value) for value in x])
+    found.insert(-2, m[0, 0])
+    found.reverse()
+    order = [3, 0, 2]
+    order.sort()
+    if len(found) > 9:
+        raise ValueError(f"there are {len(found)}")
+    return found[0] * found[2] ** 2 + found[order[1]] * found[-1]
+
+
+@case
 def lists_of_arrays(x, m):
     states = [x.copy()]
     for row in m:

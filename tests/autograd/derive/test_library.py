@@ -67,6 +67,7 @@ GROUPS = {
         np.concatenate((m, m[:, :1] ** 2), axis=1),
         np.vstack((x, m[0])) + np.stack((x, x * x)),
         np.hstack((x, m[1])) + np.append(x, x),
+        np.split(m, 2, 1)[1] * np.split(np.asfortranarray(m), [2], 1)[0],
         np.column_stack((x, m[2])) + np.stack((x, m[0]), axis=1),
     ),
     "products": lambda x, m, s: (
@@ -75,6 +76,8 @@ GROUPS = {
         m.T @ m[:, 0] + m[:, 0] @ m,
         x @ x + np.dot(x, m[0]) + np.vdot(x, x) + x.dot(s).dot(x),
         m[::2, ::2] @ s[1:3],
+        np.cov(m),
+        np.linalg.matrix_power(s / 5, 5),
     ),
     "norms": lambda x, m, s: (
         np.linalg.norm(x) + np.linalg.norm(m) + np.linalg.norm(x, 1) + np.linalg.norm(x, np.inf),

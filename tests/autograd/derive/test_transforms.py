@@ -1,6 +1,7 @@
 """The top-level transforms of Numba functions: what they take, give and refuse."""
 
 import collections
+import functools
 import math
 import re
 
@@ -233,3 +234,40 @@ def test_ctrl_c_ends_an_endless_loop():
             print(mx.grad(f)(2.0, 0))
     """
     assert run_python(code).strip() == "4.0"
+
+
+def test_a_result_that_is_still_held_is_not_reused():
+    doubled = gradloom.grad(njit(lambda x: x @ x))
+    held = [doubled(np.full(200_000, float(i)))[::7][1:] for i in range(8)]
+    assert [set(view) for view in held] == [{2 * i} for i in range(8)]
+
+
+def test_plain_python_may_call_numbas_functions():
+    x = numbers(4)
+    for f in (lambda y: 2 * rosenbrock(y, 3.0) - rosenbrock(y, 3.0), functools.partial(rosenbrock, stiffness=3.0)):
+        assert_close(gradloom.grad(f)(x), gradloom.grad(rosenbrock)(x, 3.0), 1e-14)
+    assert type(rosenbrock) is numba.core.registry.CPUDispatcher
+
+
+def test_transforms_nest():
+    assert gradloom.grad(gradloom.grad(njit(lambda x: x**3)))(2.0) == 12
+
+
+@njit
+def power(x, n):
+    return 1.0 if n == 0 else x * power(x, n - 1)
+
+
+@pytest.mark.slow
+def test_recursion_runs_where_no_gradient_flows():
+    f = njit(lambda x, y: x * power(y, 3))
+    assert gradloom.grad(f)(1.0, 2.0) == 8
+    with pytest.raises(TypeError, match="power calls itself"):
+        gradloom.grad(f, 1)(1.0, 2.0)
+
+
+@pytest.mark.slow
+def test_objects_as_arguments():
+    table = numba.typed.Dict()
+    table["scale"] = 3.0
+    assert gradloom.grad(njit(lambda x, table: x * x * table["scale"]))(2.0, table) == 12

@@ -3,7 +3,7 @@
 import ast
 import functools
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 import numpy as np
 
@@ -25,7 +25,7 @@ from ..numbers import (
     as_users_integer,
     number,
 )
-from ..sequences import append, extend, items_of, new_list, pop
+from ..sequences import append, clear, extend, insert, items_of, new_list, pop, reverse
 from ..values import Items, ListOf, Position, Value, described
 from .tables import MAKING_LISTS, METHODS, stands_for
 
@@ -90,7 +90,7 @@ def _folded(function: Function, items: Value, start: Atom | None = None) -> Atom
         numbers = [*([] if start is None else [start]), *items]
         if not numbers or not all(isinstance(x, Atom) for x in numbers):
             raise Unreadable("only numbers can be compared or added like this")
-        return functools.reduce(function, numbers)  # type: ignore[no-any-return]
+        return functools.reduce(function.__call__, numbers)
     source = items_of(items)
     with builder().within(Block()):
         sample = source.at(Var(ZERO.type))
@@ -161,18 +161,18 @@ def list_(origin: Hashable, items: Value = ()) -> ListOf:
     return extend(new_list(origin), items)
 
 
-def _of_lists(action: object) -> object:
+def _of_lists(action: Callable[..., Value]) -> Callable[..., Value]:
     def method(items: Value, *arguments: Value) -> Value:
         if not isinstance(items, ListOf):
             raise Unreadable(f"{described(items)} has no such method")
-        result = action(items, *arguments)  # type: ignore[operator]
+        result = action(items, *arguments)
         return None if action is extend else result
 
     return method
 
 
 MAKING_LISTS.add(list)
-METHODS |= {"append": _of_lists(append), "extend": _of_lists(extend), "pop": _of_lists(pop)}  # type: ignore[dict-item]
+METHODS |= {action.__name__: _of_lists(action) for action in (append, extend, insert, pop, reverse, clear)}
 
 
 def add_numbas_own() -> None:

@@ -11,11 +11,12 @@ from gradloom.engine.procedures.syntax import F64, ONE, ZERO, Atom, Matrix, Prod
 
 from ..arrays import applied, computed, mapped, new_array, settled, stored, write
 from ..context import Unreadable, reading
-from ..numbers import ADD, MULTIPLY, SUBTRACT
+from ..numbers import ADD, DIVIDE, MULTIPLY, SUBTRACT, known_integer
 from ..outlining import call_numba
 from ..sequences import as_array
 from ..values import Array, Value, View
-from .reducing import sum_, trace
+from .making import eye
+from .reducing import mean, sum_, trace
 from .shaping import ravel, transpose
 from .tables import stands_for
 
@@ -55,8 +56,8 @@ def matrix_product(a: Value, b: Value) -> Value:
     dtype = np.result_type(left.dtype, right.dtype)
     if len(left.shape) == len(right.shape) == 2 and dtype.kind == "f":
         result = new_array((left.shape[0], right.shape[1]), dtype, is_zeroed=True)
-        operands = (_matrix(x if x.dtype == dtype else stored(x, dtype)) for x in (left, right))
-        add_product(*result.shape, depth, _matrix(result), *operands, dtype)  # type: ignore[call-arg]
+        first, second = (_matrix(x if x.dtype == dtype else stored(x, dtype)) for x in (left, right))
+        add_product(left.shape[0], right.shape[1], depth, _matrix(result), first, second, dtype)
         return result
     if len(right.shape) == 1 and len(left.shape) == 2 and _is_by_columns(left):
         left, right = right, transpose(left)
@@ -87,6 +88,24 @@ def dot(a: Value, b: Value, out: Value = None) -> Value:
 @stands_for(np.vdot)
 def vdot(a: Value, b: Value) -> Value:
     return matrix_product(ravel(a), ravel(b))
+
+
+@stands_for(np.cov)
+def cov(m: Value) -> Value:
+    if len((rows := settled(as_array(m))).shape) != 2:
+        raise Unreadable("cov has a gradient for a matrix")
+    centred = settled(applied(SUBTRACT, rows, mean(rows, 1, keepdims=1)))
+    return applied(DIVIDE, matrix_product(centred, transpose(centred)), rows.shape[1] - 1, is_ufunc=True)
+
+
+@stands_for(np.linalg.matrix_power)
+def matrix_power(a: Value, n: Value) -> Value:
+    power = known_integer(n, "the power")
+    matrix = settled(as_array(a) if power >= 0 else inv(a))
+    if abs(power) < 2:
+        return stored(matrix) if power else eye(matrix.shape[0], dtype=matrix.dtype)
+    half = matrix_power(matrix_product(matrix, matrix), abs(power) // 2)
+    return matrix_product(half, matrix) if power % 2 else half
 
 
 def _change_of(array: Array) -> Value:
@@ -136,7 +155,7 @@ def _change_of_log_determinant(matrix: View) -> Atom:
     for k in range(2, reading().order + 1):
         power = matrix_product(power, relative)
         total = total + trace(power) * ((-1) ** (k + 1) / k)
-    return total  # type: ignore[no-any-return]
+    return total
 
 
 @stands_for(np.linalg.det)

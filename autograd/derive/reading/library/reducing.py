@@ -1,7 +1,7 @@
 """Sums, extremes, running totals and sorting."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -30,11 +30,11 @@ from ..context import Unreadable, reading
 from ..indexing import get_item
 from ..numbers import ADD, DIVIDE, MULTIPLY, SUBTRACT, absolute, is_nan, known_integer
 from ..outlining import call_numba
-from ..sequences import as_array
-from ..values import Array, Position, Value, View
+from ..sequences import as_array, clear, extend, new_list
+from ..values import Array, ListOf, Position, Value, View
 from .builtin import unravelled
 from .shaping import diagonal, diff, ravel
-from .tables import as_axis, stands_for
+from .tables import MAKING_LISTS, as_axis, stands_for
 
 Combine = Callable[[Atom, Atom], Atom]
 
@@ -244,7 +244,23 @@ def sort(a: Value) -> View:
 
 @stands_for(method="sort")
 def sort_in_place(a: Value) -> None:
-    write(a, sort(a))
+    ordered = sort(a)
+    if isinstance(a, ListOf) and len(ordered.shape) != 1:
+        raise Unreadable("only a list of numbers can be sorted")
+    if isinstance(a, ListOf):
+        clear(a)
+        extend(a, ordered)
+    else:
+        write(a, ordered)
+
+
+@stands_for(sorted)
+def sorted_(origin: Hashable, items: Value) -> ListOf:
+    sort_in_place(made := extend(new_list(origin), items))
+    return made
+
+
+MAKING_LISTS.add(sorted)
 
 
 @stands_for(np.median)
@@ -313,9 +329,8 @@ def norm(x: Value, ord: Value = None) -> Value:
     order, magnitudes = value_of(ord), mapped(absolute, array)
     if ord is None or (order == 2 and len(array.shape) == 1):
         # At a scale that keeps the squares in range, as BLAS's does.
-        largest = _reduced(
-            mapped(lambda y: call("abs", call("stop", y)), array), None, None, cast(0, array.dtype), larger
-        )  # type: ignore[arg-type]
+        sizes = as_array(mapped(lambda y: call("abs", call("stop", y)), array))
+        largest = _reduced(sizes, None, None, cast(0, array.dtype), larger)
         limit = 1e15 if array.dtype.itemsize == 4 else 1e140
         unit = select(
             (largest > limit) & (largest < math.inf), largest, select((largest > 0) & (largest < 1 / limit), largest, 1)

@@ -22,7 +22,7 @@ _ALL = slice(None)
 
 
 def _view(a: Value) -> View:
-    return settled(as_array(a))  # type: ignore[no-any-return]
+    return settled(as_array(a))
 
 
 def _with(items: Sequence[Atom], axis: int, *new: Atom) -> Position:
@@ -92,9 +92,12 @@ def moveaxis(a: Value, source: Value, destination: Value) -> View:
     return permuted(a, order)
 
 
+stands_for(np.asfortranarray)(lambda a: transpose(ascontiguousarray(transpose(a))))
+
+
 @stands_for(np.expand_dims)
 def expand_dims(a: Value, axis: Value) -> View:
-    return along(a := _view(a), as_axis(axis, len(a.shape) + 1), None)  # type: ignore[no-any-return]
+    return along(a := _view(a), as_axis(axis, len(a.shape) + 1), None)
 
 
 def _at_least(ndim: int, a: Value) -> View:
@@ -118,7 +121,7 @@ def broadcast_to(array: Value, shape: Value) -> View:
 def flip(m: Value, axis: Value = None) -> View:
     axes = range(ndim := len((m := _view(m)).shape))
     flipped = axes if axis is None else [as_axis(axis, ndim)]
-    return get_item(m, tuple(slice(None, None, whole(-1)) if i in flipped else _ALL for i in axes))  # type: ignore[no-any-return]
+    return get_item(m, tuple(slice(None, None, whole(-1)) if i in flipped else _ALL for i in axes))
 
 
 stands_for(np.flipud)(lambda m: flip(m, 0))
@@ -194,6 +197,18 @@ def append(arr: Value, values: Value, axis: Value = None) -> View:
     return concatenate((ravel(arr), ravel(values))) if axis is None else concatenate((arr, values), axis)
 
 
+@stands_for(np.split)
+def split(ary: Value, indices_or_sections: Value, axis: Value = ZERO) -> tuple[View, ...]:
+    view = _view(ary)
+    size, cuts = view.shape[divided := as_axis(axis, len(view.shape))], indices_or_sections
+    if not isinstance(cuts, tuple):
+        count = max(known_integer(cuts, "the number of parts"), 1)
+        step = call("quotient", size, count)
+        require(equal(step * whole(cuts), size), ValueError, "{} elements cannot be split evenly", size)
+        cuts = tuple(step * i for i in range(1, count))
+    return tuple(along(view, divided, slice(*bounds)) for bounds in zip((None, *cuts), (*cuts, None), strict=True))
+
+
 @stands_for(np.repeat, method="repeat")
 def repeat(a: Value, repeats: Value) -> Array:
     flat = _view(ravel(a))
@@ -223,7 +238,7 @@ def diagonal(a: Value, offset: Value = ZERO) -> View:
     if len(view.shape) != 2:
         raise Unreadable("a diagonal is that of a matrix")
     corner = get_item(view, (slice(larger(-shift, 0), None), slice(larger(shift, 0), None)))
-    return replace(corner, shape=(smaller(*corner.shape),), steps=(view.strides[0] + view.strides[1],))  # type: ignore[no-any-return]
+    return replace(corner, shape=(smaller(*corner.shape),), steps=(view.strides[0] + view.strides[1],))
 
 
 @stands_for(np.diag)
