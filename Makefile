@@ -58,6 +58,7 @@ lint: .venv/.has-dev .venv/.linked
 
 # Some machines set these two for old builds of OpenBLAS, and they would slow the peers.
 bench: .venv-peers/.ready .venv-mxnet/.ready
+	rm -rf build/lib
 	.venv-peers/bin/pip install -q --no-deps .
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE sh -ec '\
 		.venv-peers/bin/python benchmarks/core.py; \

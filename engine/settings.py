@@ -45,7 +45,7 @@ def pool_limit() -> int:
 
 def tape_limit() -> int:
     """The bytes of tape after which a derived gradient recomputes its loop's turns, and keeps no more of them."""
-    return _whole_number("GRADLOOM_TAPE_MB", 192, 0) << 20
+    return _whole_number("GRADLOOM_TAPE_MB", 128, 0) << 20
 
 
 def cache_limit() -> int:

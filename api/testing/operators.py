@@ -65,7 +65,7 @@ def _declared_order(op: Op) -> int:
     grad = op.options["grad"] if isinstance(op, UserKernel) else getattr(op, "grad", True)
     if grad is NO_GRADIENT or not op.inputs or np.dtype("float64") not in op.dtypes:
         return 0
-    return 1 if isinstance(op, UserKernel) and grad is None else 2
+    return 1 if isinstance(op, UserKernel) and grad is None and op.backward else 2
 
 
 def _as_python(op: Derived) -> Callable[..., None]:

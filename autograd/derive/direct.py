@@ -65,15 +65,9 @@ def rebuilt(form: Any, outputs: Iterator[Any], leaf: Callable[[str, Any], Any], 
 
 def as_python(form: str, values: Values) -> Any:
     """An output as Numba would return it."""
-    return (
-        values
-        if form == "array"
-        else list(values)
-        if form == "list"
-        else values[()]
-        if values.dtype.kind == "f"
-        else values.item()
-    )
+    if form == "number":
+        return values[()] if values.dtype.kind == "f" else values.item()
+    return list(values) if form == "list" else values
 
 
 class DirectCall:
@@ -125,7 +119,7 @@ class DirectCall:
         for position in positions:
             if not -len(self.ranges) <= position < len(self.ranges):
                 raise BadValue(f"argument {position} is to be differentiated, but there are {len(self.ranges)}", caller)
-            floats = [i for i in self.ranges[position] if getattr(self.inputs[i], "dtype", I64).kind == "f"]
+            floats = [i for i in self.ranges[position] if self._is_float(i)]
             if not floats:
                 value = self.arguments[position]
                 kind = getattr(value, "dtype", type(value).__name__)
@@ -137,39 +131,15 @@ class DirectCall:
 
     def like(self, position: int, arrays: dict[int, Values]) -> Any:
         """An argument's structure, with some arrays in its inputs' places. What is no float becomes ``None``."""
-        places = iter(self.ranges[position])
-
-        def build(kind: Kind) -> Any:
-            if isinstance(kind, Nest):
-                items = list(map(build, kind.items))
-                return items if kind.kind is list else tuple.__new__(kind.kind, items)
-            found = None if isinstance(kind, Known) else arrays.get(next(places))
-            return (
-                found
-                if found is None or (found.ndim and not isinstance(kind, Numbers))
-                else list(found)
-                if found.ndim
-                else found[()]
-            )
-
-        return build(self.variant.kinds[position])
+        return _nested(self.variant.kinds[position], map(arrays.get, self.ranges[position]))
 
     def leaves(self, position: int, value: Any, caller: str) -> dict[int, Values]:
         """The inverse of ``like``."""
-        places, found = iter(self.ranges[position]), {}
+        parts = zip(self.ranges[position], _parts(self.variant.kinds[position], value), strict=True)
+        return {i: fitted(part, self.inputs[i], caller) for i, part in parts if self._is_float(i)}
 
-        def take(kind: Kind, part: Any) -> None:
-            if isinstance(kind, Nest):
-                for pair in zip(kind.items, part, strict=True):
-                    take(*pair)
-            elif (
-                not isinstance(kind, Known)
-                and getattr(own := self.inputs[place := next(places)], "dtype", I64).kind == "f"
-            ):
-                found[place] = fitted(part, own, caller)
-
-        take(self.variant.kinds[position], value)
-        return found
+    def _is_float(self, i: int) -> bool:
+        return isinstance(self.inputs[i], np.ndarray) and self.inputs[i].dtype.kind == "f"
 
     def run(
         self,
@@ -203,20 +173,18 @@ class DirectCall:
         for gradient in gradients.values():
             gradient.fill(0)
         rest = words_of([*tangents, *seeds, *(g.reshape(-1) for g in gradients.values())])
-        outputs: list[Values] = []
+        return self._outputs(procedure, [], inputs, rest), gradients
 
-        def run_from(position: int, words: list[int]) -> None:
-            for i, x in enumerate(inputs[position:], position + 1):
-                if isinstance(x, tuple):
-                    from gradloom.engine.procedures.foreign import with_objects
+    def _outputs(self, procedure: Procedure, words: list[int], inputs: Sequence[Any], rest: list[int]) -> list[Values]:
+        """An object has an address only during a call of Numba's, within which the other inputs then follow."""
+        for i, x in enumerate(inputs):
+            if isinstance(x, tuple):
+                from gradloom.engine.procedures.foreign import with_objects
 
-                    with_objects(x, lambda address: run_from(i, [*words, address]))  # noqa: B023
-                    return
-                words += words_of([x])
-            outputs.extend(outputs_of(procedure, [*words, *rest], self.derivable.name))
-
-        run_from(0, [])
-        return outputs, gradients
+                later = inputs[i + 1 :]
+                return with_objects(x, lambda address: self._outputs(procedure, [*words, address], later, rest))  # noqa: B023
+            words += words_of([x])
+        return outputs_of(procedure, [*words, *rest], self.derivable.name)
 
     def _overlapping(self, updated: Sequence[int]) -> list[list[int]]:
         """The groups of arrays that share memory with one that is written."""
@@ -242,6 +210,23 @@ class DirectCall:
                 ctypes.memmove(pointer(), state, len(state))
 
         return restore
+
+
+def _nested(kind: Kind, arrays: Iterator[Values | None]) -> Any:
+    if isinstance(kind, Nest):
+        items = [_nested(item, arrays) for item in kind.items]
+        return items if kind.kind is list else tuple.__new__(kind.kind, items)
+    if isinstance(kind, Known) or (found := next(arrays)) is None:
+        return None
+    return list(found) if isinstance(kind, Numbers) else found if found.ndim else found[()]
+
+
+def _parts(kind: Kind, value: Any) -> Iterator[Any]:
+    if isinstance(kind, Nest):
+        for pair in zip(kind.items, value, strict=True):
+            yield from _parts(*pair)
+    elif not isinstance(kind, Known):
+        yield value
 
 
 def fitted(value: Any, like: Values, caller: str) -> Values:

@@ -8,10 +8,8 @@ import time
 from pathlib import Path
 
 import inputs
-import jax
 import numpy as np
 import programs
-import with_jax
 from scientific import KERNELS
 
 import gradloom
@@ -29,9 +27,9 @@ SIZES = {
 }
 
 
-def milliseconds(function, arguments):
+def milliseconds(step):
     let_other_pools_sleep()
-    return 1e3 * median_seconds(lambda: jax.block_until_ready(function(*arguments)), seconds=0.5)
+    return 1e3 * median_seconds(step, seconds=0.5)
 
 
 def seconds_of_one_call(function, arguments):
@@ -41,7 +39,7 @@ def seconds_of_one_call(function, arguments):
 
 
 def long_wave():
-    """It comes first, so that the process's peak memory is its own."""
+    """It comes before JAX is imported, so that the process's peak memory is its own."""
     gradient = gradloom.value_and_grad(programs.wave)
     for steps in (50, 5000):
         arguments = inputs.wave(512, steps)
@@ -50,16 +48,25 @@ def long_wave():
         print(f"wave at 512 x 512 for {steps} steps: {1e3 * seconds / steps:.2f} ms a step, and {peak} MB")
 
 
+def race(name, sizes):
+    """The least of three medians for each contestant, which take turns."""
+    import jax
+    import with_jax
+
+    function, arguments = getattr(programs, name), getattr(inputs, name)(*sizes)
+    ours, theirs = gradloom.value_and_grad(function), jax.jit(jax.value_and_grad(getattr(with_jax, name)))
+    on_device = list(map(jax.numpy.asarray, arguments))
+    for found, expected in zip(ours(*arguments), theirs(*on_device), strict=True):
+        np.testing.assert_allclose(found, expected, rtol=0, atol=1e-7 * np.abs(expected).max())
+    steps = lambda: function(*arguments), lambda: jax.block_until_ready(theirs(*on_device)), lambda: ours(*arguments)
+    return np.min([list(map(milliseconds, steps)) for _ in range(3)], axis=0)
+
+
 def against_jax():
     print("\n| ms | Numba, value only | jax.jit | gradloom | ratio |\n|---|---|---|---|---|")
     ratios = []
     for name, sizes in SIZES.items():
-        function, arguments = getattr(programs, name), getattr(inputs, name)(*sizes)
-        ours, theirs = gradloom.value_and_grad(function), jax.jit(jax.value_and_grad(getattr(with_jax, name)))
-        on_device = list(map(jax.numpy.asarray, arguments))
-        for found, expected in zip(ours(*arguments), theirs(*on_device), strict=True):
-            np.testing.assert_allclose(found, expected, rtol=0, atol=1e-7 * np.abs(expected).max())
-        times = milliseconds(function, arguments), milliseconds(theirs, on_device), milliseconds(ours, arguments)
+        times = race(name, sizes)
         ratios.append(times[1] / times[2])
         print(f"| {name} | " + " | ".join(f"{x:.3g}" for x in (*times, ratios[-1])) + " |", flush=True)
     print(f"By geometric mean, {statistics.geometric_mean(ratios):.2f} times as fast as JAX")

@@ -9,7 +9,7 @@ entry lets go of the result.
 import functools
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import llvmlite.binding as llvm
 import numba
@@ -32,6 +32,7 @@ from ..launch import DType
 from .running import shared_symbol
 
 NumbaType = Any
+T = TypeVar("T")
 
 
 class ForeignFunction(NamedTuple):
@@ -223,11 +224,13 @@ def _call_with(values: Any, cells: Any, ticket: int) -> None:
 _waiting: dict[int, Callable[[], object]] = {}
 
 
-def with_objects(values: tuple[object, ...], action: Callable[[int], object]) -> None:
+def with_objects(values: tuple[object, ...], action: Callable[[int], T]) -> T:
     """Call a function with the address of a tuple of Python objects, as Numba would hold it in its own call."""
     room = np.zeros(_size(numba.typeof(values)), np.uint8)
-    _waiting[id(room)] = lambda: action(room.ctypes.data)
+    results: list[T] = []
+    _waiting[id(room)] = lambda: results.append(action(room.ctypes.data))
     _call_with(values, room.ctypes.data, id(room))
+    return results[0]
 
 
 def variable_types(function: Callable[..., object], kinds: Sequence[NumbaType]) -> dict[str, NumbaType]:

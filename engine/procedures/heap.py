@@ -25,7 +25,7 @@ from .flags import EMPTY_OFFSET, HOLDS_BUFFERS, ZEROED
 from .syntax import Command, Keeps
 
 _MOST_KEPT = 320 << 20  # bytes
-_TAPE_PIECE = 4 << 20  # which gets huge pages
+_TAPE_PIECE = 1 << 20  # aligning larger ones to huge pages would waste a third
 _LARGEST = 1 << 50
 _BETWEEN_LOOKS = 100_000_000  # nanoseconds
 _KEEPS_RECORD, _KEEPS_DATA = int(Keeps.RECORD), int(Keeps.DATA)
@@ -74,6 +74,20 @@ def new_buffer(heap: int, data: int, nbytes: int) -> int:
 
 
 @inline
+def give_back(heap: int, nbytes: int) -> None:
+    """Free some kept memory, which is of other sizes than the one that is wanted."""
+    h = Heap(heap)
+    for size_class in range(SIZE_CLASSES - 1, 0, -1):
+        spare = words(free_list(heap, size_class))
+        while spare[0] and nbytes > 0:
+            data = spare[0]
+            spare[0] = words(data)[0]
+            free_aligned(data)
+            h.kept_bytes -= capacity_of(size_class)
+            nbytes -= capacity_of(size_class)
+
+
+@inline
 def allocate(heap: int, nbytes: int, flags: int) -> int:
     buffer = new_buffer(heap, 0, nbytes) if nbytes < _LARGEST else 0
     if not buffer:
@@ -84,6 +98,8 @@ def allocate(heap: int, nbytes: int, flags: int) -> int:
         b.data, spare[0] = spare[0], words(spare[0])[0]
         h.kept_bytes -= capacity
     else:
+        if h.kept_bytes and h.live_bytes + h.kept_bytes > _MOST_KEPT:
+            give_back(heap, capacity)
         b.data = new_memory(capacity)
         if not b.data:
             return 0

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from ..launch import DType
-from .syntax import BOOL, BUFFER, F32, Atom
+from .syntax import BOOL, BUFFER, F32, I64, Atom
 
 # By the kind of their operands: floats, signed integers and unsigned ones.
 _BINARY = {
@@ -85,7 +85,9 @@ def _cast(out: Output, value: str, given: DType, wanted: DType) -> str:
     ours, theirs = type_name(given), type_name(wanted)
     if ours == theirs:
         return value
-    if given.kind == "f" and wanted.kind != "f":  # a plain conversion of NaN would let LLVM assume anything
+    if given.kind == "f" and wanted == I64:  # a plain conversion of NaN would let LLVM assume anything
+        return out.value(f"freeze i64 {out.value(f'fptosi {ours} {value} to i64')}")
+    if given.kind == "f" and wanted.kind != "f":
         name = f"llvm.fpto{'s' if wanted.kind == 'i' else 'u'}i.sat.{theirs}.f{8 * given.itemsize}"
         return out.extern(name, theirs, [ours], [value])
     is_wider, is_signed = wanted.itemsize >= given.itemsize, given.kind == "i"

@@ -1,6 +1,6 @@
 """Cuts a loop with a large tape into stretches of turns. Only the first one's tape is kept.
 
-Of each other, the state at its start is saved, and the way back runs it again from there. A stretch may take half as
+Of each other, the state at its start is saved, and the way back runs it again from there. A stretch may take as
 much memory as all that has been kept, so both grow with the square root of the number of turns.
 """
 
@@ -8,7 +8,7 @@ from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from gradloom.engine.procedures.building import assign, builder, building, call, larger, serve, when, whole
+from gradloom.engine.procedures.building import assign, builder, building, larger, serve, when, whole
 from gradloom.engine.procedures.syntax import (
     BOOL,
     BUFFER,
@@ -101,7 +101,7 @@ def _add_in_stretches(loop: Loop, least_bytes: int) -> Stretch:
         snapshots: dict[Atom, Atom] = {x: serve(Command.SNAPSHOT, x, whole(is_later), gives=BUFFER) for x in changing}
         mark, in_use = serve(Command.MARK), serve(Command.LIVE_BYTES)
         assign(count, total - done)
-        assign(limit, in_use + larger(call("quotient", in_use - at_start, 2), least_bytes))
+        assign(limit, in_use + larger(in_use - at_start, least_bytes))
         turn, goes_on = Var(I64), loop.body.yields[0]
         with builder().within(Block(), is_loop=True) as body:
             assign(loop.counter, done + turn)

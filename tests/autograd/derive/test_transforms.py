@@ -2,8 +2,10 @@
 
 import collections
 import functools
+import gc
 import math
 import re
+import weakref
 
 import numba
 import numpy as np
@@ -271,3 +273,34 @@ def test_objects_as_arguments():
     table = numba.typed.Dict()
     table["scale"] = 3.0
     assert gradloom.grad(njit(lambda x, table: x * x * table["scale"]))(2.0, table) == 12
+
+
+def test_a_call_keeps_no_array_alive():
+    function, x = gradloom.grad(rosenbrock), numbers(4)
+    function(x)
+    gc.disable()
+    try:
+        references = weakref.ref(x), weakref.ref(function(x))
+        del x
+        assert [reference() for reference in references] == [None, None]
+    finally:
+        gc.enable()
+
+
+@pytest.mark.slow
+def test_a_long_loop_is_recomputed_and_not_stored():
+    code = """
+        import numba, numpy as np, resource
+        @numba.njit
+        def f(x, steps):
+            y = x.copy()
+            for _ in range(steps):
+                y[:] = y * x
+            return y.sum()
+        mx.grad(f)(np.ones(9), 1)
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        gradient = mx.grad(f)(np.ones(50_000), 5000)
+        print(set(gradient.tolist()), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
+    """
+    gradient, kilobytes = run_python(code).split()
+    assert gradient == "{5001.0}" and int(kilobytes) < 400_000  # its whole tape has 2 GB
