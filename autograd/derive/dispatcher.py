@@ -39,8 +39,8 @@ def as_operators(function: object) -> Iterator[None]:
     """A scope in which the Numba functions that some plain Python names take gradloom's arrays."""
     dispatchers = set(_dispatchers_behind(function, set()))
     with _lock:
-        _lent.update(map(_as_operator, dispatchers & _lent.keys() | set(filter(_is_numbas, dispatchers))))
-        ours = dispatchers & _lent.keys()
+        ours = [_as_operator(each) for each in dispatchers if each in _lent or type(each) is registry.CPUDispatcher]
+        _lent.update(ours)
     try:
         yield
     finally:
@@ -49,10 +49,6 @@ def as_operators(function: object) -> Iterator[None]:
             for dispatcher in [each for each in ours if not _lent[each]]:
                 dispatcher.__class__ = registry.CPUDispatcher
                 del _lent[dispatcher]
-
-
-def _is_numbas(dispatcher: object) -> bool:
-    return type(dispatcher) is registry.CPUDispatcher
 
 
 def _dispatchers_behind(value: object, seen: set[int], code: CodeType | None = None) -> Iterator[object]:

@@ -220,6 +220,7 @@ class Foreign(Statement):
     touches_objects: bool = False  # such as dicts, which may refer to one another and to any array they have met
     is_repeatable: bool = True  # apart from its random numbers
     draws: bool = False
+    reinterprets: bool = False  # whether it takes the bits of floats as integers, or back
 
 
 @dataclass(eq=False)

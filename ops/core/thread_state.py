@@ -119,11 +119,15 @@ class modes:
         active = state.__dict__
         self._earlier = active.copy(), self._earlier
         active |= self._changes
+        if type(state) is not State:  # the profiler's, which watches what is assigned to it
+            state.operator = active["operator"]
 
     def __exit__(self, kind: object, exception: object, traceback: object) -> None:
         active, (earlier, self._earlier) = state.__dict__, self._earlier
         for name in self._changes:
             active[name] = earlier[name]
+        if type(state) is not State:
+            state.operator = active["operator"]
 
 
 def for_real() -> modes:

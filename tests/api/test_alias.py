@@ -72,8 +72,8 @@ def test_what_is_absent_gives_no_false_answer():
         for use in (bool, float, int, list, np.float32, lambda x: x == 0, lambda x: "a" != x, lambda x: "a" in x):
             try:
                 print(use(flag))
-            except mx.MXNetError as error:
-                assert "mixed precision" in str(error)
+            except (mx.MXNetError, ValueError) as error:  # NumPy raises its own, from ours
+                assert "mixed precision" in str(error.__cause__ or error)
     """)
     assert output == ""
 

@@ -31,6 +31,7 @@ from ..reading.context import UnsupportedCode
 from .slopes import moving_operands
 
 _OBJECTS = "objects"
+_BITS = "bits"  # stands for the integers that hold floats, along which no dependency is followed
 
 
 class Region(NamedTuple):
@@ -155,6 +156,7 @@ def _edges(statement: Statement, level: int) -> Iterator[tuple[Hashable, Hashabl
         case Foreign() if statement.refusal:
             yield from ((node_of(x), statement) for x in statement.args)
             yield from ((statement, node_of(x)) for x in (*statement.outs, *statement.written))
+            yield from [(statement, _BITS), (_BITS, statement)] * statement.reinterprets
         case If() | Loop():
             yield from ((node_of(a), node_of(b)) for a, b in passed_on(statement))
     yield from ((node_of(source), node_of(target)) for source in sources for target in targets)

@@ -35,23 +35,9 @@ from .tape import Frames
 
 # What is cheaper to compute again than to store. So is anything, in a loop that then needs no tape at all.
 _CHEAP = {
-    *(
-        "add",
-        "accumulate",
-        "sub",
-        "mul",
-        "times",
-        "div",
-        "negative",
-        "abs",
-        "copysign",
-        "select",
-        "cast",
-        "quotient",
-        "rest",
-    ),
+    *("add", "accumulate", "sub", "mul", "times", "div", "negative", "abs", "copysign", "select", "cast"),
     *("less", "at_most", "equal", "unequal", "and", "or", "xor", "shift_left", "shift_right", "floor", "ceil", "trunc"),
-    *("rint", "copy", "stop", "with_slope_of", "spread", "wrap", "sqrt"),
+    *("rint", "copy", "stop", "with_slope_of", "spread", "wrap", "sqrt", "quotient", "rest"),
 }
 _LONGEST_CHAIN = 60  # of statements that are repeated for one value
 

@@ -49,13 +49,7 @@ class Stretch(NamedTuple):
 def can_be_run_again(loop: Loop) -> bool:
     """Not if it prints or changes objects, or if lists lead it to buffers that cannot be named beforehand."""
     for statement in walk([loop]):
-        moved = (
-            statement.outs
-            if isinstance(statement, Load)
-            else statement.args[2:]
-            if isinstance(statement, Store)
-            else ()
-        )
+        moved = (*statement.outs, *statement.args[2:]) if isinstance(statement, Load | Store) else ()
         if any(x.type == BUFFER for x in moved) or (isinstance(statement, Foreign) and not statement.is_repeatable):
             return False
     return True

@@ -223,28 +223,17 @@ class ExpressionReader:
         )
 
     def _compared(self, test: ast.cmpop, left: Value, right: Value) -> Value:
-        is_negated = isinstance(test, ast.IsNot | ast.NotEq | ast.NotIn)
-        holds: Atom | None = None
-        if isinstance(test, ast.Is | ast.IsNot | ast.Eq | ast.NotEq) and (left is None or right is None):
+        is_equality = isinstance(test, ast.Eq | ast.NotEq)
+        if (left is None or right is None) and (is_equality or isinstance(test, ast.Is | ast.IsNot)):
             other = right if left is None else left
-            holds = (
-                None
-                if isinstance(other, Held)
-                else ~other.is_there
-                if isinstance(other, Maybe)
-                else _truth(other is None)
-            )
+            if not isinstance(other, Held):
+                return _unless_negated(test, ~other.is_there if isinstance(other, Maybe) else _truth(other is None))
         left, right = (x.value if isinstance(x, Maybe) else x for x in (left, right))
-        if holds is not None:
-            pass
-        elif (
-            isinstance(test, ast.Eq | ast.NotEq)
-            and is_known(left)
-            and is_known(right)
-            and not isinstance(left, np.ndarray)
-        ):
+        if type(test) in OPERATORS and isinstance(left, Atom | Array) and isinstance(right, Atom | Array):
+            return applied(OPERATORS[type(test)], left, right)
+        if is_equality and is_known(left) and is_known(right) and not isinstance(left, np.ndarray):
             holds = _truth(left == right)
-        elif isinstance(test, ast.Eq | ast.NotEq) and isinstance(left, tuple) and isinstance(right, tuple):
+        elif is_equality and isinstance(left, tuple) and isinstance(right, tuple):
             holds = _truth(len(left) == len(right))
             for x, y in zip(left, right, strict=False):
                 holds &= is_true(self._compared(ast.Eq(), x, y))
@@ -252,11 +241,9 @@ class ExpressionReader:
             holds = FALSE
             for y in right:
                 holds |= is_true(self._compared(ast.Eq(), left, y))
-        elif type(test) in OPERATORS and isinstance(left, Atom | Array) and isinstance(right, Atom | Array):
-            return applied(OPERATORS[type(test)], left, right)
         else:
             return self._by_numba(lambda x, y: ast.Compare(x, [test], [y]), left, right)
-        return ~holds if is_negated else holds
+        return _unless_negated(test, holds)
 
     def _short_circuit(self, node: ast.BoolOp, read: Callable[[ast.expr], Value]) -> Value:
         first, rest = read(node.values[0]), node.values[1:]
@@ -328,6 +315,10 @@ class ExpressionReader:
         if isinstance(node, ast.Yield | ast.YieldFrom):
             raise Unreadable(refusal)
         return outlined(body, refusal, self.frame.outer_scope(), only_reads=True)
+
+
+def _unless_negated(test: ast.cmpop, holds: Atom) -> Atom:
+    return ~holds if isinstance(test, ast.IsNot | ast.NotEq | ast.NotIn) else holds
 
 
 def _truth(value: object) -> Atom:

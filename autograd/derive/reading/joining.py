@@ -104,13 +104,9 @@ class Joining:
 
 
 def _as_maybe(value: Value) -> tuple[Atom, Value]:
-    return (
-        (FALSE, UNSET)
-        if value is None
-        else (value.is_there, value.value)
-        if isinstance(value, Maybe)
-        else (TRUE, value)
-    )
+    if isinstance(value, Maybe):
+        return value.is_there, value.value
+    return (FALSE, UNSET) if value is None else (TRUE, value)
 
 
 def _strides_or_unknown(view: View) -> Position:

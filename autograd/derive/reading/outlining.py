@@ -139,7 +139,12 @@ def call_numba(function: Value, *arguments: Value, refusal: str | None = None, *
 
     home = str(getattr(function, "__module__", "")).partition(".")[0]
     only_reads = function is operator.getitem or (home in ("builtins", "numpy") and function.__name__ != "shuffle")
-    return outlined(body, refusal, only_reads=only_reads)
+    first = len(builder().block.statements)
+    result = outlined(body, refusal, only_reads=only_reads)
+    for statement in builder().block.statements[first:]:
+        if isinstance(statement, Foreign):
+            statement.reinterprets = getattr(function, "name", None) in ("view", "tobytes") or function is np.frombuffer
+    return result
 
 
 def _words(value: Atom | View | Held) -> list[Atom]:

@@ -243,8 +243,8 @@ class StatementReader(ExpressionReader):
         given = {
             name: value for name, value in given.items() if name in read_in(node) or not isinstance(node, ast.Assign)
         }
-        values = outlined(body, refusal, self.frame.outer_scope()) or ()  # there is no tuple if it always raises
-        self.frame.variables.update(zip(results, values, strict=False))
+        values = outlined(body, refusal, self.frame.outer_scope(), only_reads=isinstance(node, ast.Raise | ast.Assert))
+        self.frame.variables.update(zip(results, values or (), strict=False))  # there is no tuple if it always raises
 
     def _empty_dict(self, name: str) -> Value:
         """Its type depends on what is put into it later, so Numba is asked about the whole function."""
