@@ -35,14 +35,14 @@ def _as_operator(dispatcher: Any) -> Any:
 
 
 @contextlib.contextmanager
-def as_operators(function: object) -> Iterator[None]:
-    """A scope in which the Numba functions that some plain Python names take gradloom's arrays."""
+def as_operators(function: object) -> Iterator[bool]:
+    """A scope in which the Numba functions that a function names take gradloom's arrays. Says if there are any."""
     dispatchers = set(_dispatchers_behind(function, set()))
     with _lock:
         ours = [_as_operator(each) for each in dispatchers if each in _lent or type(each) is registry.CPUDispatcher]
         _lent.update(ours)
     try:
-        yield
+        yield bool(dispatchers)
     finally:
         with _lock:
             _lent.subtract(ours)

@@ -10,7 +10,7 @@ from typing import Any
 
 from gradloom.autograd import transforms as on_tape
 from gradloom.ops.core import Array, state
-from gradloom.ops.core.nesting import mapped
+from gradloom.ops.core.nesting import leaves_of, mapped
 
 from . import on_numpy
 from .direct import DirectCall
@@ -37,18 +37,30 @@ def _transformed(
         return directly(DirectCall(derivable_of(f), args, kwargs))
     operator = (lambda *given, **named: call_on_arrays(derivable_of(f), given, named)) if _is_numbas(f) else f
     is_inner = is_ours or state.recorder is not None or state.tracer is not None  # its results may be differentiated
-    with _numbas_as_operators(operator):
-        result = on_arrays(operator)
+    with _numbas_as_operators(operator) as calls_numba:
+        result = on_arrays(_on_copies(operator) if calls_numba or _is_numbas(f) else operator)
     return result if is_inner else _as_numpy(result)
 
 
-def _numbas_as_operators(f: Function) -> AbstractContextManager[None]:
+def _numbas_as_operators(f: Function) -> AbstractContextManager[bool]:
     """For ``lambda x: loss(x, data)``. A program without Numba functions need not import Numba."""
     if "numba" not in sys.modules:
-        return nullcontext()
+        return nullcontext(False)
     from .dispatcher import as_operators
 
     return as_operators(f)
+
+
+def _on_copies(f: Function) -> Function:
+    """Numba functions often write to their arguments. An array that is passed twice is copied once."""
+
+    def function(*args: Any, **kwargs: Any) -> Any:
+        arrays = {id(x): x for x in leaves_of((args, kwargs)) if isinstance(x, Array)}
+        copies = {key: x.copy() for key, x in arrays.items()}
+        args, kwargs = mapped(lambda x: copies.get(id(x), x), (args, kwargs))
+        return f(*args, **kwargs)
+
+    return function
 
 
 def _as_numpy(nest: Any) -> Any:

@@ -152,6 +152,8 @@ class UserKernel(Composite):
         arrays, home = values[: len(self.arguments)], values[0].context
         attributes: list[Any] = [tuple(x) if isinstance(x, list) else x for x in values[len(arrays) :]]
         there = [moved(x, cpu()) for x in arrays] if home.is_gpu and not self.cuda else arrays
+        if self.options["grad"] is None and not self.backward:  # a derived gradient needs the states as they were
+            there = [x.copy() if name in self.states else x for name, x in zip(self.arguments, there, strict=True)]
         key = random_key() if self.draws else 0
         made = self.primitive(*there, key, **dict(zip(self.body.attributes, attributes, strict=True)))
         results = [moved(y, home) for y in (made if isinstance(made, list) else [made])]

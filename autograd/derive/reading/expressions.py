@@ -193,6 +193,8 @@ class ExpressionReader:
     def item(self, owner: Value, key: Value) -> Value:
         if isinstance(owner, Array):
             return get_item(owner, key)
+        if isinstance(owner, Atom) and key == ():  # an argument with no axes is read as a number
+            return owner
         if isinstance(owner, ListOf | tuple):
             return list_item(owner, key) if isinstance(owner, ListOf) else tuple_item(owner, key)
         return self._by_numba(lambda x, y: ast.Subscript(x, y, ast.Load()), owner, key)

@@ -150,3 +150,29 @@ def test_a_kernels_gradient_has_the_same_bits_on_any_threads():
         print(x.grad.asnumpy().tobytes().hex(), weights.grad.asnumpy().tobytes().hex())
     """
     assert len({run_python(code, GRADLOOM_NUM_THREADS=count) for count in "125"}) == 1
+
+
+def test_a_derived_gradient_sees_a_state_as_it_was():
+    @gradloom.kernel(states=["memory"])
+    def gated(x, memory, out):
+        for i in range(x.size):
+            memory[i] = memory[i] / 2 + x[i]
+            out[i] = x[i] * memory[i]
+
+    x, memory = leaf([1, 2]), nd.array([2, 4])
+    with autograd.record():
+        y = gated(x, memory)
+    y.backward()
+    assert_close(nd.stack(y, memory, x.grad), [[2, 8], [2, 4], [3, 6]])
+
+
+def test_a_transform_leaves_an_argument_that_is_written():
+    @numba.njit
+    def doubling(x):
+        x *= 2
+        return x @ x
+
+    for f in (doubling, lambda x: doubling(x)):
+        for x in (nd.ones(2), np.ones(2)):
+            assert_close(gradloom.grad(f)(x), [8, 8])
+            assert_close(x, [1, 1])

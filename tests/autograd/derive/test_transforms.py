@@ -70,6 +70,7 @@ def test_arguments_keep_their_dtypes_and_any_layout():
     frozen.flags.writeable = False
     assert_close(gradloom.grad(rosenbrock)(frozen), expected)
     assert gradloom.grad(njit(lambda x: x**3))(1 + 1e-12) == pytest.approx(3 * (1 + 1e-12) ** 2, rel=1e-15)
+    assert gradloom.grad(njit(lambda x: x[()] ** 2))(np.array(3.0)) == 6
     check_derivatives(njit(lambda m: m[0] * m[:, 1].sum() + m.ravel()[1]), np.asfortranarray(numbers(2, 3)))
 
 
