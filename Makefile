@@ -53,7 +53,7 @@ soak: .venv/.has-dev .venv/.linked
 lint: .venv/.has-dev .venv/.linked
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy -p gradloom
+	$(BIN)/mypy --cache-dir=/dev/null -p gradloom  # its cache can hide an error that a new machine finds
 	$(BIN)/lint-imports
 
 # Some machines set these two for old builds of OpenBLAS, and they would slow the peers.

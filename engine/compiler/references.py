@@ -35,7 +35,7 @@ def globals_read(code: CodeType) -> list[str]:
 
 def globals_used(function: FunctionType) -> dict[str, object]:
     """The globals and built-ins that a function looks up."""
-    names, scopes = globals_read(function.__code__), (function.__builtins__, function.__globals__)  # type: ignore[attr-defined]
+    names, scopes = globals_read(function.__code__), (function.__builtins__, function.__globals__)
     return {name: scope[name] for scope in scopes for name in names if name in scope}
 
 
