@@ -39,7 +39,7 @@ PLACES = {
     "elementwise": "gradloom.autograd.derive.scalar_operators:elementwise",
     "njit": "gradloom.autograd.derive.dispatcher:njit",
     "custom_vjp": "gradloom.autograd.derive.custom:custom_vjp",
-    **{name: f"gradloom.autograd.derive.transforms:{name}" for name in _TRANSFORMS},
+    **{name: f"gradloom._support.transforms:{name}" for name in _TRANSFORMS},
     "kernel": "gradloom.autograd.derive.user_kernel:kernel",
     "NO_GRADIENT": "gradloom.ops.core:NO_GRADIENT",
     "alias_mxnet": "gradloom._compat.alias:alias_mxnet",
@@ -47,7 +47,7 @@ PLACES = {
     **{name: f"gradloom.util:{name}" for name in ("np_array", "is_np_array", "use_np", "use_np_array")},
 }
 ABSENT = {
-    **dict.fromkeys(("np", "npx", "numpy", "numpy_extension"), "NumPy-style interface; use nd"),
+    **dict.fromkeys(("np", "npx", "numpy_extension"), "mx.np interface; use gradloom.numpy or nd"),
     **dict.fromkeys(("mod", "module"), "Module interface; use gluon.SymbolBlock or Symbol.simple_bind"),
     **dict.fromkeys(("mon", "monitor"), "Monitor; use Executor.set_monitor_callback"),
     "rnn": "symbolic cells; use gluon.rnn",

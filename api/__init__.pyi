@@ -23,10 +23,10 @@ from gradloom import engine as engine
 from gradloom import executor as executor
 from gradloom import gluon as gluon
 from gradloom.engine.devices import gpu as gpu
-from gradloom.autograd.derive.transforms import grad as grad
+from gradloom._support.transforms import grad as grad
 from gradloom import graph as graph
-from gradloom.autograd.derive.transforms import hessian as hessian
-from gradloom.autograd.derive.transforms import hvp as hvp
+from gradloom._support.transforms import hessian as hessian
+from gradloom._support.transforms import hvp as hvp
 from gradloom import image as image
 import gradloom.image
 img = gradloom.image
@@ -36,8 +36,8 @@ from gradloom import initializer as initializer
 from gradloom import io as io
 from gradloom.util import is_np_array as is_np_array
 from gradloom.util import is_np_shape as is_np_shape
-from gradloom.autograd.derive.transforms import jacobian as jacobian
-from gradloom.autograd.derive.transforms import jvp as jvp
+from gradloom._support.transforms import jacobian as jacobian
+from gradloom._support.transforms import jvp as jvp
 from gradloom.autograd.derive.user_kernel import kernel as kernel
 import gradloom.kvstore
 kv = gradloom.kvstore
@@ -53,6 +53,7 @@ ndarray = gradloom.nd
 from gradloom.autograd.derive.dispatcher import njit as njit
 from gradloom.util import np_array as np_array
 from gradloom.util import np_shape as np_shape
+from gradloom import numpy as numpy
 from gradloom import operator as operator
 from gradloom import ops as ops
 from gradloom import optimizer as optimizer
@@ -74,8 +75,8 @@ from gradloom.util import use_np as _use_np_array
 use_np_array = _use_np_array
 from gradloom.util import use_np_shape as use_np_shape
 from gradloom import util as util
-from gradloom.autograd.derive.transforms import value_and_grad as value_and_grad
+from gradloom._support.transforms import value_and_grad as value_and_grad
 from gradloom import visualization as visualization
 import gradloom.visualization
 viz = gradloom.visualization
-from gradloom.autograd.derive.transforms import vjp as vjp
+from gradloom._support.transforms import vjp as vjp

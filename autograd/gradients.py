@@ -12,20 +12,26 @@ from gradloom.ops.core import Array, NDArray, Spec, modes, ops, state
 from gradloom.ops.core.caching import Cache
 from gradloom.ops.core.gradient import Gradient, Uniform
 from gradloom.ops.core.primitive import as_list
+from gradloom.ops.core.wrapper import Wrapper, unwrapped
 from gradloom.ops.shape.creation import filled, moved
 
 from .tape import TAPE, Entry, Sink, TapeNode, is_live, new_variable, sink_of
 from .walk import walk
 
-Arrays = Array | Sequence[Array]
+Arrays = Array | Wrapper | Sequence[Array | Wrapper]
 
 
 def _listed(arrays: Any, what: str, caller: str, optional: bool = False) -> list[Any]:
-    items = list(as_list(arrays))
+    with modes(recorder=TAPE):  # a wrapper that is a view is read only now
+        items = list(map(unwrapped, as_list(arrays)))
     for item in items:
         if not isinstance(item, Array) and not (optional and item is None):
             raise BadType(f"{what} must be NDArrays, not {type(item).__name__}", caller)
     return items
+
+
+def _variables(arrays: Any, what: str, caller: str) -> list[Any]:
+    return _listed([x._memory() if isinstance(x, Wrapper) else x for x in as_list(arrays)], what, caller)
 
 
 def _check_like(gradient: Array, array: Array, what: str, caller: str) -> None:
@@ -37,8 +43,8 @@ def _check_like(gradient: Array, array: Array, what: str, caller: str) -> None:
 
 def mark_variables(variables: Arrays, gradients: Arrays, grad_reqs: str | Sequence[str] = "write") -> None:
     """Have ``backward`` put the variables' gradients in the given arrays: "write", "add" or, to do nothing, "null"."""
-    arrays = _listed(variables, "variables", "mark_variables")
-    buffers = _listed(gradients, "gradients", "mark_variables")
+    arrays = _variables(variables, "variables", "mark_variables")
+    buffers = _variables(gradients, "gradients", "mark_variables")
     reqs = [grad_reqs] * len(arrays) if isinstance(grad_reqs, str) else list(grad_reqs)
     if not len(arrays) == len(buffers) == len(reqs):
         raise BadValue(f"{len(arrays)} variables, {len(buffers)} gradients and {len(reqs)} grad_reqs", "mark_variables")
@@ -210,12 +216,12 @@ def grad(
     retain_graph: bool | None = None,
     create_graph: bool = False,
     train_mode: bool = True,
-) -> list[NDArray]:
+) -> list[Any]:
     """The gradients of the heads with respect to the variables, as a list of new arrays. No ``grad`` is touched.
 
     With ``create_graph`` they are recorded, and can be differentiated in turn. The rest is as in ``backward``.
     """
-    entries = [variable._node for variable in _listed(variables, "variables", "grad")]
+    entries = [variable._node for variable in _variables(variables, "variables", "grad")]
     if not entries or not all(map(is_live, entries)):
         raise MXNetError(
             "each variable needs attach_grad() before it is used, with a grad_req other than 'null'", "grad"
@@ -225,7 +231,8 @@ def grad(
     for position, entry in enumerate(entries):
         if entry not in found:
             raise MXNetError(f"the heads were not computed from variable {position}", "grad")
-    return _owned(found, entries, since, create_graph)
+    pairs = zip(as_list(variables), _owned(found, entries, since, create_graph), strict=True)
+    return [x._same_view_of(g) if isinstance(x, Wrapper) else g for x, g in pairs]
 
 
 def gradients_or_zeros(

@@ -58,7 +58,7 @@ class Pullback:
         for i, (g, of) in enumerate(zip(gradients, self.plan.inputs, strict=True)):
             if not (self.wanted[i] and isinstance(of, Spec)):
                 gradients[i] = None
-            elif isinstance(g, Array) and g.shape != of.shape:
+            elif isinstance(g, Array) and (g.shape != of.shape or (broadcasts and of.size != outputs[0].size)):
                 is_uniform = broadcasts and not g.ndim and of.size == outputs[0].size
                 whole = broadcast(g, outputs[0].shape) if broadcasts and not is_uniform else g
                 gradients[i] = Uniform(g) if is_uniform else sum_to(whole, of.shape)

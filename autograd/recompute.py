@@ -18,6 +18,7 @@ from gradloom.ops.core.gradient import Gradient
 from gradloom.ops.core.ndarray import is_shared
 from gradloom.ops.core.primitive import as_list
 from gradloom.ops.core.thread_state import Observer
+from gradloom.ops.core.wrapper import Wrapper, rewrapper, unwrapped
 
 from .function import rebuilt
 from .modes import pause
@@ -124,7 +125,7 @@ class _Checkpoint(TapeNode):
 
 
 def _outputs(result: Any) -> list[Array]:
-    return [y for y in as_list(result) if isinstance(y, Array)]
+    return [unwrapped(y) for y in as_list(result) if isinstance(y, Array | Wrapper)]
 
 
 def checkpoint(f: Callable[..., Any], *args: Any) -> Any:
@@ -140,7 +141,7 @@ def checkpoint(f: Callable[..., Any], *args: Any) -> Any:
             return f(*args, **kwargs)
         with _Watch() as watch:
             result = f(*args, **kwargs)
-        outputs = _outputs(result)
+            outputs = _outputs(result)
         parents = entries_from_before([y._node for y in outputs if y._node], watch.start)
         if not parents:
             return result
@@ -148,8 +149,7 @@ def checkpoint(f: Callable[..., Any], *args: Any) -> Any:
         node = _Checkpoint("checkpoint", tuple(parents), [y.spec for y in outputs])
         node.call, node.first, node.training = functools.partial(f, *args, **kwargs), watch, state.training
         fresh = iter([type(y).wrap(y._data, y.spec, y._node and (node, i)) for i, y in enumerate(outputs)])
-        if isinstance(result, Array):
-            return next(fresh)
-        return rebuilt(result, [next(fresh) if isinstance(y, Array) else y for y in result])
+        items = [rewrapper(y)(next(fresh)) if isinstance(y, Array | Wrapper) else y for y in as_list(result)]
+        return items[0] if isinstance(result, Array | Wrapper) else rebuilt(result, items)
 
     return function(*args) if args else function

@@ -45,6 +45,8 @@ class BoundRules:
         if re.fullmatch(r"g\d*", name):
             self.heads.add(index := int(name[1:] or 0))
             return lambda heads, saved: heads[index]
+        if name == "present":
+            return lambda heads, saved: list(heads)
         if name == "wanted":
             return lambda heads, saved: self.wanted
         if name in op.attributes:

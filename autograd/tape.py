@@ -38,6 +38,7 @@ class TapeNode:
     """A recorded call. This class itself, with no parents, is a variable."""
 
     __slots__ = ("clock", "freed_at", "is_live", "name", "outputs", "parents", "sinks", "wanted")
+    takes_tally = False  # whether ``gradients`` may be given a ``Tally``
 
     def __init__(
         self,
@@ -214,8 +215,8 @@ class Tape:
         if _carries_gradient(array._node):
             raise GradientWouldBeLost(
                 "the array is being recorded, and what is computed from its values outside gradloom would have no"
-                " gradient. Keep to NDArrays and their operators. To log it or to make it a constant, use asscalar(),"
-                " asnumpy() or detach()",
+                " gradient. Keep to gradloom's arrays and functions: an array that is to hold it can come from"
+                " zeros_like or gradloom.numpy. To log it or to make it a constant, use asnumpy() or detach()",
                 route,
             )
 

@@ -1,6 +1,7 @@
 """Functions that differentiate functions. They touch no ``grad``, and nest.
 
-An argument is an NDArray, a NumPy array, or a list, tuple or dict of them. Its gradient has the same structure.
+An argument is an array, or a list, tuple or dict of them. Its gradient has the same structure and kind. An array of
+NumPy's own is handed to the function as an NDArray.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,6 +12,7 @@ import numpy as np
 from gradloom.engine.errors import BadType, BadValue
 from gradloom.ops.core import Array, dtypes, ops, state
 from gradloom.ops.core.nesting import flatten, leaves_of, mapped, regroup
+from gradloom.ops.core.wrapper import Wrapper, rewrapper, unwrapped
 from gradloom.ops.shape.creation import filled
 from gradloom.ops.shape.movement import reshaped
 
@@ -22,8 +24,8 @@ Function = Callable[..., Any]
 
 
 def _as_array(value: Any, like: Array | None = None) -> Array:
-    if isinstance(value, Array):
-        return value
+    if isinstance(value, Array | Wrapper):
+        return unwrapped(value)
     if like is not None:
         return ops._array(value, like.context, like.dtype)
     is_float = isinstance(value, np.ndarray | np.generic) and value.dtype.kind == "f"
@@ -35,7 +37,8 @@ def _is_one_array(value: Any) -> bool:
     return all(isinstance(x, dtypes.REAL) or (isinstance(x, list | tuple) and _is_one_array(x)) for x in value)
 
 
-def _mapped(change: Function, nest: Any) -> Any:
+def mapped_arrays(change: Function, nest: Any) -> Any:
+    """A nest with a function of each array, number or list of numbers."""
     return mapped(change, nest, is_leaf=_is_one_array)
 
 
@@ -47,6 +50,11 @@ def _filled_with(nest: Any, leaves: Sequence[Any]) -> Any:
     return regroup(flatten(nest, [], _is_one_array), iter(leaves))
 
 
+def _filled_alike(nest: Any, arrays: Sequence[Array]) -> Any:
+    """A nest like another, with some arrays as the kinds that it has."""
+    return _filled_with(nest, [rewrapper(x)(array) for x, array in zip(_leaves([nest]), arrays, strict=True)])
+
+
 def _variable(value: Any, caller: str) -> Array:
     """A view with a node of its own, which keeps the array's history if an outer scope is recording."""
     x = _as_array(value)
@@ -56,6 +64,10 @@ def _variable(value: Any, caller: str) -> Array:
     if not is_live(view._node):
         view._node = new_variable(x.spec)
     return view
+
+
+def _is_complex(x: Any) -> bool:
+    return np.dtype(x.dtype).kind == "c"
 
 
 def _many(values: Any) -> list[Any]:
@@ -71,19 +83,25 @@ class _Linearised:
 
     def __init__(self, f: Function, args: Sequence[Any], positions: Any, caller: str, **kwargs: Any) -> None:
         self.is_nested, self.caller, given = is_recording(), caller, list(args)
+        variables = {}
         for i in set(_many(positions)):
             if not 0 <= i < len(given):
                 raise BadValue(f"argument {i} is to be differentiated, but there are {len(given)}", caller)
-            given[i] = _mapped(lambda x: _variable(x, caller), given[i])
-        self.arguments = _like(positions, [given[i] for i in _many(positions)])
-        self.variables = _leaves([self.arguments])
+            variables[i] = [_variable(x, caller) for x in _leaves([given[i]])]
+        self.variables = [x for i in _many(positions) for x in variables[i]]
         with record(state.training):
+            for i, own in variables.items():  # a wrapper may be written to, which would change its history
+                pairs = zip(_leaves([given[i]]), own, strict=True)
+                given[i] = _filled_alike(given[i], [x.copy() if isinstance(old, Wrapper) else x for old, x in pairs])
+            self.arguments = _like(positions, [given[i] for i in _many(positions)])
             self.result = f(*given, **kwargs)
 
     def outputs(self, result: Any) -> list[Array]:
-        if not all(isinstance(y, Array) for y in _leaves([result])):
-            raise BadType(f"the function must return NDArrays, not {type(result).__name__}", self.caller)
-        return _leaves([result])
+        """A number stands for a constant, as in a branch that returns 0."""
+        if result is None or not all(isinstance(y, (Array, Wrapper, *dtypes.REAL)) for y in _leaves([result])):
+            raise BadType(f"the function must return gradloom's arrays, not {type(result).__name__}", self.caller)
+        with record():  # a wrapper that is a view is read only now
+            return list(map(_as_array, _leaves([result])))
 
     def pull(
         self, outputs: Sequence[Array], seeds: Sequence[Any], retain: bool = True, nests: bool = False
@@ -93,7 +111,11 @@ class _Linearised:
 
     def handed_out(self, value: Any) -> Any:
         """A result without the history that only this transform needed."""
-        return value if self.is_nested else _mapped(lambda x: x.detach() if isinstance(x, Array) else x, value)
+        return (
+            value
+            if self.is_nested
+            else mapped_arrays(lambda x: x.detach() if isinstance(x, Array | Wrapper) else x, value)
+        )
 
 
 def value_and_grad(f: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Function:
@@ -106,9 +128,11 @@ def value_and_grad(f: Function, argnums: int | Sequence[int] = 0, has_aux: bool 
         call = _Linearised(f, args, argnums, "value_and_grad", **kwargs)
         values = call.outputs(call.result[0] if has_aux else call.result)
         if [y.size for y in values] != [1]:
+            if any(map(_is_complex, _leaves([call.result[0] if has_aux else call.result]))):
+                raise BadType("the function must return a real number, not a complex one", call.caller)
             raise BadValue(f"the function must return one number, not {[y.shape for y in values]}", call.caller)
         gradients = call.pull(values, [None], retain=False)
-        return call.handed_out(call.result), _filled_with(call.arguments, gradients)
+        return call.handed_out(call.result), _filled_alike(call.arguments, gradients)
 
     return function
 
@@ -118,7 +142,9 @@ def jacobian(f: Function, argnums: int | Sequence[int] = 0) -> Function:
 
     def function(*args: Any, **kwargs: Any) -> Any:
         call = _Linearised(f, args, argnums, "jacobian", **kwargs)
-        rows = [_filled_with(call.arguments, _blocks(call, y)) for y in call.outputs(call.result)]
+        if any(map(_is_complex, _leaves([call.result]))):
+            raise BadType("the function must return real numbers; return the real and imaginary parts", call.caller)
+        rows = [_filled_alike(call.arguments, _blocks(call, y)) for y in call.outputs(call.result)]
         return _filled_with(call.result, rows)
 
     return function
@@ -150,15 +176,22 @@ def vjp(f: Function, *primals: Any) -> tuple[Any, Function]:
     outputs = call.outputs(call.result)
 
     def pull_back(cotangents: Any) -> tuple[Any, ...]:
-        seeds = _matching(_many(cotangents) if isinstance(call.result, list | tuple) else [cotangents], outputs, "vjp")
-        return _filled_with(call.arguments, call.pull(outputs, seeds, nests=is_recording()))
+        given = _many(cotangents) if isinstance(call.result, list | tuple) else [cotangents]
+        seeds = _matching(given, call.result, outputs, "vjp")
+        return _filled_alike(call.arguments, call.pull(outputs, seeds, nests=is_recording()))
 
     return call.handed_out(call.result), pull_back
 
 
-def _matching(values: Sequence[Any], arrays: Sequence[Array], caller: str) -> list[Array]:
+def _matching(values: Sequence[Any], nest: Any, arrays: Sequence[Array], caller: str) -> list[Array]:
+    """Some vectors, like the arrays that hold a nest's values."""
     values = _leaves(values)
-    found = [_as_array(value, x) for value, x in zip(values, arrays, strict=False)]
+    found = [
+        unwrapped(kind._adopt(value).astype(kind.dtype, copy=False))
+        if isinstance(kind, Wrapper)
+        else _as_array(value, x)
+        for value, kind, x in zip(values, _leaves([nest]), arrays, strict=False)
+    ]
     if len(values) != len(arrays) or any(v.shape != x.shape for v, x in zip(found, arrays, strict=True)):
         raise BadValue(
             f"the vectors must have shapes {[x.shape for x in arrays]}, not {[v.shape for v in found]}", caller
@@ -169,17 +202,19 @@ def _matching(values: Sequence[Any], arrays: Sequence[Array], caller: str) -> li
 def jvp(f: Function, primals: Any, tangents: Any) -> tuple[Any, Any]:
     """``f(*primals)``, and its derivative along the tangents. Each of the two is an array or a tuple of them."""
     call = _Linearised(f, _many(primals), list(range(len(_many(primals)))), "jvp")
-    outputs, directions = call.outputs(call.result), _matching(_many(tangents), call.variables, "jvp")
+    outputs, directions = call.outputs(call.result), _matching(_many(tangents), call.arguments, call.variables, "jvp")
     # The backward pass is linear in its seeds, so its own backward pass is the forward derivative.
     seeds = [_variable(filled(y.spec), "jvp") for y in outputs]
     pulled = call.pull(outputs, seeds, nests=True)
     pushed = gradients_or_zeros(pulled, seeds, directions, True, call.is_nested, "jvp")
-    return call.handed_out(call.result), _filled_with(call.result, pushed)
+    return call.handed_out(call.result), _filled_alike(call.result, pushed)
 
 
 def hvp(f: Function, primals: Any, tangents: Any) -> Any:
     """The Hessian of the one number that ``f`` returns, times the tangents, without forming the Hessian."""
     count = list(range(len(_many(primals))))
     call = _Linearised(_gradient(f, count), _many(primals), count, "hvp")
-    products = call.pull(call.outputs(call.result), _matching(_many(tangents), call.variables, "hvp"), retain=False)
-    return _like(primals, _filled_with(call.arguments, products))
+    products = call.pull(
+        call.outputs(call.result), _matching(_many(tangents), call.arguments, call.variables, "hvp"), retain=False
+    )
+    return _like(primals, _filled_alike(call.arguments, products))

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Collection, Sequence
+from typing import Any
 
 from gradloom.engine.errors import MXNetError
 from gradloom.engine.runtime import native
@@ -10,9 +11,11 @@ from gradloom.ops.core.gradient import Gradient, Uniform
 from gradloom.ops.shape.movement import spread
 
 from .pullback import array_of
+from .tally import Tally
 from .tape import TAPE, Entry, TapeNode, sink_of
 
 BACKWARD = " backward"  # follows the name of an operator whose gradient is being computed
+Total = Gradient | Tally
 _CLOCK = operator.attrgetter("clock")
 
 
@@ -72,13 +75,21 @@ def _leading_to(
     return wanted
 
 
-def _added(a: Gradient, b: Gradient) -> Gradient:
+def _added(a: Total, b: Total) -> Total:
     if a is None or b is None:
         return b if a is None else a
     if isinstance(a, Array) and isinstance(b, Array):
         return a + b
+    if isinstance(a, Tally):
+        return a.plus(b)
+    if isinstance(b, Tally):
+        return b.plus(a)
     total = array_of(a) + array_of(b)
     return Uniform(total) if isinstance(a, Uniform) and isinstance(b, Uniform) else total
+
+
+def _finished(total: Total) -> Gradient:
+    return total.whole() if isinstance(total, Tally) else total
 
 
 def walk(
@@ -99,7 +110,7 @@ def walk(
     for node in nodes:  # before anything changes
         if True in (node.wanted if pruned is None else pruned[node]):
             node.check_saved()
-    totals: dict[Entry, Gradient] = {}  # what has reached each entry so far
+    totals: dict[Entry, Total] = {}  # what has reached each entry so far
     found: dict[Entry, Array | None] = {}
     clock, observer = native.tick(), state.observer
     with modes(recorder=TAPE if create_graph else None, operator=state.operator):
@@ -113,10 +124,12 @@ def walk(
             if True not in wanted:
                 continue
             if len(node.outputs) == 1:
-                arriving = [totals.pop((node, 0), None)]
+                arriving: list[Any] = [totals.pop((node, 0), None)]
                 has_arrived = arriving[0] is not None
+                if type(arriving[0]) is Tally and not node.takes_tally:
+                    arriving[0] = arriving[0].whole()
             else:
-                arriving = [totals.pop((node, i), None) for i in range(len(node.outputs))]
+                arriving = [_finished(totals.pop((node, i), None)) for i in range(len(node.outputs))]
                 has_arrived = any(g is not None for g in arriving)
             state.operator = node.name + BACKWARD
             gradients = node.gradients(arriving, wanted, create_graph) if has_arrived else [None] * len(wanted)
@@ -133,7 +146,7 @@ def walk(
 
 def _collect(
     node: TapeNode,
-    totals: dict[Entry, Gradient],
+    totals: dict[Entry, Total],
     variables: Collection[Entry] | None,
     found: dict[Entry, Array | None],
 ) -> None:
@@ -141,5 +154,5 @@ def _collect(
     for i, spec in enumerate(node.outputs):
         entry = node, i
         if entry in totals and (i in (node.sinks or ()) if variables is None else entry in variables):
-            g = totals[entry]
+            g = totals[entry] = _finished(totals[entry])
             found[entry] = spread(g, spec.shape) if isinstance(g, Uniform) else g

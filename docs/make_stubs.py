@@ -12,6 +12,7 @@ from types import ModuleType
 import numpy as np
 
 import gradloom
+import gradloom.numpy
 from gradloom import nd, sym
 from gradloom.ops.core import Op, registry
 from gradloom.ops.core.operators import OperatorMethods
@@ -178,6 +179,19 @@ def internal() -> Iterator[str]:
     yield "ops: Operators\nregistry: dict[str, Op]\n"
 
 
+def numpy_namespace() -> str:
+    """Its functions have their types where they are defined."""
+    lines = [f'{HEADER}r"""{gradloom.numpy.__doc__.partition(chr(10))[0]}"""', "__array_api_version__: str"]
+    for name, place in sorted(gradloom.numpy.PLACES.items()):
+        module, _, own = place.partition(":")
+        if not own:
+            module, _, own = module.rpartition(".")
+        lines.append(
+            f"from {module} import {own} as {own}" if own == name else f"from {module} import {own}\n{name} = {own}"
+        )
+    return "\n".join([*lines, ""])
+
+
 def stubs() -> dict[Path, str]:
     """The text of each stub."""
     modules = [name for _, name, _ in pkgutil.iter_modules(gradloom.__path__) if not name.startswith("_")]
@@ -186,6 +200,7 @@ def stubs() -> dict[Path, str]:
         "api/nd/__init__.pyi": namespace(
             nd, *(name for name in vars(nd)["LAZY"] if not name.startswith("_")), "image", "op"
         ),
+        "api/numpy/__init__.pyi": numpy_namespace(),
         "api/sym/__init__.pyi": namespace(sym),
         "api/sym/_methods.pyi": f"{HEADER}from typing import Any\nfrom .symbol import Symbol\n"
         + methods(_methods.OperatorMethods, on_symbols, "Symbol"),

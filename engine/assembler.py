@@ -9,7 +9,7 @@ import numpy as np
 
 from . import protocol
 from .compiler.entries import kernel_address
-from .launch import Fault, Launch, Linked, Number, Program, Region, Scratch, Slot, Table, Update, Write
+from .launch import Fault, Launch, Linked, Number, Program, Region, Scratch, Slot, Table, Update, Write, as_word
 from .liveness import Access, stages_of
 from .protocol import KEEPS, READS, WRITES
 from .runtime import native, number_of
@@ -97,7 +97,7 @@ def encode_constant(value: Any) -> tuple[tuple[Any, ...], list[int]]:
     if value is None or isinstance(value, bool | str) or callable(value):
         return ("static", value), []
     if isinstance(value, int | np.integer):
-        return ("int",), [int(value)]
+        return ("int",), [as_word(int(value))]
     if isinstance(value, float | np.floating):
         return ("float",), list(struct.unpack("q", struct.pack("d", value)))
     return ("ints", len(value)), [int(item) for item in value]

@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Iterator
 from typing import TypeVar
 
+import numpy as np
+
 E = TypeVar("E", bound=BaseException)
 
 
@@ -11,7 +13,7 @@ class MXNetError(RuntimeError):
     """Base class of the library's errors."""
 
     def __init__(self, cause: str = "", operator: str | None = None) -> None:
-        super().__init__(cause)
+        RuntimeError.__init__(self, cause)
         self.operator = operator
 
     def __str__(self) -> str:
@@ -35,8 +37,16 @@ class BadIndex(MXNetError, IndexError):
     """An index outside its array."""
 
 
-class BadAxis(BadValue, BadIndex):
+class BadAxis(BadValue, BadIndex, np.exceptions.AxisError):
     """An axis that the array lacks. As in NumPy, it is both a ValueError and an IndexError."""
+
+
+class TooLarge(BadValue, OverflowError):
+    """A number that a dtype cannot hold."""
+
+
+class BadMatrix(BadValue, np.linalg.LinAlgError):
+    """A matrix that has no such factors, or no inverse."""
 
 
 class OutOfMemory(MXNetError, MemoryError):
@@ -48,8 +58,10 @@ class Unsupported(MXNetError, NotImplementedError):
 
 
 _COUNTERPARTS: dict[type[Exception], type[MXNetError]] = {
+    np.linalg.LinAlgError: BadMatrix,
+    np.exceptions.AxisError: BadAxis,
     ValueError: BadValue,
-    OverflowError: BadValue,
+    OverflowError: TooLarge,
     TypeError: BadType,
     IndexError: BadIndex,
     MemoryError: OutOfMemory,

@@ -206,5 +206,10 @@ class Program(NamedTuple):
 def compute_type(dtype: DType) -> DType:
     """The type in which arithmetic on a stored dtype is done."""
     if dtype.kind != "f":
-        return np.dtype(np.int64)
+        return np.dtype(np.uint64 if dtype == np.uint64 else np.int64)
     return np.dtype(np.float64 if dtype.itemsize == 8 else np.float32)
+
+
+def as_word(whole: int) -> int:
+    """An integer as a kernel gets it. A large uint64 goes as the int64 with its bits."""
+    return whole - (1 << 64) if whole >> 63 == 1 else whole

@@ -129,6 +129,8 @@ def _fill_as_number(step: Step, makers: Makers) -> list[Step] | None:
 def _fold_transposition(step: Step, makers: Makers) -> list[Step] | None:
     """A product reads a matrix either way round."""
     for position, flag in enumerate(("transpose_a", "transpose_b") if step.op is ops._product else ()):
+        if step.arrays[position].spec.ndim == 1:
+            continue
         *batch, rows, columns = step.arrays[position].spec.shape
         shape, order = (*batch, columns, rows), (*range(len(batch)), len(batch) + 1, len(batch))
         maker = makers.get(step.arrays[position])

@@ -20,7 +20,6 @@ _NUMPYS = {
 _CONSTANTS: dict[str, dict[str, object]] = {
     "amp": {"_amp_initialized": False, "_amp_loss_scale_initialized": False, "_loss_scaler": None},
     "np": _NUMPYS,
-    "numpy": _NUMPYS,
 }
 
 

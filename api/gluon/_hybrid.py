@@ -10,6 +10,7 @@ from gradloom._support.files.atomic import replacing
 from gradloom.engine.errors import Unsupported
 from gradloom.ops.core import Array, NDArray, state
 from gradloom.ops.core.nesting import Nesting, flatten, regroup
+from gradloom.ops.core.wrapper import Wrapper, takes_wrappers
 
 from ._block import Block, edits
 from ._errors import Refused
@@ -154,6 +155,8 @@ class HybridBlock(Block):
         else:
             leaves = []
             nesting = flatten((x, *args), leaves)
+            if any(isinstance(leaf, Wrapper) for leaf in leaves):
+                return takes_wrappers(HybridBlock.forward)(self, x, *args)
             first = self._first_array(leaves)
             if first is None:
                 return self._on_symbols(x, *args)

@@ -12,6 +12,7 @@ from gradloom.ops.core import Array, modes, state
 from gradloom.ops.core.gradient import Gradient
 from gradloom.ops.core.nesting import flatten, leaves_of, mapped, regroup
 from gradloom.ops.core.primitive import is_recorded
+from gradloom.ops.core.wrapper import Wrapper, rewrapper, unwrapped
 
 from ..tape import TapeNode
 from .on_arrays import call_on_arrays, has_arrays
@@ -67,14 +68,14 @@ class custom_vjp:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self.is_numbas and has_arrays(args, kwargs):
             return call_on_arrays(derivable_of(self), args, kwargs)
-        if not is_recorded(leaves_of((args, kwargs))) and state.tracer is None:
+        if not is_recorded(_arrays((args, kwargs))) and state.tracer is None:
             return self.function(*args, **kwargs)
         if state.tracer is not None:
             state.tracer.give_up(f"the rule of {self.function.__name__} runs in Python")
         (bound := inspect.signature(self.function).bind(*args, **kwargs)).apply_defaults()
         with modes(recorder=None):
             result, residuals = self._checked_rule()[0](*bound.args)
-            result = mapped(lambda y: y.copy() if isinstance(y, Array) else y, result)
+            result = mapped(lambda y: rewrapper(y)(unwrapped(y).copy()) if _is_array(y) else y, result)
         outputs = _arrays(result)
         node = _RuleNode(self.function.__name__, tuple(x._node for x in _arrays(bound.args)), [y.spec for y in outputs])
         node.rule, node.args, node.residuals, node.result = (
@@ -83,27 +84,32 @@ class custom_vjp:
             residuals,
             flatten(result, []),
         )
-        node.is_array = [isinstance(y, Array) for y in leaves_of(result)]
+        node.rewrappers = [rewrapper(y) if _is_array(y) else None for y in leaves_of(result)]
         for i, y in enumerate(outputs):
             y._node = node, i
         return result
 
 
+def _is_array(x: object) -> bool:
+    return isinstance(x, Array | Wrapper)
+
+
 def _arrays(nest: Any) -> list[Array]:
-    return [x for x in leaves_of(nest) if isinstance(x, Array)]
+    return [unwrapped(x) for x in leaves_of(nest) if _is_array(x)]
 
 
 class _RuleNode(TapeNode):
-    __slots__ = ("args", "is_array", "residuals", "result", "rule")
+    __slots__ = ("args", "residuals", "result", "rewrappers", "rule")
 
     rule: tuple[Function, Function]
     args: tuple[Any, ...]
     residuals: Any
     result: Any  # its nesting
-    is_array: list[bool]
+    rewrappers: list[Function | None]  # for each of its leaves that is an array
 
     def saved_arrays(self) -> Sequence[tuple[Any, Any]]:
-        return [(x._data, x.spec) for x in _arrays(self.residuals)]
+        kept = [x._memory() if isinstance(x, Wrapper) else x for x in leaves_of(self.residuals) if _is_array(x)]
+        return [(x._data, x.spec) for x in kept]
 
     def free(self, clock: int) -> None:
         super().free(clock)
@@ -113,13 +119,15 @@ class _RuleNode(TapeNode):
         (forward, backward), seeds = self.rule, iter(self.as_arrays(heads))
         residuals = forward(*self.args)[1] if create_graph else self.residuals  # with their history
         given = backward(
-            residuals, regroup(self.result, (next(seeds).copy() if flag else None for flag in self.is_array))
+            residuals, regroup(self.result, (wrap and wrap(next(seeds).copy()) for wrap in self.rewrappers))
         )
         if not isinstance(given, tuple | list) or len(given) != len(self.args):
             raise BadValue(f"its backward function must give a tuple of {len(self.args)} gradients", self.name)
         found: list[Gradient] = []
         for argument, gradient in zip(self.args, given, strict=True):
             inputs = _arrays(argument)
+            if isinstance(argument, Wrapper) and gradient is not None:  # it may be a number, or NumPy's
+                gradient = argument._adopt(gradient)
             for x, g in zip(
                 inputs, _arrays(gradient) if inputs and gradient is not None else [None] * len(inputs), strict=True
             ):

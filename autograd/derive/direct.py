@@ -218,6 +218,8 @@ def _nested(kind: Kind, arrays: Iterator[Values | None]) -> Any:
         return items if kind.kind is list else tuple.__new__(kind.kind, items)
     if isinstance(kind, Known) or (found := next(arrays)) is None:
         return None
+    if not isinstance(found, np.ndarray):  # a Hessian has a nest of blocks in each place
+        return found
     return list(found) if isinstance(kind, Numbers) else found if found.ndim else found[()]
 
 

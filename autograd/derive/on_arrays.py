@@ -17,6 +17,7 @@ from gradloom.ops.core import Array, Spec, dtypes, modes, ops, state, store
 from gradloom.ops.core.caching import Cache
 from gradloom.ops.core.nesting import flatten, leaves_of, regroup
 from gradloom.ops.core.unknown import NeedsValues, TracedFloat
+from gradloom.ops.core.wrapper import Wrapper, call_unwrapped
 from gradloom.ops.families.composites import Composite
 from gradloom.ops.random.keys import random_key
 from gradloom.ops.shape.creation import moved
@@ -159,6 +160,9 @@ def call_on_arrays(derivable: Derivable, args: Sequence[Any], kwargs: dict[str, 
     """The function's result, as arrays or as symbols."""
     leaves: list[Any] = []
     nesting = flatten((tuple(args), kwargs), leaves)
+    if any(isinstance(x, Wrapper) for x in leaves):
+        with named_after(derivable.name):
+            return call_unwrapped(lambda *given, **named: call_on_arrays(derivable, given, named), args, kwargs, True)
     places = [i for i, x in enumerate(leaves) if isinstance(x, Array) or hasattr(type(x), "__apply_operator__")]
     arrays, others = [leaves[i] for i in places], [None if i in places else x for i, x in enumerate(leaves)]
 

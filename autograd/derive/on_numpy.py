@@ -167,17 +167,5 @@ def hessian(call: DirectCall, argnums: Positions) -> Any:
         outputs, products = call.run([vectors], list(inputs), {-1: None})
         _check_one_number(call, outputs, "hessian")
         rows.append(products)
-    blocks = {i: _Boxed(_by_argument(call, argnums, row)) for i, row in _blocks(rows, inputs, inputs).items()}
-    return _by_argument(call, argnums, blocks)  # type: ignore[arg-type]
-
-
-class _Boxed:
-    """Goes where ``DirectCall.like`` expects an array with no axes."""
-
-    ndim = 0
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def __getitem__(self, key: tuple[()]) -> Any:
-        return self.value
+    blocks = {i: _by_argument(call, argnums, row) for i, row in _blocks(rows, inputs, inputs).items()}
+    return _by_argument(call, argnums, blocks)

@@ -44,11 +44,6 @@ def _rounded(target: Target) -> Builtin:
     return rounding_to(target.real)
 
 
-def _round_to_even(x: float) -> float:
-    below = scalar.floor(x)
-    return below + 1 if x - below > 0.5 or (x - below == 0.5 and below != 2 * scalar.floor(below / 2)) else below
-
-
 _FORMS = {
     **dict.fromkeys(IDENTITIES, "{0}"),
     **{"add": "{0} + {1}", "accumulate": "{0} + {1}", "sub": "{0} - {1}", "mul": "{0} * {1}", "div": "{0} / {1}"},
@@ -74,7 +69,7 @@ _FUNCTIONS: dict[str, Callable[..., float]] = {
     "copysign": lambda x, y: math.copysign(x, y),
     "rest": lambda x, y: scalar.fmod(x, y),
     "exp2": lambda x: scalar.power(2, x),
-    "rint": _round_to_even,
+    "rint": scalar.round_to_even,
 }
 
 

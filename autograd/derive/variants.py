@@ -64,6 +64,7 @@ from .reading.arrays import new_array, settled, stored
 from .reading.calls import read_natively
 from .reading.context import NeverReturns, Reading, Unreadable, UnsupportedCode, reading, reading_with
 from .reading.library.builtin import add_numbas_own
+from .reading.numbas_lists import give_up_lists, with_numbas_lists
 from .reading.sequences import as_array
 from .reading.values import ListOf, Value, View, described
 from .signature import InMemory, Kind, Words
@@ -154,10 +155,16 @@ class Derivable:
         add_numbas_own()
         order = len(variant.tangents) + (variant.wanted is not None)
         lists: dict[Hashable, Any] = {}
+        numbas_lists: dict[Hashable, Any] = {}
         while True:
-            state = Reading(len(variant.tangents), order, order > 1, self.is_elementwise, lists)
+            state = Reading(len(variant.tangents), order, order > 1, self.is_elementwise, lists, numbas_lists)
             with building(), reading_with(state):
-                maker = _Maker(self, variant)
+                try:
+                    maker = _Maker(self, variant)
+                except UnsupportedCode:
+                    if give_up_lists():
+                        continue
+                    raise
                 if not state.must_repeat:
                     self.snapshot.attributes += [
                         each for each in state.attributes if not isinstance(each[0], types.ModuleType)
@@ -184,7 +191,9 @@ class _Maker:
         self.has_key = variant.way in ("engine", "keyed")
         reading().key = self.words.next() if self.has_key else reading().key
         try:
-            values = [self.words.value(kind, i) for i, kind in enumerate(variant.kinds)][variant.bases :]
+            values = [with_numbas_lists(self.words.value(kind, i)) for i, kind in enumerate(variant.kinds)][
+                variant.bases :
+            ]
             count = len(values) - len(variant.names)
             result = derivable.driver(
                 derivable.function, values[:count], dict(zip(variant.names, values[count:], strict=True))

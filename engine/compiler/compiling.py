@@ -135,11 +135,13 @@ def kernel_entry(
     return _with_entry(result, 5, unpack, finish)
 
 
-def numba_type(kind: tuple[Any, ...], specialiser: Specialiser) -> Any:
-    """The type that a body sees for a kind of argument."""
+def numba_type(
+    kind: tuple[Any, ...], specialiser: Specialiser, span: type[Span] = Span, typeof: Callable[..., Any] = numba.typeof
+) -> Any:
+    """The type that a body sees for a kind of argument. CUDA has its own ``span`` and ``typeof``."""
     match kind:
-        case ("array" | "table" | "scratch" | "fault", dtype, ndim):
-            return Span(np.dtype(dtype), ndim)
+        case ("array" | "table" | "scratch" | "fault" | "team", dtype, ndim):
+            return span(np.dtype(dtype), ndim)
         case ("int",):
             return types.int64
         case ("float",):
@@ -150,7 +152,7 @@ def numba_type(kind: tuple[Any, ...], specialiser: Specialiser) -> Any:
             return types.none
         case ("static", bool() | str() as value):
             return types.Omitted(value)
-    return numba.typeof(specialiser.value(kind[1]))
+    return typeof(specialiser.value(kind[1]))
 
 
 def _unpack(context: Any, builder: Any, of: Any, origin: Any, words: Iterator[Any]) -> Any:

@@ -43,6 +43,11 @@ def is_arm() -> bool:
     return platform.machine().lower() in ("arm64", "aarch64")
 
 
+def has_fma() -> bool:
+    """Whether a product and a sum can be rounded once, in one instruction."""
+    return is_arm() or has_feature("fma")
+
+
 @functools.cache
 def registers() -> Registers:
     """The host's vector registers, or those that ``GRADLOOM_SIMD`` names."""

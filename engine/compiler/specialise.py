@@ -32,6 +32,7 @@ class Specialiser:
         self.target, self.jit, self.for_scalars = target, jit, for_scalars
         self.link, self.jit_declared = link, jit_declared
         self.done: dict[str, Any] = {}
+        self.begun: set[int] = set()  # the ids of users' dispatchers that are being copied
 
     def value(self, value: Any) -> Any:
         """What a kernel sees in place of a global, a captured variable or a compiled-in argument."""
@@ -69,11 +70,23 @@ class Specialiser:
                 return exact.value(value)
             return self.jit(self.function(value.function, whole_numbers=True))
         if self.jit_declared and plain(value) is not value:
-            return self.jit_declared(self.function(plain(value)), Declarations.of(value))
+            return self._declared(value, self.jit_declared)
         return self.jit(self.function(plain(value)))
+
+    def _declared(self, dispatcher: Any, jit: Callable[[types.FunctionType, Declarations], object]) -> object:
+        """Where a function calls itself, the copy calls the user's own dispatcher."""
+        if id(dispatcher) in self.begun:
+            return dispatcher
+        self.begun.add(id(dispatcher))
+        try:
+            return jit(self.function(plain(dispatcher)), Declarations.of(dispatcher))
+        finally:
+            self.begun.remove(id(dispatcher))
 
     def _typed(self, constant: Any, whole_numbers: bool) -> Any:
         is_literal = type(constant) is float or (whole_numbers and type(constant) is int)
+        if is_literal and self.target.real.kind == "u" and type(constant) is int and constant >= 0:
+            return np.uint64(constant)  # or else Numba would take a float for what may be of either type
         if not is_literal or self.target.real.kind != "f":
             return constant
         # Numba's array expressions take only Python's own constants.

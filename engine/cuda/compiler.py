@@ -12,6 +12,7 @@ import numpy as np
 from llvmlite import ir
 
 from ..compiler.builtin import Target
+from ..compiler.compiling import numba_type
 from ..compiler.span import WORD, make_span
 from ..compiler.specialise import Specialiser
 from ..launch import DType
@@ -89,26 +90,9 @@ def _word_count(kind: Kind) -> int:
     return kind[0] != "static"
 
 
-def _numba_type(kind: Kind, specialiser: Specialiser) -> Any:
-    match kind:
-        case ("array" | "scratch" | "team", dtype, ndim):
-            return DeviceSpan(np.dtype(dtype), ndim)
-        case ("int",):
-            return types.int64
-        case ("float",):
-            return types.float64
-        case ("ints", count):
-            return types.UniTuple(types.int64, count) if count else types.Tuple(())
-        case ("static", None):
-            return types.none
-        case ("static", bool() | str() as value):
-            return types.Omitted(value)
-    return typeof(specialiser.value(kind[1]))
-
-
 def _item_runner(kernel: DeviceKernel, specialiser: Specialiser) -> Any:
     """An intrinsic that calls the body on one item, with its arguments made from the words."""
-    arguments = [_numba_type(kind, specialiser) for kind in kernel.kinds]
+    arguments = [numba_type(kind, specialiser, DeviceSpan, typeof) for kind in kernel.kinds]
     body = specialiser.value(kernel.body).compile_device((types.int64, types.int64, *arguments))
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:

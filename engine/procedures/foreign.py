@@ -159,26 +159,14 @@ _jit = functools.partial(array_kernels._jit, True)
 _known: dict[object, ForeignFunction] = {}
 
 
-class _WithRecursion(Specialiser):
-    """Where a function calls itself, the copy calls the user's own dispatcher."""
-
-    def __init__(self) -> None:
-        super().__init__(Target("cpu", np.dtype(np.float64)), _jit, compiling.scalar_specialiser, jit_declared=_jit)
-        self.begun: set[int] = set()
-
-    def _callable(self, value: object) -> object:
-        if id(value) in self.begun:
-            return value
-        self.begun.add(id(value))
-        return super()._callable(value)
-
-
 def foreign_function(function: Callable[..., object], kinds: Sequence[NumbaType]) -> ForeignFunction:
     """A function, compiled for some types. Raises Numba's error if it cannot be."""
     key = fingerprint(function), tuple(kinds)
     if key in _known:
         return _known[key]
-    specialiser = _WithRecursion()
+    specialiser = Specialiser(
+        Target("cpu", np.dtype(np.float64)), _jit, compiling.scalar_specialiser, jit_declared=_jit
+    )
     dispatcher = _jit(specialiser.function(function))
     inner = compiling.compile_for(dispatcher, kinds)
     returned = inner.signature.return_type

@@ -111,8 +111,9 @@ class _InnerLoop:
         self.unguarded: list[Statement] = []  # the loads and stores that have left their branches
         for statement in loop.body.statements:
             self._note([statement])
-            is_short = isinstance(statement, If) and self._is_short(statement)
-            self.body += _both_ways(statement) if is_short and isinstance(statement, If) else [statement]
+            self.body += (
+                _both_ways(statement) if isinstance(statement, If) and self._is_short(statement) else [statement]
+            )
 
     def _note(self, statements: Sequence[Statement]) -> None:
         for statement in statements:

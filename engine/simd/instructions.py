@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..compiler.builtin import Builtin, Target
-from ..launch import DType
+from ..launch import DType, compute_type
 
 
 def _instruction(result: Any, arguments: list[Any], emit: Callable[..., Any], device: str = "cpu") -> Any:
@@ -79,11 +79,11 @@ def _assembly(dtype: Any, text: str) -> Any:
 @functools.cache
 def rounding_to(dtype: DType) -> Builtin:
     """A function that gives a number as it would be after being stored in a dtype and loaded again."""
-    stored = dtype.type
+    stored, wide = dtype.type, compute_type(dtype).type
 
     def define(target: Target) -> Any:
         if dtype.kind != "f":
-            return lambda x: np.int64(stored(x))
+            return lambda x: wide(stored(x))
         if target.device == "simulator":
             return (lambda x: np.float32(np.float16(np.float32(x)))) if dtype == np.float16 else stored
         if dtype == np.float16 and target.device == "cuda":
@@ -122,18 +122,20 @@ def accumulate(target: Target) -> Any:
 
 @Builtin
 def bits_of(target: Target) -> Any:
-    """A float32's bits as an int32. CPU only."""
+    """A float's bits as an integer of its size. CPU only."""
     from llvmlite import ir
 
-    return _instruction(np.int32, [np.float32], lambda builder, value: builder.bitcast(value, ir.IntType(32)))
+    size = target.real.itemsize
+    return _instruction(f"i{size}", [target.real], lambda builder, x: builder.bitcast(x, ir.IntType(8 * size)))
 
 
 @Builtin
 def from_bits(target: Target) -> Any:
-    """The float32 with an int32's bits. CPU only."""
+    """The float with an integer's bits. CPU only."""
     from llvmlite import ir
 
-    return _instruction(np.float32, [np.int32], lambda builder, value: builder.bitcast(value, ir.FloatType()))
+    kind = ir.FloatType() if target.real == np.float32 else ir.DoubleType()
+    return _instruction(target.real, [f"i{target.real.itemsize}"], lambda builder, x: builder.bitcast(x, kind))
 
 
 @Builtin

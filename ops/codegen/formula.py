@@ -91,7 +91,7 @@ class Formula(NamedTuple):
 
     def define(self, lines: Sequence[str], **scope: Any) -> Callable[..., None]:
         """The function named ``body`` in some source that uses ``lines``."""
-        scope |= {"float32": np.float32, "float64": np.float64, "int64": np.int64}
+        scope |= {"float32": np.float32, "float64": np.float64, "int64": np.int64, "uint64": np.uint64}
         scope |= {"real": real, "origin": origin, "__name__": __name__}
         for number, (function, _, dtype, result, _) in enumerate(self.operations, self.arity):
             scope[f"f{number}"] = function and Scalar(function, compute_type(dtype))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 import numpy.typing as npt
 
@@ -220,9 +221,9 @@ class Array(OperatorMethods):
         """This array."""
         return self
 
-    def as_np_ndarray(self) -> NoReturn:
-        """Not available: there is no ``mx.np``."""
-        raise Unsupported("gradloom has no mx.np arrays; asnumpy gives a NumPy array", "as_np_ndarray")
+    def as_np_ndarray(self) -> Any:
+        """An array of ``gradloom.numpy`` on the same storage, with the same history."""
+        return importlib.import_module("gradloom.numpy").asarray(self)
 
     def expand_dims(self, axis: int, inplace: bool = False, **options: Any) -> Self:
         """The array with a new axis of size 1: a copy, or with ``inplace`` a view."""

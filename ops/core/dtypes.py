@@ -9,9 +9,11 @@ from gradloom.engine.launch import DType
 FLOAT16, FLOAT32, FLOAT64, INT64, BOOL = map(np.dtype, ("float16", "float32", "float64", "int64", "bool"))
 
 FLOATS = (FLOAT32, FLOAT64, FLOAT16)
-INTEGERS = tuple(map(np.dtype, ("int8", "uint8", "int32", "int64")))
+INTEGERS = tuple(map(np.dtype, ("int8", "uint8", "int32", "int64", "int16", "uint16", "uint32", "uint64")))
 NUMBERS = FLOATS + INTEGERS
 ALL = (*NUMBERS, BOOL)
+# No operator takes these. Files and ``gradloom.numpy`` do, which computes on their parts.
+COMPLEX = tuple(map(np.dtype, ("complex64", "complex128")))
 
 REAL = (int, float, np.integer, np.floating, np.bool_)  # the classes that count as plain numbers
 

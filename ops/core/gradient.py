@@ -2,6 +2,7 @@
 
 ``g``                 the gradient of the output; with several outputs, a list
 ``g0``, ``g1``...     the gradient of one of several outputs, so that no zeros are made for the others
+``present``           a list of the outputs' gradients, with ``None`` for those that have none
 an input's name       that input
 ``out``, ``out0``...  the output, or one of several
 ``<input>_spec``      an input's shape, dtype and device, which saves nothing
@@ -55,7 +56,7 @@ def checked_rules(rules: Rules | None, operator: str, inputs: Sequence[str], att
         raise TypeError(f"{operator} needs a gradient rule, or grad=NO_GRADIENT")
     if isinstance(rules, Sequence) and len(rules) != len(inputs):
         raise TypeError(f"{operator} has {len(inputs)} inputs but {len(rules)} gradient rules")
-    known = {"g", "wanted", *inputs, *attributes, *(f"{name}_spec" for name in inputs)}
+    known = {"g", "present", "wanted", *inputs, *attributes, *(f"{name}_spec" for name in inputs)}
     for rule in rules if isinstance(rules, Sequence) else [rules]:
         for name in parameter_names(rule) if callable(rule) else ():
             if name not in known and not re.fullmatch(r"out\d*|g\d+", name):

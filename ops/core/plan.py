@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Unpack
 
-from gradloom.engine.launch import DType, Launch, Number, Program, Slot, named
+from gradloom.engine.launch import DType, Launch, Number, Program, Slot, as_word, named
 
 from . import dtypes
 from .caching import Cache, exact_key
@@ -184,6 +184,6 @@ class Definition(Op):
             return run
 
         def run_on_whole_numbers(*values: Any) -> Any:
-            return run(*[dtypes.whole_number(x, dtype) if isinstance(x, dtypes.REAL) else x for x in values])
+            return run(*[as_word(dtypes.whole_number(x, dtype)) if isinstance(x, dtypes.REAL) else x for x in values])
 
         return run_on_whole_numbers

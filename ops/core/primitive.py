@@ -14,6 +14,7 @@ from .operators import ops
 from .plan import Attributes, Definition, Operand, Plan
 from .spec import Spec
 from .thread_state import state
+from .wrapper import Wrapper
 
 _NO_ATTRIBUTES: Attributes = MappingProxyType({})
 _NO_PAIR: tuple[Any, Any] = None, None
@@ -26,7 +27,7 @@ class Primitive(Definition):
 
     def __call__(self, *args: Any, out: Any = None, name: str | None = None, **kwargs: Any) -> Any:
         if not (args and isinstance(args[0], Array)) and (symbol := symbol_among(args, kwargs)) is not None:
-            return symbol.__apply_operator__(self, args, kwargs, name)
+            return symbol.__apply_operator__(self, args, with_out(kwargs, out, symbol), name)
         if kwargs and len(args) < len(self.positional):
             args += tuple([kwargs.pop(name) for name in self.positional[len(args) :] if name in kwargs])
         if out is not None:
@@ -66,6 +67,8 @@ class Primitive(Definition):
             else:
                 outputs = list(map(NDArray.wrap, plan.run(*values), plan.outputs))
         except BAD_INPUT as error:
+            if wrappers := [x for x in inputs if isinstance(x, Wrapper)]:  # such as in ``weight * x``
+                return wrappers[0].__apply_operator__(self, inputs, attributes, None)
             raise blame(self.name, error) from None
         if (recorder := active["recorder"]) is not None:
             recorder.record(plan, inputs, outputs)
@@ -122,8 +125,13 @@ def as_list(arrays: Any) -> Sequence[Any]:
 
 
 def symbol_among(args: Sequence[Any], kwargs: Attributes) -> Any:
-    """The argument that takes a call over, as a symbol does to build a node; or ``None``."""
+    """The argument that takes a call over, as a symbol does to build a node and a wrapper to unwrap; or ``None``."""
     return next((x for x in (*args, *kwargs.values()) if hasattr(type(x), "__apply_operator__")), None)
+
+
+def with_out(kwargs: dict[str, Any], out: Any, taker: Any) -> dict[str, Any]:
+    """The keywords for the argument that takes a call over. A symbol has nothing to write to."""
+    return kwargs | {"out": out} if out is not None and isinstance(taker, Wrapper) else kwargs
 
 
 def is_recorded(values: Iterable[Any]) -> bool:

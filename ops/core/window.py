@@ -1,5 +1,6 @@
 """Some of a contiguous array's elements, seen through strides."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from .spec import with_size
 _NOWHERE = Slot.new((0,), "uint8", on_gpu=False)
 
 
+@functools.lru_cache(maxsize=4096)
 def contiguous_strides(shape: Shape) -> Shape:
     """The strides of a contiguous array, in elements."""
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
@@ -43,12 +45,15 @@ class Window(NamedTuple):
         return Window((slot.size,), (1,), 0, slot.flat)
 
     @staticmethod
+    @functools.lru_cache(maxsize=4096)
     def whole(shape: Shape) -> "Window":
         return Window(shape, contiguous_strides(shape))
 
     @property
     def is_contiguous(self) -> bool:
-        triples = zip(self.shape, self.strides, contiguous_strides(self.shape), strict=True)
+        if self.strides == (usual := contiguous_strides(self.shape)):
+            return True
+        triples = zip(self.shape, self.strides, usual, strict=True)
         return 0 in self.shape or all(size == 1 or ours == theirs for size, ours, theirs in triples)
 
     def sliced(self, axis: int, part: slice) -> "Window":

@@ -13,11 +13,12 @@ from gradloom.ops.core.dtypes import REAL
 from gradloom.ops.core.ndarray import NDArray
 from gradloom.ops.core.op import Declaration, Op
 from gradloom.ops.core.plan import MOST_PLANS, Plan
-from gradloom.ops.core.primitive import Primitive, as_list, store, symbol_among
+from gradloom.ops.core.primitive import Primitive, as_list, store, symbol_among, with_out
 from gradloom.ops.core.record import Graph, Value
 from gradloom.ops.core.thread_state import modes, state
 from gradloom.ops.core.trace import FreshNumbers, Trace
 from gradloom.ops.core.unknown import NeedsValues, TracedNumber
+from gradloom.ops.core.wrapper import Wrapper
 
 
 class _Call(NamedTuple):
@@ -101,7 +102,7 @@ class Composite(Op):
             return self._run(args, kwargs, out)
         is_real = bool(args) and type(args[0]) is NDArray
         if not is_real and (symbol := symbol_among(args, kwargs)) is not None:
-            return symbol.__apply_operator__(self, args, kwargs, name)
+            return symbol.__apply_operator__(self, args, with_out(kwargs, out, symbol), name)
         state.operator = self.label  # what modes(operator=...) does, at a tenth of its cost
         try:
             if is_real and self.expands and out is None and state.tracer is None:
@@ -110,9 +111,11 @@ class Composite(Op):
                     return expansion(arrays)
             return self._run_for_user(args, kwargs, out)
         except BAD_INPUT as error:
-            raise blame(self.label, error) from None
+            if not isinstance(wrapper := symbol_among(args, kwargs), Wrapper):
+                raise blame(self.label, error) from None
         finally:
             state.operator = None
+        return wrapper.__apply_operator__(self, args, with_out(kwargs, out, wrapper), name)
 
     def _run(self, args: Sequence[Any], kwargs: dict[str, Any], out: Any) -> Any:
         if self.takes_out:
@@ -144,6 +147,8 @@ class Composite(Op):
             return None, arrays
         except KeyError:
             pass
+        if any(isinstance(x, Wrapper) for x in (*args, *kwargs.values())):
+            return None, arrays
         if any(isinstance(item, Array) for x in (*args, *kwargs.values()) for item in as_list(x) if item is not x):
             return None, arrays  # a key would keep them alive
         return self.expansions.keep(key, self._traced(args, kwargs)), arrays

@@ -7,7 +7,10 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypedDict, Unpack
 
 import numpy as np
+import numpy.typing as npt
 
+from gradloom.engine import cpu as host
+from gradloom.engine.backend import Buffer
 from gradloom.engine.cuda.teams import quotient
 from gradloom.engine.launch import Launch, Number, Slot, Write
 from gradloom.ops.codegen.cuda_loops import index_lines
@@ -19,6 +22,8 @@ from gradloom.ops.core.op import Declaration
 from gradloom.ops.core.plan import Attributes, Plan
 from gradloom.ops.core.primitive import Primitive
 from gradloom.ops.core.spec import Mask, Spec
+
+_WORTH_NOT_COPYING = 1 << 16  # bytes
 
 Lower = Callable[..., Launch | Iterable[Launch]]
 Infer = Callable[..., Spec | Sequence[Spec]]
@@ -156,18 +161,35 @@ class OnHost(Primitive):
 
     def compile(self, plan: Plan, aliases: Sequence[int] | None = None) -> Callable[..., Any]:
         def run(*values: Any) -> Any:
-            pairs = zip(values, plan.inputs, strict=True)
             inputs = [
-                of.context.backend.download(x, of.shape, of.dtype) if isinstance(of, Spec) else x for x, of in pairs
+                _looked_at(x, of) if isinstance(of, Spec) else x for x, of in zip(values, plan.inputs, strict=True)
             ]
             results = self.compute(*inputs, **plan.attributes)
-            buffers = tuple(
-                spec.context.backend.upload(np.require(result, spec.dtype, "C").reshape(spec.shape))
-                for result, spec in zip([results] if len(plan.outputs) == 1 else results, plan.outputs, strict=True)
-            )
+            pairs = zip([results] if len(plan.outputs) == 1 else results, plan.outputs, strict=True)
+            buffers = tuple([as_buffer(result, spec) for result, spec in pairs])
             return buffers[0] if len(buffers) == 1 else buffers
 
         return run
+
+
+def _looked_at(buffer: Buffer, spec: Spec) -> npt.NDArray[Any]:
+    """A buffer's values, which must not be written or kept."""
+    if spec.context.is_gpu or spec.nbytes < _WORTH_NOT_COPYING:
+        return spec.context.backend.download(buffer, spec.shape, spec.dtype)
+    host.wait(buffer)
+    values = host.as_numpy(buffer, spec.shape, spec.dtype)
+    values.flags.writeable = False
+    return values
+
+
+def as_buffer(result: npt.ArrayLike, spec: Spec) -> Buffer:
+    """Values that nothing else will use. Large ones are not copied."""
+    values = np.asarray(result, spec.dtype, order="C")
+    assert values.size == spec.size, f"{values.shape} is not {spec.shape}"
+    is_new = values.flags.owndata and values.flags.writeable
+    if is_new and not spec.context.is_gpu and spec.nbytes >= _WORTH_NOT_COPYING:
+        return host.take_over(values)
+    return spec.context.backend.upload(values)
 
 
 def on_host(compute: Callable[..., Any], **declared: Unpack[GradientDeclaration]) -> Callable[[Infer], OnHost]:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradloom.engine.launch import Shape
-from gradloom.ops.core import Array, dtypes, modes, ops
+from gradloom.ops.core import Array, Spec, dtypes, modes, ops
 from gradloom.ops.core.spec import Mask, broadcast_shapes
 from gradloom.ops.core.window import contiguous_strides
 from gradloom.ops.families import composite
@@ -82,7 +82,7 @@ def _window(shape: Shape, items: list[Any]) -> Window:
     return Window(tuple(sizes), tuple(strides), offset)
 
 
-class _Selection(NamedTuple):
+class Selection(NamedTuple):
     """What a key with arrays selects: ``data.reshape(sizes)[:, places].reshape(shape)``."""
 
     sizes: Shape
@@ -90,7 +90,7 @@ class _Selection(NamedTuple):
     shape: Shape
 
 
-def _looks_like_mask(index: Any, axis: int, data: Array) -> bool:
+def _looks_like_mask(index: Any, axis: int, data: Spec) -> bool:
     """Whether an index that may come from a comparison has a mask's shape and holds only 0 and 1."""
     may_be_one = index.spec.mask if isinstance(index, Array) else index.dtype.kind == "f"  # NumPy's lose their origin
     if not may_be_one or not index.size or (index.shape[:1] != (data.shape[axis],) and index.size != data.size):
@@ -98,7 +98,7 @@ def _looks_like_mask(index: Any, axis: int, data: Array) -> bool:
     return bool(np.isin(index.asnumpy() if isinstance(index, Array) else index, (0, 1)).all())
 
 
-def _checked(index: Any, axis: int, data: Array) -> Any:
+def _checked(index: Any, axis: int, data: Spec) -> Any:
     """An int or an index array, counted from the front. What is known on the host is refused at once."""
     if type(index) is int:
         return _in_range(index, axis, data.shape)
@@ -111,7 +111,8 @@ def _checked(index: Any, axis: int, data: Array) -> Any:
     return checked_indices(moved(index, data.context), data.shape[axis], "negative")
 
 
-def _selection(data: Array, items: list[Any]) -> _Selection:
+def selection(data: Spec, items: list[Any]) -> Selection:
+    """For a key with an item for each axis, of which one at least is an array."""
     pointers = [i for i, item in enumerate(items) if type(item) is int or type(item) not in _BASIC]
     joint = broadcast_shapes(*(items[i].shape for i in pointers if type(items[i]) is not int))
     # The pointers' axes take their place if they stand together, and else come first.
@@ -140,7 +141,7 @@ def _selection(data: Array, items: list[Any]) -> _Selection:
         places = places + positions((size,) + (1,) * later, data.context, step=step)
     places = places + window.offset if window.offset else places
     sizes = math.prod(before), math.prod(middle), math.prod(after)
-    return _Selection(sizes, places, before + places.shape + after)
+    return Selection(sizes, places, before + places.shape + after)
 
 
 def _has_arrays(items: list[Any]) -> bool:
@@ -151,7 +152,7 @@ def _has_arrays(items: list[Any]) -> bool:
 def _getitem(data: Array, key: Any) -> Array:
     items = _spelled_out(key, data.shape)
     if _has_arrays(items):
-        sizes, places, shape = _selection(data, items)
+        sizes, places, shape = selection(data.spec, items)
         return reshaped(taken(reshaped(data, sizes), places, 1), shape or (1,))
     window = _window(data.shape, items)
     return extracted(data, window if window.shape or not data.ndim else Window((1,), (1,), window.offset))
@@ -173,7 +174,7 @@ def _as_value(value: Any, target: Array, ndim: int) -> Array:
 def _setitem(data: Array, key: Any, value: Any) -> None:
     items = _spelled_out(key, data.shape)
     if _has_arrays(items):
-        sizes, places, shape = _selection(data, items)
+        sizes, places, shape = selection(data.spec, items)
         ops._put(data, broadcast(_as_value(value, data, len(shape)), shape), places, sizes=sizes, out=data)
     else:
         window = _window(data.shape, items)

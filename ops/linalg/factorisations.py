@@ -92,16 +92,16 @@ def _determinants(a: Any) -> Any:
         return np.linalg.det(a)
 
 
-def _cofactor_matrices(a: Any) -> Any:
+def cofactor_matrices(a: Any) -> Any:
     """``det(a) * inv(a).T``, which a singular matrix has too: it comes from the singular values."""
-    a = a.reshape(-1, *a.shape[-2:]).astype(np.float64) if a.size else a
+    a = a.reshape(-1, *a.shape[-2:]).astype(np.result_type(a, np.float64)) if a.size else a
     determinants, result = _determinants(a), np.empty_like(a)
     regular = determinants != 0
     u, values, v = np.linalg.svd(a[~regular])
     others = np.where(np.eye(a.shape[-1], dtype=bool), 1, values[:, None, :]).prod(-1)
     with np.errstate(all="ignore"):
         result[regular] = determinants[regular][:, None, None] * np.linalg.inv(a[regular]).mT
-        result[~regular] = np.sign(np.linalg.det(u @ v))[:, None, None] * (u * others[:, None, :]) @ v
+        result[~regular] = np.sign(np.linalg.det(u @ v))[:, None, None] * np.conj((u * others[:, None, :]) @ v)
     return result
 
 
@@ -110,7 +110,7 @@ def _cofactors_gradient(g: Array, a: Array, out: Array) -> Array:
     return ops.sum(g * out, axis=(-2, -1), keepdims=True) * inverse - product(product(out, g, False, True), inverse)
 
 
-@on_host(_cofactor_matrices, grad=_cofactors_gradient, dtypes=PRECISE)
+@on_host(cofactor_matrices, grad=_cofactors_gradient, dtypes=PRECISE)
 def _cofactors(a: Spec) -> Spec:
     return a
 

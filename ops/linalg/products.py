@@ -4,15 +4,18 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
+from gradloom.engine.compiler.kernel_types import Span
 from gradloom.engine.launch import LONGEST_CHUNK, Launch, Shape, Slot, Write
 from gradloom.engine.simd import gemm
 from gradloom.ops.codegen.cuda_product import blas_launches
 from gradloom.ops.codegen.formula import Formula
 from gradloom.ops.codegen.loops import copy_launch, fill_launch
-from gradloom.ops.core import Array, Call, Draw, Spec, ops
+from gradloom.ops.core import NO_GRADIENT, Array, Call, Draw, Spec, dtypes, ops
 from gradloom.ops.core.spec import as_int, broadcast_shapes
 from gradloom.ops.core.window import Window
-from gradloom.ops.families import composite, kernel
+from gradloom.ops.families import composite, indexed, kernel
 from gradloom.ops.shape.movement import broadcast, reshaped
 
 
@@ -75,9 +78,18 @@ def _block(batch: int, rows: int, columns: int, depth: int, out: Slot, transpose
     return -(-rows // (down * gemm.ROWS)) * gemm.ROWS, -(-columns // (across * panel)) * panel, -(-depth // parts)
 
 
+def _as_matrices(a: Shape, b: Shape, out: Shape) -> tuple[Shape, Shape, Shape]:
+    """The shapes of a product, with a vector as a row on the left and as a column on the right."""
+    row, column = (1,) * (len(a) == 1), (1,) * (len(b) == 1)
+    return row + a, b + column, row + out + column
+
+
 def _lower_product(
     a: Slot, b: Slot, bias: Slot | None, out: Slot, *, transpose_a: bool, transpose_b: bool
 ) -> Iterator[Launch]:
+    if min(a.ndim, b.ndim) == 1:
+        left, right, result = _as_matrices(a.shape, b.shape, out.shape)
+        a, b, out = a.reshape(*left), b.reshape(*right), out.reshape(*result)
     *_, rows, columns = out.shape
     batch, depth = math.prod(out.shape[:-2]), a.shape[-2 if transpose_a else -1]
     if not depth:
@@ -114,25 +126,38 @@ def _lower_product(
         yield from ops._sum.reduce(Formula.identity(c.dtype), c.shape, [Window.over(c, c.shape)], (0,), out)
 
 
-def _left_gradient(g: Array, b: Array, transpose_a: bool, transpose_b: bool) -> Array:
+def _left_gradient(g: Array, a_spec: Spec, b: Array, transpose_a: bool, transpose_b: bool) -> Array:
+    if a_spec.ndim == 1:
+        return g * b if b.ndim == 1 else product(g, b) if transpose_b else product(b, g)
+    if b.ndim == 1:
+        return _outer(b, g) if transpose_a else _outer(g, b)
     return product(b, g, transpose_b, True) if transpose_a else product(g, b, False, not transpose_b)
 
 
-def _right_gradient(g: Array, a: Array, transpose_a: bool, transpose_b: bool) -> Array:
+def _right_gradient(g: Array, a: Array, b_spec: Spec, transpose_a: bool, transpose_b: bool) -> Array:
+    if b_spec.ndim == 1:
+        return g * a if a.ndim == 1 else product(a, g) if transpose_a else product(g, a)
+    if a.ndim == 1:
+        return _outer(g, a) if transpose_b else _outer(a, g)
     return product(g, a, True, transpose_a) if transpose_b else product(a, g, not transpose_a, False)
+
+
+def _outer(column: Array, row: Array) -> Array:
+    return reshaped(column, (column.size, 1)) * row
 
 
 @kernel(_lower_product, grad=(_left_gradient, _right_gradient, lambda g: g))
 def _product(a: Spec, b: Spec, bias: Spec | None = None, *, transpose_a: bool, transpose_b: bool) -> Spec:
-    if a.ndim < 2 or a.ndim != b.ndim or a.shape[:-2] != b.shape[:-2]:
+    """Either may be a vector, which is not transposed, if the other has two axes at most."""
+    if not (a.ndim and b.ndim) or a.shape[:-2] != b.shape[:-2]:
         raise ValueError(f"shapes {a.shape} and {b.shape} are not matrices with the same leading axes")
-    rows, depth = a.shape[:-3:-1] if transpose_a else a.shape[-2:]
-    other_depth, columns = b.shape[:-3:-1] if transpose_b else b.shape[-2:]
+    *rows, depth = a.shape[:-3:-1] if transpose_a else a.shape[-2:]
+    other_depth, *columns = b.shape[:-3:-1] if transpose_b else b.shape[-2:]
     if depth != other_depth:
         raise ValueError(f"shapes {a.shape} and {b.shape} cannot be multiplied: {depth} is not {other_depth}")
-    if bias is not None and bias.shape != (columns,):
-        raise ValueError(f"bias must have shape {(columns,)}, not {bias.shape}")
-    return a.like((*a.shape[:-2], rows, columns))
+    if bias is not None and bias.shape != tuple(columns):
+        raise ValueError(f"bias must have shape {tuple(columns)}, not {bias.shape}")
+    return a.like((*a.shape[:-2], *rows, *columns))
 
 
 _product.takes_epilogue = True
@@ -142,6 +167,21 @@ def product(a: Array, b: Array, transpose_a: bool = False, transpose_b: bool = F
     """The products of the matrices in two arrays' last two axes, plus a bias for each column."""
     inputs = (a, b) if bias is None else (a, b, bias)
     return _product(*inputs, transpose_a=bool(transpose_a), transpose_b=bool(transpose_b))
+
+
+def _row_times_column(n: int, i: int, j: int, a: Span, b: Span) -> int:
+    """``b`` is transposed. Sums wrap round, so their signs do not matter."""
+    total = np.int64(0)
+    for k in range(a.shape[2]):
+        total += np.int64(a[n, i, k]) * np.int64(b[n, j, k])
+    return total  # type: ignore[return-value]
+
+
+@indexed(_row_times_column, cost=lambda a, b: 2 + 0.2 * a.shape[2], grad=NO_GRADIENT, dtypes=(dtypes.INT64,))
+def _whole_product(a: Spec, b: Spec) -> Spec:
+    """For batches of integer matrices, each product with the second one transposed."""
+    assert a.shape[::2] == b.shape[::2]
+    return a.like((*a.shape[:2], b.shape[1]))
 
 
 def _sample_dot(draw: Draw) -> Call:

@@ -9,6 +9,7 @@ from gradloom.engine import scalar
 from gradloom.ops.core import NO_GRADIENT, Array, Call, Draw, dtypes, ops
 from gradloom.ops.core.sampling import Fixed
 from gradloom.ops.families import Fused, composite, elementwise
+from gradloom.ops.families.scalar_functions import Elementwise
 from gradloom.ops.shape.movement import reshaped
 from gradloom.ops.shape.shaping import check_same_shape
 
@@ -37,6 +38,18 @@ def contrib_isinf(data: float) -> float:
 def contrib_isfinite(data: float) -> float:
     """1 where the element is neither infinite nor NaN, and 0 elsewhere."""
     return abs(scalar.real(data)) < math.inf
+
+
+def _choice_gradients(g: Array, condition: Array, wanted: tuple[bool, ...]) -> list[Array | None]:
+    return [_choice(g, 0, condition) if wanted[0] else None, _choice(0, g, condition) if wanted[1] else None, None]
+
+
+def _chosen(chosen: float, other: float, condition: float) -> float:
+    return chosen if condition != 0 else other
+
+
+# Its condition is a real boolean. That comes last, since the first array gives the dtype.
+_choice = Elementwise(_chosen, name="_choice", grad=_choice_gradients, dtypes=dtypes.ALL, any_dtype=["condition"])
 
 
 def _sample_where(draw: Draw) -> Call:

@@ -4,17 +4,12 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from gradloom.engine import scalar
 from gradloom.ops.core import NO_GRADIENT, Array, Call, Real, dtypes, ops
 from gradloom.ops.families import composite, elementwise
 from gradloom.ops.shape.creation import sample_any
 
 POSITIVE = Real(0.2, 4)
-
-_log2 = scalar.library_function(np.log2, math.log2)
-_log10 = scalar.library_function(np.log10, math.log10)
 
 
 def _signed_gradients(g: Array, factor: Array, data: Array, wanted: tuple[bool, ...]) -> tuple[Array, None]:
@@ -64,8 +59,8 @@ def rsqrt(data: float) -> float:
 
 
 def _cube_root(x: float) -> float:
-    root = math.copysign(scalar.power(abs(x), 1 / 3), x)
-    # The exponent is rounded, which one step of Newton's method makes up for.
+    root = math.copysign(scalar.exp(scalar.log(abs(x)) * (1 / 3)), x)
+    # The logarithm is rounded, which one step of Newton's method makes up for.
     return root - (root - x / (root * root)) / 3.0 if 0.0 < abs(x) < math.inf else root
 
 
@@ -126,13 +121,13 @@ def log1p(data: float) -> float:
 @elementwise(grad=lambda g, data: g / (data * math.log(2)), domain=POSITIVE, method=True)
 def log2(data: float) -> float:
     """The logarithm to base 2."""
-    return _log2(data)
+    return scalar.log2(data)
 
 
 @elementwise(grad=lambda g, data: g / (data * math.log(10)), domain=POSITIVE, method=True)
 def log10(data: float) -> float:
     """The logarithm to base 10."""
-    return _log10(data)
+    return scalar.log10(data)
 
 
 @elementwise(grad=lambda g, out: g * out * (1 - out), method=True)

@@ -5,13 +5,15 @@ import math
 import numpy as np
 
 from gradloom.engine import scalar
+from gradloom.engine.compiler.builtin import Builtin
+from gradloom.engine.simd import double_math
 from gradloom.ops.core import Real, ops
 from gradloom.ops.families import elementwise
 
 _INSIDE_ONE = Real(-0.9, 0.9, (*Real().special, -1, 1))
 _DEGREE = math.pi / 180
 _LN2 = math.log(2)
-_HUGE = 1e9  # in float32, 1 is nothing beside it
+_HUGE = 1e9  # 1 is nothing beside its square
 
 
 def _vector_arctan(x: float) -> float:
@@ -32,30 +34,36 @@ def _vector_cosh(x: float) -> float:
 
 def _vector_sinh(x: float) -> float:
     grown = scalar.expm1(abs(x))
-    return math.copysign(0.5 * (grown + grown / (grown + 1.0)) if grown < _HUGE else _vector_cosh(x), x)
+    return math.copysign(0.5 * (grown + grown / (grown + 1.0)) if grown < _HUGE * _HUGE else _vector_cosh(x), x)
 
 
 def _vector_arcsinh(x: float) -> float:
     size = abs(x)
     excess = size * size / (1.0 + scalar.sqrt(1.0 + size * size))
-    return math.copysign(scalar.log1p(size + excess if size < _HUGE else size) + (0.0 if size < _HUGE else _LN2), x)
+    return math.copysign(
+        scalar.log1p(size + excess if size < _HUGE else size - 1.0) + (0.0 if size < _HUGE else _LN2), x
+    )
 
 
 def _vector_arccosh(x: float) -> float:
     excess = x - 1.0 + scalar.sqrt(x - 1.0) * scalar.sqrt(x + 1.0)
-    return scalar.log1p(excess if x < _HUGE else x) + (0.0 if x < _HUGE else _LN2)
+    return scalar.log1p(excess if x < _HUGE else x - 1.0) + (0.0 if x < _HUGE else _LN2)
 
 
-# The third function of each is for float32 on the CPU, where a call to the library keeps a loop from vectorising.
-_tan = scalar.library_function(np.tan, math.tan, lambda x: scalar.sin(x) / scalar.cos(x))
-_arctan = scalar.library_function(np.arctan, math.atan, _vector_arctan)
-_arcsin = scalar.library_function(np.arcsin, math.asin, lambda x: _arctan(x / scalar.sqrt((1.0 - x) * (1.0 + x))))
-_arccos = scalar.library_function(np.arccos, math.acos, lambda x: 2.0 * _arctan(scalar.sqrt((1.0 - x) / (1.0 + x))))
-_sinh = scalar.library_function(np.sinh, math.sinh, _vector_sinh)
-_cosh = scalar.library_function(np.cosh, math.cosh, _vector_cosh)
-_arcsinh = scalar.library_function(np.arcsinh, math.asinh, _vector_arcsinh)
-_arccosh = scalar.library_function(np.arccosh, math.acosh, _vector_arccosh)
-_arctanh = scalar.library_function(
+def _composed(numpy: scalar.Function, cuda: scalar.Function, ours: scalar.Function) -> Builtin:
+    """On the CPU, a call to the library would keep a loop from vectorising."""
+    return scalar.library_function(numpy, cuda, ours, ours)
+
+
+arctangent = scalar.library_function(np.arctan, math.atan, _vector_arctan, double_math.arctan)
+_tan = _composed(np.tan, math.tan, lambda x: scalar.sin(x) / scalar.cos(x))
+_arcsin = _composed(np.arcsin, math.asin, lambda x: arctangent(x / scalar.sqrt((1.0 - x) * (1.0 + x))))
+_arccos = _composed(np.arccos, math.acos, lambda x: 2.0 * arctangent(scalar.sqrt((1.0 - x) / (1.0 + x))))
+_sinh = _composed(np.sinh, math.sinh, _vector_sinh)
+_cosh = _composed(np.cosh, math.cosh, _vector_cosh)
+_arcsinh = _composed(np.arcsinh, math.asinh, _vector_arcsinh)
+_arccosh = _composed(np.arccosh, math.acosh, _vector_arccosh)
+_arctanh = _composed(
     np.arctanh, math.atanh, lambda x: math.copysign(0.5 * scalar.log1p(2.0 * abs(x) / (1.0 - abs(x))), x)
 )
 
@@ -93,7 +101,7 @@ def arccos(data: float) -> float:
 @elementwise(grad=lambda g, data: g / (1 + data * data), method=True)
 def arctan(data: float) -> float:
     """The inverse tangent, from -pi/2 to pi/2."""
-    return _arctan(data)
+    return arctangent(data)
 
 
 @elementwise(grad=lambda g: g / _DEGREE, method=True)

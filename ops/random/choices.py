@@ -7,7 +7,7 @@ import numpy as np
 
 from gradloom.engine.devices import Context
 from gradloom.engine.errors import BadValue
-from gradloom.engine.launch import Fault, Launch, Number, Slot, Write
+from gradloom.engine.launch import Fault, Launch, Number, Slot, Write, as_word
 from gradloom.ops.core import NO_GRADIENT, Array, Call, Draw, Spec, dtypes, ops, store
 from gradloom.ops.core.spec import as_shape
 from gradloom.ops.families import composite, indexed, kernel
@@ -43,7 +43,7 @@ def random_randint(
         raise TypeError(f"dtype {spec.dtype} is not supported; it takes {dtypes.names(dtypes.INTEGERS)}")
     if not low < high:
         raise ValueError(f"low {low} must be less than high {high}")
-    first, last = (dtypes.whole_number(end, spec.dtype) for end in (low, high - 1))
+    first, last = (as_word(dtypes.whole_number(end, spec.dtype)) for end in (low, high - 1))
     result = reshaped(_integers(random_key(), first, last, spec=spec), spec.shape)
     return result if out is None else store(result, out)
 

@@ -74,17 +74,20 @@ def initialising() -> modes:
     return modes(recorder=None, tracer=None, observer=_Initialising())
 
 
-def random_key() -> Any:
+def random_key(draw: Callable[[], int] = lambda: _next_key(_streams.operators)) -> Any:
     """The key for one random operator's call: an int, or in a trace a stand-in for the one that each run draws."""
     if state.tracer is not None:
-        return state.tracer.numbers(lambda: (random_key(),), [int])[0]
-    if state.observer is not None:
-        return state.observer.random_key(lambda: _next_key(_streams.operators))
-    return _next_key(_streams.operators)
+        return state.tracer.numbers(lambda: (random_key(draw),), [int])[0]
+    return draw() if state.observer is None else state.observer.random_key(draw)
 
 
 def _next_key(stream: Iterator[tuple[bytes, int]]) -> int:
-    digest = hashlib.blake2b(b"%b:%d" % next(stream), digest_size=8).digest()
+    return key_at(*next(stream))
+
+
+def key_at(seed: bytes, position: int) -> int:
+    """One key of the stream that a seed gives."""
+    digest = hashlib.blake2b(b"%b:%d" % (seed, position), digest_size=8).digest()
     return int.from_bytes(digest, "little", signed=True)
 
 

@@ -69,6 +69,22 @@ def _dispersed_poisson(key: int, i: int, mu: float, alpha: float) -> float:
     return _poisson(key ^ 1, i, mu if alpha < 1e-30 else _gamma(key, i, 1.0 / alpha, alpha * mu), 0.0)
 
 
+def _binomial(key: int, i: int, trials: float, p: float) -> float:
+    """Of many trials' uniform numbers, the middle one has a beta distribution, and settles half of them."""
+    own, step, successes = np.int64(bits_at(key, i)), 0, 0.0
+    while trials > 8.0:
+        below = floor(0.5 * trials) + 1.0
+        first, second = _gamma(own, step, below, 1.0), _gamma(own, step + 1, trials + 1.0 - below, 1.0)  # type: ignore[arg-type]
+        middle, step = first / (first + second), step + 2
+        if middle < p:
+            successes, trials, p = successes + below, trials - below, (p - middle) / (1.0 - middle)
+        else:
+            trials, p = below - 1.0, p / middle
+    for trial in range(int(trials)):
+        successes += 1.0 if uniform_at(own, step + trial) < p else 0.0
+    return successes
+
+
 def _along(half_origin: float, half_width: float, position: float) -> float:
     """``origin + width * position``, by halves, which fit wherever the result does."""
     return 2.0 * (real(half_origin) + real(half_width) * position)
@@ -105,6 +121,13 @@ LAWS = {
         lambda lam, unused: 0 <= lam < math.inf,
         "lam must be finite and not negative, but is {}",
         cost=40,
+        rejects=True,
+    ),
+    "binomial": Law(
+        _binomial,
+        lambda trials, p: 0 <= trials < math.inf and 0 <= p <= 1,
+        "n {} must be finite and not negative, and p {} must be in [0, 1]",
+        cost=300,
         rejects=True,
     ),
     "negative_binomial": Law(

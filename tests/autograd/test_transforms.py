@@ -72,7 +72,7 @@ def test_they_nest_and_are_recorded_without_confusing_their_variables():
     ("call", "words"),
     [
         (lambda: autograd.value_and_grad(nd.exp)(X), "one number"),
-        (lambda: autograd.value_and_grad(float)(X[:1]), "NDArrays"),
+        (lambda: autograd.value_and_grad(float)(X[:1]), "gradloom's arrays"),
         (lambda: autograd.jacobian(nd.exp, 1)(X), "argument 1"),
         (lambda: autograd.jvp(nd.exp, X, np.ones(3)), r"\(3,\)"),
         (lambda: autograd.vjp(nd.abs, nd.ones(1, dtype="int32")), "int32"),
@@ -146,3 +146,10 @@ def test_checkpoint_repeats_the_draws_of_numpy_and_leaves_its_stream_as_it_was()
         return [*x.grad.asnumpy(), between, np.random.rand()]
 
     assert gradient_and_next_draw(autograd.checkpoint) == gradient_and_next_draw(lambda f: f)
+
+
+@pytest.mark.parametrize("size", [0, 1, 5])
+def test_a_sum_reaches_an_array_without_axes_once_for_each_element(size):
+    shift = nd.array(1.0).reshape(())
+    for f in (lambda s: (nd.ones(size) + s).sum(), lambda s: -(nd.ones(size) - s).sum()):
+        assert autograd.value_and_grad(f)(shift)[1].asscalar() == size

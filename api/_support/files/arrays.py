@@ -16,24 +16,24 @@ from gradloom.engine.devices import Context, cpu
 from gradloom.engine.errors import BadType, BadValue
 from gradloom.engine.launch import Shape
 from gradloom.ops import NDArray
+from gradloom.ops.core.wrapper import Wrapper
 
 from .atomic import replacing
 from .attributes import DTYPE_CODES
 from .errors import reading
 
 Arrays = list[NDArray] | dict[str, NDArray]
+Saved = NDArray | Wrapper
 Values = npt.NDArray[Any]
 
 LIST_MAGIC, V1, V2, V3 = 0x112, 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 DENSE, ROW_SPARSE, CSR = 0, 1, 2
 MOST_AXES = 32
 MOST_SPARSE_GROWTH = 1 << 12  # how many times larger than the file a sparse array may become
-# Dtypes that arrays cannot have, and the ones that hold their values.
-_WIDER = {"int16": "int32", "uint16": "int32", "uint32": "int64", "uint64": "int64"}
 _SAFETENSORS_DTYPES = dict(
     zip(
-        ("F32", "F64", "F16", "U8", "I32", "I8", "I64", "BOOL", "I16", "U16", "U32", "U64", "BF16"),
-        DTYPE_CODES,
+        ("F32", "F64", "F16", "U8", "I32", "I8", "I64", "BOOL", "I16", "U16", "U32", "U64", "BF16", "C64"),
+        DTYPE_CODES[:-1],
         strict=True,
     )
 )
@@ -48,9 +48,7 @@ def _decoded(raw: Any, name: str, shape: Shape) -> Values:
     values = np.frombuffer(raw, _stored_dtype(name)).reshape(shape)
     if name == "bfloat16":  # the upper half of a float32
         return (values.reshape(-1).astype(np.uint32) << 16).view(np.float32).reshape(shape)
-    if name == "uint64" and values.size and values.max() >> 63:
-        raise ValueError("a uint64 value is too large for int64")
-    return values.astype(_WIDER.get(name, name), copy=False)
+    return values.astype(name, copy=False)
 
 
 class _Reader:
@@ -200,21 +198,25 @@ def _check_path(fname: Any, caller: str) -> None:
         raise BadType(f"fname must be a path, not {type(fname).__name__}", caller)
 
 
-def save(fname: str | os.PathLike[str], data: NDArray | Sequence[NDArray] | Mapping[str, NDArray]) -> None:
+def save(fname: str | os.PathLike[str], data: Saved | Sequence[Saved] | Mapping[str, Saved]) -> None:
     """Write an array, a list of them or a dict of them. The old file stays whole if that fails.
 
     A name that ends in ``.safetensors`` chooses that format, which needs a dict.
     """
     _check_path(fname, "save")
-    items: Any = [data] if isinstance(data, NDArray) else data
+    items: Any = [data] if isinstance(data, NDArray | Wrapper) else data
     names, arrays = (list(items), list(items.values())) if isinstance(items, Mapping) else ([], items)
     if not isinstance(arrays, list | tuple):
         raise BadValue(f"data must be an NDArray, or a list or dict of them, not {type(data).__name__}", "save")
-    if not all(isinstance(array, NDArray) for array in arrays) or not all(isinstance(name, str) for name in names):
+    if not all(isinstance(array, NDArray | Wrapper) for array in arrays) or not all(
+        isinstance(name, str) for name in names
+    ):
         raise BadType("only NDArrays can be saved, and only strings can name them", "save")
     is_safetensors = os.fspath(fname).lower().endswith(".safetensors")
     if is_safetensors and not isinstance(data, Mapping):
         raise BadValue("a .safetensors file holds named arrays; pass a dict", "save")
+    if is_safetensors and any(array.dtype == np.complex128 for array in arrays):
+        raise BadType("a .safetensors file cannot hold complex128; use .params or .npz", "save")
     with replacing(fname) as file:
         if is_safetensors:
             file.write(_safetensors().numpy.save({name: array.asnumpy() for name, array in items.items()}))

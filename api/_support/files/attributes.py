@@ -13,8 +13,9 @@ from gradloom.ops.core.dtypes import as_dtype
 DTYPE_CODES = (
     *("float32", "float64", "float16", "uint8", "int32", "int8", "int64", "bool"),
     *("int16", "uint16", "uint32", "uint64", "bfloat16"),
+    *("complex64", "complex128"),  # which MXNet lacks
 )
-_DTYPE_MX_TO_NP = {-1: None} | {code: np.dtype(name).type for code, name in enumerate(DTYPE_CODES[:8])}
+_DTYPE_MX_TO_NP = {-1: None} | {code: np.dtype(name).type for code, name in enumerate(DTYPE_CODES[:12])}
 _DTYPE_NP_TO_MX = {dtype: code for code, dtype in _DTYPE_MX_TO_NP.items()}
 # Annotations that may be spelled with or without double underscores.
 BARE_NOTES = ("ctx_group", "lr_mult", "wd_mult", "force_mirroring", "mirror_stage")

@@ -7,6 +7,7 @@ from gradloom import nd
 from gradloom.gluon._errors import Refused
 from gradloom.gluon.nn.basic_layers import Stack
 from gradloom.gluon.parameter import ParameterDict
+from gradloom.ops.core.wrapper import takes_wrappers
 
 from ._sequences import arranged, is_merged, masked, module_of, reversed_steps
 from .rnn_cell import HybridRecurrentCell, RecurrentCell
@@ -38,6 +39,7 @@ class _Stacked(Stack, _Compound):
             following += own
         return inputs, following
 
+    @takes_wrappers
     def unroll(
         self,
         length: int,
@@ -92,6 +94,7 @@ class DropoutCell(HybridRecurrentCell):
             inputs = F.Dropout(inputs, p=self._rate, axes=self._axes, name=f"t{self._counter}_fwd")
         return inputs, states
 
+    @takes_wrappers
     def unroll(
         self,
         length: int,
@@ -172,6 +175,7 @@ class ResidualCell(ModifierCell):
         output, states = self.base_cell(inputs, states)
         return F.elemwise_add(output, inputs, name=f"t{self._counter}_fwd"), states
 
+    @takes_wrappers
     def unroll(
         self,
         length: int,
@@ -201,6 +205,7 @@ class BidirectionalCell(_Compound, HybridRecurrentCell):
     def forward(self, inputs: Any, states: Any) -> Any:
         raise NotImplementedError("a BidirectionalCell cannot take a single step; use unroll")
 
+    @takes_wrappers
     def unroll(
         self,
         length: int,

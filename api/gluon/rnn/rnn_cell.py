@@ -8,6 +8,7 @@ from gradloom import nd
 from gradloom.gluon._terms import Tensor
 from gradloom.gluon.block import Block, HybridBlock
 from gradloom.gluon.parameter import ParameterDict
+from gradloom.ops.core.wrapper import takes_wrappers
 
 from ._sequences import arranged, as_steps, masked, module_of, new_states, zero_states
 
@@ -47,6 +48,7 @@ class RecurrentCell(Block):
         steps = as_steps(inputs, length, layout)
         return steps, zero_states(self.begin_state, steps[0], 0) if begin_state is None else begin_state
 
+    @takes_wrappers
     def unroll(
         self,
         length: int,

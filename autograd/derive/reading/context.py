@@ -33,6 +33,8 @@ class Reading:
     is_higher_order: bool = False  # whether that is above 1 outside the rules of ``custom_vjp``
     is_elementwise: bool = False  # whether every number is a float, and nothing is left to Numba
     lists: dict[Hashable, Any] = field(default_factory=dict)  # the form of each list's items, by where it is made
+    numbas_lists: dict[Hashable, Any] = field(default_factory=dict)  # the same, for those that are left to Numba
+    withheld: Hashable = None  # where the list is made that could last not be handed to Numba
     must_repeat: bool = False  # since such a form has changed after it was used
     prologue: Block = field(default_factory=Block)  # what comes before all else
     originals: set[Atom] = field(default_factory=set)  # buffers of which no two can be the same

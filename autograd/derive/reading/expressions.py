@@ -21,6 +21,7 @@ from .indexing import get_item
 from .library import ATTRIBUTES, METHODS
 from .library.linear import matrix_product
 from .names import read_in
+from .numbas_lists import with_numbas_lists
 from .numbers import OPERATORS, as_integer, number
 from .outlining import outlined
 from .sequences import append, as_array, extend, is_true, items_of, list_item, new_list, tuple_item
@@ -102,6 +103,9 @@ class ExpressionReader:
         return parts if isinstance(key, tuple) else parts[0]
 
     def _optional(self, node: ast.expr) -> Value:
+        return with_numbas_lists(self._read(node))
+
+    def _read(self, node: ast.expr) -> Value:
         match node:
             case ast.Constant(value=value):
                 return from_python(value)

@@ -35,6 +35,16 @@ def contains(node: ast.AST, kind: type | tuple[type, ...]) -> bool:
     return any(isinstance(each, kind) for each in own_nodes(node))
 
 
+def jumps_out_of(node: ast.AST, is_in_loop: bool = False) -> Iterator[ast.stmt]:
+    """The ``return``, ``break`` and ``continue`` statements that leave some code."""
+    if isinstance(node, ast.Return) or (isinstance(node, ast.Break | ast.Continue) and not is_in_loop):
+        yield node
+    elif not isinstance(node, _SCOPES):
+        turn = node.body if isinstance(node, ast.For | ast.While) else []
+        for child in ast.iter_child_nodes(node):
+            yield from jumps_out_of(child, is_in_loop or child in turn)
+
+
 class Liveness:
     """``after`` a statement are the names that may be read before they are set again, also in a loop's next turn."""
 

@@ -34,7 +34,7 @@ from gradloom.engine.procedures.syntax import (
 
 from .arrays import settled, stored
 from .context import Unreadable, reading
-from .sequences import as_array
+from .sequences import as_array, holds_numbers
 from .values import Held, ListOf, Maybe, Method, Value, View, described, is_known
 
 SHARED_RESULT = "it gives a view of other memory here, and one of the two is written to; use a copy()"
@@ -63,8 +63,10 @@ class _Outline:
             return self._call(slice, list(map(self.syntax, (value.start, value.stop, value.step))))
         if isinstance(value, Method):
             return ast.Attribute(self.syntax(value.owner), value.name, ast.Load())
-        if isinstance(value, ListOf) and self.takes_lists:
+        if isinstance(value, ListOf) and self.takes_lists and holds_numbers(value):
             return self._call(list, [self.syntax(as_array(value))])
+        if isinstance(value, ListOf):
+            reading().withheld = value.origin
         if not is_known(value) or hasattr(value, "frame"):
             raise Unreadable(f"{described(value)} cannot be handed to code that is not differentiated")
         if value is None or value is ... or isinstance(value, str):

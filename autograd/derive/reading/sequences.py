@@ -48,6 +48,12 @@ def new_list(origin: Hashable, items: Sequence[Value] = ()) -> ListOf:
     return made
 
 
+def holds_numbers(items: ListOf) -> bool:
+    """Whether an array could stand for it."""
+    form = form_of(items.origin).form
+    return form is UNSET or isinstance(form, Atom)
+
+
 def length(items: ListOf) -> Atom:
     return load(items.sizes, _LENGTH, I64)
 

@@ -16,14 +16,14 @@ from .context import NeverReturns, Unreadable, reading
 from .expressions import ExpressionReader
 from .frames import GOING_ON, LEAVES, RESULT, RETURNS, SKIPS
 from .indexing import set_item
-from .names import assigned_in, contains, read_in
+from .names import assigned_in, contains, jumps_out_of, read_in
 from .numbers import OPERATORS, converted
 from .outlining import call_numba, numba_type, outlined
 from .sequences import as_operand, extend, items_of, set_list_item
 from .values import UNSET, Held, Items, ListOf, Maybe, Method, Unusable, Value, View, described
 
 _MOST_UNROLLED = 32  # items of a tuple
-_JUMPS = ast.Return, ast.Break, ast.Continue, ast.Yield, ast.Nonlocal, ast.Global, ast.Import, ast.ImportFrom
+_NOT_MOVABLE = ast.Yield, ast.Nonlocal, ast.Global, ast.Import, ast.ImportFrom
 
 
 class StatementReader(ExpressionReader):
@@ -58,7 +58,7 @@ class StatementReader(ExpressionReader):
                 self._statement(node)
         except Unreadable as error:
             self.frame.variables = before
-            if error.place or contains(node, _JUMPS) or reading().is_elementwise:
+            if error.place or contains(node, _NOT_MOVABLE) or reading().is_elementwise:
                 raise self.at(node, error) from None
             try:
                 self._outline(node, str(error))
@@ -66,7 +66,7 @@ class StatementReader(ExpressionReader):
                 raise self.at(node, second if "Numba" not in str(error) else error) from None
 
     def _statement(self, node: ast.stmt) -> None:
-        variables, live = self.frame.variables, self.frame.live[node]
+        variables = self.frame.variables
         match node:
             case ast.Pass() | ast.AnnAssign(value=None):
                 pass
@@ -88,6 +88,7 @@ class StatementReader(ExpressionReader):
             case ast.AugAssign():
                 self._update(node)
             case ast.If(test=test, body=body, orelse=otherwise):
+                live = self.frame.live[node]
                 self.frame.branch(self.truth(test), lambda: self.block(body), lambda: self.block(otherwise), live)
             case ast.While(test=test):
                 self._loop(node, select(self.truth(test), ENDLESS, 0), lambda i: None, lambda: self.truth(test))
@@ -168,7 +169,7 @@ class StatementReader(ExpressionReader):
             self.set_item(owner, key, new)
 
     def _for(self, node: ast.For) -> None:
-        source = self.argument(node.iter)
+        source = self._source(node)
         if isinstance(source, Held):
             held = call_numba(list, source, refusal=(refusal := f"no gradient is known through {source.kind}"))
             source = Items(call_numba(len, held), lambda i: call_numba(operator.getitem, held, i, refusal=refusal))
@@ -180,6 +181,18 @@ class StatementReader(ExpressionReader):
             return
         items = items_of(source)
         self._loop(node, items.count, lambda i: self.bind(node.target, settled(items.at(i))))
+
+    def _source(self, node: ast.For) -> Value:
+        """What a loop goes through. An ``nditer`` cannot outlive the code that makes it, so its items are listed."""
+        is_call = isinstance(node.iter, ast.Call) and isinstance(node.iter.func, ast.Attribute | ast.Name)
+        if not is_call or "nditer" not in ast.unparse(node.iter.func):  # type: ignore[attr-defined]
+            return self.argument(node.iter)
+        targets = assigned_in([node.target])
+        stores = (x for x in ast.walk(node) if isinstance(x, ast.Subscript) and isinstance(x.ctx, ast.Store))
+        if any(read_in(x.value) & targets for x in stores):
+            raise Unreadable("no gradient is known for a loop that writes through nditer")
+        clause = ast.comprehension(ast.Name("item_", ast.Store()), node.iter, [], 0)
+        return self._whole_by_numba(ast.ListComp(ast.Name("item_", ast.Load()), [clause]))
 
     def _loop(
         self,
@@ -231,20 +244,30 @@ class StatementReader(ExpressionReader):
         raise NeverReturns
 
     def _outline(self, node: ast.stmt, refusal: str) -> None:
-        """Have Numba run a statement, on the variables that it reads."""
+        """Have Numba run a statement on the variables that it reads, and say which jump out of it follows."""
         given = self.variables_among(read_in(node) | assigned_in([node]))
-        results = sorted(assigned_in([node]) & self.frame.live[node])
-
-        def body(syntax: Callable[[Value], ast.expr]) -> list[ast.stmt]:
-            taken = [ast.Assign([ast.Name(name, ast.Store())], syntax(value)) for name, value in given.items()]
-            returned = ast.Tuple([ast.Name(name, ast.Load()) for name in results], ast.Load())
-            return [*taken, copy.deepcopy(node), ast.Return(returned)]
-
         given = {
             name: value for name, value in given.items() if name in read_in(node) or not isinstance(node, ast.Assign)
         }
+        jumps, live = list(jumps_out_of(node)), self.frame.live[node]
+        if node in jumps:
+            raise Unreadable(refusal)
+        needed = live.union(given, *map(read_in, jumps)) if jumps else live
+        results = sorted(assigned_in([node]) & needed)
+
+        def ending(way: int) -> ast.Return:
+            names = [ast.Name(name, ast.Load()) for name in results]
+            return ast.Return(ast.Tuple([*names, ast.Constant(way)], ast.Load()))
+
+        def body(syntax: Callable[[Value], ast.expr]) -> list[ast.stmt]:
+            taken = [ast.Assign([ast.Name(name, ast.Store())], syntax(value)) for name, value in given.items()]
+            replaced = {id(jump): ending(way) for way, jump in enumerate(jumps, 1)}
+            return [*taken, copy.deepcopy(node, replaced), ending(0)]
+
         values = outlined(body, refusal, self.frame.outer_scope(), only_reads=isinstance(node, ast.Raise | ast.Assert))
         self.frame.variables.update(zip(results, values or (), strict=False))  # there is no tuple if it always raises
+        for way, jump in enumerate(jumps if values else (), 1):
+            self.frame.branch(equal(values[-1], way), lambda jump=jump: self._statement(jump), lambda: None, needed)  # type: ignore[misc]
 
     def _empty_dict(self, name: str) -> Value:
         """Its type depends on what is put into it later, so Numba is asked about the whole function."""

@@ -1,6 +1,7 @@
 """Statements, containers and memory. Each function takes a vector of 6 and a matrix of 4 by 6, and gives one number."""
 
 import collections
+import heapq
 import math
 
 import numba
@@ -19,6 +20,65 @@ COEFFICIENTS = (1.0, -0.5, 0.25)
 def case(function):
     CASES.append(njit(function))
     return function
+
+
+@case
+def heap_that_decides_the_order(x, m):
+    waiting = [(x[0], 0)]
+    for i in range(1, len(x)):
+        heapq.heappush(waiting, (x[i], i))
+    total = 0.0
+    while waiting:
+        _, i = heapq.heappop(waiting)
+        total = 0.5 * total + x[i] * m[0, i] * len(waiting)
+    return total
+
+
+@njit
+def _divisors_into(found, n, k):
+    if k <= n:
+        if n % k == 0:
+            found.append(k)
+        _divisors_into(found, n, k + 1)
+
+
+@case
+def lists_that_numbas_code_changes(x, m):
+    found = [0]
+    same = found
+    _divisors_into(found, 4, 1)
+    heaps = [[3, 1, 2], [5, 4]]
+    heapq.heapify(heaps[1])
+    total = x[heaps[1][0]]
+    for k in same:
+        total += x[k] * m[1, k]
+    return total
+
+
+@case
+def nditer_over_constants(x, m):
+    total, counts = 0.0, np.arange(6).reshape(2, 3)
+    for each in np.nditer(counts.T):
+        total = total * x[0] + x[each.item()]
+    for a, b in np.nditer((WEIGHTS, counts)):
+        total += a.item() * m[2, b.item()]
+    return total
+
+
+@case
+def jumps_out_of_numbas_code(x, m):
+    total = 0.0
+    for i in range(6):
+        try:
+            k = 6 // (i - 1)
+            if k == 2:
+                return total * x[k]
+            if k < 0:
+                continue
+        except Exception:
+            k = 0
+        total += x[i] * m[0, k % 6]
+    return total
 
 
 @njit
@@ -350,3 +410,27 @@ def helpers_that_only_numba_knows(x, m):
 def test_derivatives(function):
     check_derivatives(function, numbers(6), numbers(4, 6))
     check_second_derivatives(function, numbers(6), numbers(4, 6))
+
+
+def test_a_loop_that_writes_through_nditer_is_left_to_numba():
+    @njit
+    def function(x):
+        places = np.arange(6)
+        for each in np.nditer(places):
+            each[()] = 5 - each[()]
+            if each[()] == 2:
+                break
+        return x[places[0]] * x[places[4]]
+
+    check_derivatives(function, numbers(6), plain=function)  # NumPy's own nditer is read-only
+
+
+def test_no_gradient_is_lost_in_a_heap():
+    @njit
+    def least(x):
+        heap = [x[0], x[1]]
+        heapq.heapify(heap)
+        return heap[0]
+
+    with pytest.raises(TypeError, match=r"(?s)a gradient would have to flow.*line \d+"):
+        check_derivatives(least, numbers(2))

@@ -1,6 +1,6 @@
 """The transforms at the top level. They take a Numba function as it is, and give NumPy's arrays for NumPy's.
 
-Any other function gets gradloom's arrays, and is differentiated on the tape.
+Any other function is differentiated on the tape. It gets NumPy's arrays as those of ``gradloom.numpy``.
 """
 
 import sys
@@ -8,17 +8,20 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from gradloom.autograd import transforms as on_tape
-from gradloom.ops.core import Array, state
-from gradloom.ops.core.nesting import leaves_of, mapped
+import numpy as np
 
-from . import on_numpy
-from .direct import DirectCall
-from .on_arrays import call_on_arrays, has_arrays
-from .variants import derivable_of
+import gradloom.numpy as xp
+from gradloom.autograd import transforms as on_tape
+from gradloom.autograd.derive import on_numpy
+from gradloom.autograd.derive.direct import DirectCall
+from gradloom.autograd.derive.on_arrays import call_on_arrays
+from gradloom.autograd.derive.variants import derivable_of
+from gradloom.ops.core import Array, dtypes, state
+from gradloom.ops.core.nesting import leaves_of, mapped
 
 Function = Callable[..., Any]
 Positions = int | Sequence[int]
+_OURS = (Array, xp.ndarray)
 
 
 def _is_numbas(f: Function) -> bool:
@@ -29,24 +32,44 @@ def _transformed(
     f: Function,
     args: Sequence[Any],
     kwargs: dict[str, Any],
+    argnums: Positions,
     directly: Callable[[DirectCall], Any],
-    on_arrays: Callable[[Function], Any],
+    on_arrays: Function,
 ) -> Any:
-    is_ours = has_arrays(args, kwargs)
-    if _is_numbas(f) and not is_ours:
+    """``on_arrays`` takes a function and then its arguments."""
+    ours = [x for x in leaves_of((args, kwargs)) if isinstance(x, _OURS)]
+    if _is_numbas(f) and not ours:
         return directly(DirectCall(derivable_of(f), args, kwargs))
+    if not any(isinstance(x, Array) for x in ours):
+        args, kwargs = _adopted(args, kwargs, _several(argnums))
     operator = (lambda *given, **named: call_on_arrays(derivable_of(f), given, named)) if _is_numbas(f) else f
-    is_inner = is_ours or state.recorder is not None or state.tracer is not None  # its results may be differentiated
+    is_inner = ours or state.recorder is not None or state.tracer is not None  # its results may be differentiated
     with _numbas_as_operators(operator) as calls_numba:
-        result = on_arrays(_on_copies(operator) if calls_numba or _is_numbas(f) else operator)
+        result = on_arrays(_on_copies(operator) if calls_numba or _is_numbas(f) else operator, *args, **kwargs)
     return result if is_inner else _as_numpy(result)
+
+
+def _adopted(args: Sequence[Any], kwargs: dict[str, Any], differentiated: Sequence[int]) -> Any:
+    """Arguments with our arrays for NumPy's, and for the numbers that are differentiated."""
+
+    def constant(x: Any) -> Any:
+        return xp.asarray(x) if type(x) is np.ndarray and x.dtype.kind in "biufc" else x
+
+    def variable(x: Any) -> Any:
+        array = xp.asarray(x)
+        return array if array is x or array.dtype.kind in "fc" else array.astype(dtypes.FLOAT64)
+
+    args = [
+        on_tape.mapped_arrays(variable, x) if i in differentiated else mapped(constant, x) for i, x in enumerate(args)
+    ]
+    return args, mapped(constant, kwargs)
 
 
 def _numbas_as_operators(f: Function) -> AbstractContextManager[bool]:
     """For ``lambda x: loss(x, data)``. A program without Numba functions need not import Numba."""
     if "numba" not in sys.modules:
         return nullcontext(False)
-    from .dispatcher import as_operators
+    from gradloom.autograd.derive.dispatcher import as_operators
 
     return as_operators(f)
 
@@ -55,7 +78,7 @@ def _on_copies(f: Function) -> Function:
     """Numba functions often write to their arguments. An array that is passed twice is copied once."""
 
     def function(*args: Any, **kwargs: Any) -> Any:
-        arrays = {id(x): x for x in leaves_of((args, kwargs)) if isinstance(x, Array)}
+        arrays = {id(x): x for x in leaves_of((args, kwargs)) if isinstance(x, _OURS)}
         copies = {key: x.copy() for key, x in arrays.items()}
         args, kwargs = mapped(lambda x: copies.get(id(x), x), (args, kwargs))
         return f(*args, **kwargs)
@@ -65,7 +88,7 @@ def _on_copies(f: Function) -> Function:
 
 def _as_numpy(nest: Any) -> Any:
     def convert(x: Any) -> Any:
-        if isinstance(x, Array):
+        if isinstance(x, _OURS):
             return x.asnumpy()[()]
         return (lambda *args: _as_numpy(x(*args))) if callable(x) else x
 
@@ -84,9 +107,9 @@ def _as_scalar(pair: tuple[Any, Any], has_aux: bool) -> tuple[Any, Any]:
 def _value_and_grad(f: Function, argnums: Positions, has_aux: bool, caller: str) -> Function:
     def function(*args: Any, **kwargs: Any) -> Any:
         pair = _transformed(
-            f, args, kwargs,
+            f, args, kwargs, argnums,
             lambda call: on_numpy.value_and_grad(call, argnums, has_aux, caller),
-            lambda g: on_tape.value_and_grad(g, argnums, has_aux)(*args, **kwargs),
+            lambda g, /, *given, **named: on_tape.value_and_grad(g, argnums, has_aux)(*given, **named),
         )  # fmt: skip
         return _as_scalar(pair, has_aux)
 
@@ -118,8 +141,9 @@ def jacobian(f: Function, argnums: Positions = 0) -> Function:
         f,
         args,
         kwargs,
+        argnums,
         lambda call: on_numpy.jacobian(call, argnums),
-        lambda g: on_tape.jacobian(g, argnums)(*args, **kwargs),
+        lambda g, /, *given, **named: on_tape.jacobian(g, argnums)(*given, **named),
     )
 
 
@@ -129,18 +153,23 @@ def hessian(f: Function, argnums: Positions = 0) -> Function:
         f,
         args,
         kwargs,
+        argnums,
         lambda call: on_numpy.hessian(call, argnums),
-        lambda g: on_tape.hessian(g, argnums)(*args, **kwargs),
+        lambda g, /, *given, **named: on_tape.hessian(g, argnums)(*given, **named),
     )
 
 
 def vjp(f: Function, *primals: Any) -> tuple[Any, Function]:
     """``f(*primals)``, and a function from gradients of that to a tuple with the gradient of each primal."""
-    return _transformed(f, primals, {}, on_numpy.vjp, lambda g: on_tape.vjp(g, *primals))
+    return _transformed(f, primals, {}, _all(primals), on_numpy.vjp, on_tape.vjp)
 
 
 def _several(values: Any) -> Sequence[Any]:
     return values if isinstance(values, list | tuple) else [values]
+
+
+def _all(primals: Any) -> list[int]:
+    return list(range(len(_several(primals))))
 
 
 def jvp(f: Function, primals: Any, tangents: Any) -> tuple[Any, Any]:
@@ -149,16 +178,20 @@ def jvp(f: Function, primals: Any, tangents: Any) -> tuple[Any, Any]:
         f,
         _several(primals),
         {},
+        _all(primals),
         lambda call: on_numpy.jvp(call, _several(tangents)),
-        lambda g: on_tape.jvp(g, primals, tangents),
+        lambda g, *given: on_tape.jvp(g, given, _several(tangents)),
     )
 
 
 def hvp(f: Function, primals: Any, tangents: Any) -> Any:
     """The Hessian of the one number that ``f`` returns, times the tangents, without forming the Hessian."""
-
-    def directly(call: DirectCall) -> Any:
-        products = on_numpy.hvp(call, _several(tangents))
-        return products if isinstance(primals, list | tuple) else products[0]
-
-    return _transformed(f, _several(primals), {}, directly, lambda g: on_tape.hvp(g, primals, tangents))
+    products = _transformed(
+        f,
+        _several(primals),
+        {},
+        _all(primals),
+        lambda call: on_numpy.hvp(call, _several(tangents)),
+        lambda g, *given: on_tape.hvp(g, given, _several(tangents)),
+    )
+    return products if isinstance(primals, list | tuple) else products[0]

@@ -1,0 +1,126 @@
+"""Functions that NumPy computes for us on the host: as primitives with our gradient rules, or on constants."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradloom.engine.launch import DType, Shape
+from gradloom.ops.core import NO_GRADIENT, Array, Call, Spec
+from gradloom.ops.core.nesting import mapped
+from gradloom.ops.families.kernels import OnHost
+
+from ._array import PART_OF, as_array, ndarray, stored, wrap, wrap_pairs
+from ._conversion import SUPPORTED, converted, from_values
+from ._declaring import Values, function, numpys
+
+Result = tuple[Shape, DType]
+Options = tuple[tuple[str, object], ...]
+Heads = Sequence[ndarray | None]
+Rule = Callable[..., ndarray | Heads]
+
+
+def _wrapped(array: Array, dtype: DType) -> ndarray:
+    return wrap_pairs(array) if dtype.kind == "c" else wrap(array)
+
+
+def _infer(*arrays: Spec, kinds: tuple[DType, ...], results: tuple[Result, ...], options: Options) -> list[Spec]:
+    return [
+        arrays[0].like((*shape, 2), PART_OF[dtype]) if dtype.kind == "c" else arrays[0].like(shape, dtype)
+        for shape, dtype in results
+    ]
+
+
+class HostFunction:
+    """One of NumPy's functions as a primitive.
+
+    Its rule is ``rule(*heads, *inputs, *outputs, **options)``, written on this namespace's arrays, complex ones too.
+    A head is ``None`` for an output that has no gradient. That of a ``linear`` function gets only the heads.
+    """
+
+    def __init__(self, name: str, compute: Callable[..., Any], rule: Rule | None = None, linear: bool = False) -> None:
+        self.compute, self.rule = compute, rule
+
+        def saving(present: Any, arrays: Any, out: Any, kinds: Any, results: Any, options: Options) -> Any:
+            outputs = out if isinstance(out, list) else [out]
+            saved = map(_wrapped, (*arrays, *outputs), (*kinds, *(dtype for _, dtype in results)))
+            return self._gradients(present, list(saved), kinds, results, options)
+
+        def saving_nothing(present: Any, kinds: Any, results: Any, options: Options) -> Any:
+            return self._gradients(present, [], kinds, results, options)
+
+        grad: Any = NO_GRADIENT if rule is None else saving_nothing if linear else saving
+        self.primitive = OnHost(_infer, self._run, name=name, grad=grad, any_dtype=["arrays"], register=False)
+
+    def __call__(self, *arrays: ndarray, results: Sequence[Result], **options: object) -> list[ndarray]:
+        """``results`` are the shapes and dtypes that it gives."""
+        kinds = tuple([x.dtype for x in arrays])
+        attributes = {"kinds": kinds, "results": tuple(results), "options": tuple(options.items())}
+        found = self.primitive.apply(list(map(stored, arrays)), attributes)
+        return [
+            _wrapped(y, dtype) for y, (_, dtype) in zip(found if len(results) > 1 else [found], results, strict=True)
+        ]
+
+    def _run(self, *arrays: Values, kinds: Sequence[DType], results: Sequence[Result], options: Options) -> Any:
+        inputs = [x.view(kind)[..., 0] if kind.kind == "c" else x for x, kind in zip(arrays, kinds, strict=True)]
+        with np.errstate(all="ignore"):
+            found = self.compute(*inputs, **dict(options))
+            pairs = zip(found if len(results) > 1 else [found], results, strict=True)
+            outputs = [np.asarray(y, dtype, order="C") for y, (_, dtype) in pairs]
+        outputs = [y.reshape(-1).view(PART_OF[y.dtype]) if y.dtype.kind == "c" else y for y in outputs]
+        return outputs if len(results) > 1 else outputs[0]
+
+    def _gradients(
+        self,
+        present: Sequence[Array | None],
+        saved: list[ndarray],
+        kinds: Sequence[DType],
+        results: Sequence[Result],
+        options: Options,
+    ) -> list[Array | None]:
+        assert self.rule
+        heads = [g if g is None else _wrapped(g, dtype) for g, (_, dtype) in zip(present, results, strict=True)]
+        found = self.rule(*heads, *saved, **dict(options))
+        return [
+            None if g is None or kind.kind not in "fc" else stored(converted(g if kind.kind == "c" else g.real, kind))
+            for g, kind in zip([found] if isinstance(found, ndarray) else found, kinds, strict=True)
+        ]
+
+
+def on_values(theirs: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], is_stepped: bool) -> Any:
+    """Call NumPy's function on copies of the values, which it cannot write to.
+
+    That raises if a gradient would be lost, unless the function ``is_stepped``, so that its gradient is zero.
+    """
+
+    def values_of(x: Any) -> Any:
+        if not isinstance(x, ndarray | Array):
+            return x
+        values = x.asnumpy() if is_stepped else np.asarray(x)
+        values.flags.writeable = False
+        return values
+
+    def ours(y: Any) -> Any:
+        if not isinstance(y, np.ndarray | np.generic) or y.dtype not in SUPPORTED:
+            return y
+        return as_array(from_values(y)) if isinstance(y, np.ndarray) else from_values(y)
+
+    args, kwargs = mapped(values_of, (args, kwargs))
+    return mapped(ours, theirs(*args, **kwargs))
+
+
+def by_numpy(name: str, *examples: Call, is_stepped: bool = False) -> Callable[..., Any]:
+    """Declare a function that has no gradient to give, as NumPy's own on the values."""
+    theirs = numpys(name)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return on_values(theirs, args, kwargs, is_stepped)
+
+    functools.update_wrapper(call, theirs, assigned=(), updated=())
+    call.__doc__ = f"``numpy.{name}``, computed on the host. " + (
+        "Its gradient is zero." if is_stepped else "It refuses arrays whose gradient it would lose."
+    )
+    return function(*examples, name=name)(call)

@@ -1,0 +1,59 @@
+"""Where factorisations are not unique, a gradient is right or NaN."""
+
+import numpy as np
+import pytest
+
+import gradloom as mx
+import gradloom.numpy as xp
+
+RNG = np.random.default_rng(0)
+
+
+def assert_right(f, a):
+    direction = RNG.normal(size=a.shape)
+    expected = (f(a + 1e-6 * direction) - f(a - 1e-6 * direction)) / 2e-6
+    assert np.vdot(mx.grad(f)(a), direction).real == pytest.approx(expected, rel=1e-6, abs=1e-7)
+
+
+def test_functions_of_equal_values():
+    assert_right(lambda a: np.sum(np.linalg.eigh(a)[0] ** 3), np.eye(3))
+    assert_right(lambda a: np.linalg.norm(a, "nuc"), np.eye(3))
+    assert_right(lambda a: np.linalg.pinv(a)[0, 1], np.eye(3))
+
+
+def test_vectors_of_a_distinct_value_beside_equal_ones():
+    assert_right(lambda a: np.linalg.eigh(a)[1][:, -1].sum() ** 2, np.diag([1.0, 1, 3]))
+    assert_right(lambda a: np.linalg.svd(a)[0][:, 0].sum() ** 2, np.diag([3.0, 0, 0, 0])[:, :3])
+
+
+def test_a_null_vector_and_a_null_space():
+    assert_right(lambda a: np.linalg.svd(a)[2][-1].sum() ** 2, RNG.normal(size=(3, 4)))
+    assert_right(lambda a: np.sum(np.linalg.svd(a)[2][2:, 0] ** 2), RNG.normal(size=(2, 4)))
+
+
+@pytest.mark.parametrize(
+    ("f", "a"),
+    [
+        (lambda a: np.linalg.eigh(a)[1][0, 0], np.eye(2)),
+        (lambda a: np.linalg.eigh(a)[1][1, 0].real, np.array([[1, 1 - 1j], [1 + 1j, 3]])),
+        (lambda a: np.linalg.svd(a)[2][-1, 0] ** 2, RNG.normal(size=(2, 4))),
+        (lambda a: np.linalg.qr(a, "complete")[0][0, -1] ** 2, RNG.normal(size=(4, 2))),
+    ],
+)
+def test_a_loss_that_depends_on_a_free_choice(f, a):
+    assert np.isnan(mx.grad(f)(a)).any()
+
+
+def test_a_singular_matrix():
+    singular = np.array([[1.0, 2], [2, 4]])
+    assert_right(np.linalg.det, singular)
+    assert_right(lambda a: np.linalg.det(a * (1 + 2j)).imag, singular)
+    for function in (xp.linalg.inv, lambda a: xp.linalg.solve(a, [1, 1]), lambda a: xp.linalg.cholesky(-a)):
+        with pytest.raises(np.linalg.LinAlgError, match="linalg"):
+            function(singular)
+
+
+def test_numpys_own_eig_stays_real_where_it_can():
+    a = xp.array([[1.0, 2], [0, 3]])
+    assert xp.linalg.eigvals(a).dtype == complex and np.linalg.eigvals(a).dtype == float
+    assert_right(lambda a: np.sum(np.linalg.eig(a)[1] ** 3), np.array([[1.0, 2], [0.5, 3]]))
