@@ -63,6 +63,7 @@ bench: .venv-peers/.ready .venv-mxnet/.ready
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE sh -ec '\
 		.venv-peers/bin/python benchmarks/core.py; \
 		.venv-peers/bin/python benchmarks/operators.py; \
+		.venv-peers/bin/python benchmarks/numpy_functions.py; \
 		.venv-peers/bin/python benchmarks/convolution.py; \
 		.venv-peers/bin/python benchmarks/graphs.py; \
 		.venv-peers/bin/python benchmarks/loops/race.py; \

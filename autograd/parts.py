@@ -5,6 +5,7 @@ loop that fills an array costs the elements that it writes, both ways. Traces, o
 the primitives that copy the whole array.
 """
 
+import functools
 import math
 import sys
 import weakref
@@ -12,6 +13,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gradloom.engine.errors import MXNetError
+from gradloom.engine.launch import Shape
 from gradloom.ops.core import Array, NDArray, Spec, modes, ops, state, store
 from gradloom.ops.core.gradient import Gradient
 from gradloom.ops.core.ndarray import is_shared
@@ -32,7 +34,8 @@ def note_lent(array: Array) -> None:
 
 
 def _is_direct(array: Array) -> bool:
-    return state.tracer is None and state.observer is None and type(array) is NDArray
+    active = state.__dict__
+    return active["tracer"] is None and active["observer"] is None and type(array) is NDArray
 
 
 class _Read(TapeNode):
@@ -50,19 +53,23 @@ class _Read(TapeNode):
         return [Tally(self.whole, patch=(window, g))]
 
 
+@functools.lru_cache(maxsize=4096)
+def _spec_if_contiguous(whole: Spec, shape: Shape, strides: Shape) -> Spec | None:
+    return whole.like(shape) if 0 not in shape and Window(shape, strides).is_contiguous else None
+
+
 def read_part(array: Array, window: Window, must_copy: bool = False) -> Array:
     """A window's elements: on the array's own storage if that is allowed, and else a copy."""
-    size, recorder = math.prod(window.shape), state.recorder
+    (shape, strides, offset, _), whole, recorder = window, array.spec, state.recorder
+    spec, is_direct = _spec_if_contiguous(whole, shape, strides), _is_direct(array)
     has_history = recorder is not None and array._node is not None
-    if not size or not _is_direct(array) or (has_history and size >= array.spec.size):
-        found = extracted(array, window)
-        is_pinning = recorder is not None and size < array.spec.size
-        return found.copy() if window.is_contiguous and (must_copy or is_pinning) else found
     # If the tape saved a view, the next write would have to copy the whole array.
-    if not must_copy and (recorder is None or size == array.spec.size) and window.is_contiguous:
-        spec = array.spec
-        start = spec.context.backend.view(array._data, window.offset * spec.dtype.itemsize)
-        return NDArray.wrap(start, Spec(window.shape, spec.dtype, spec.context))
+    may_share = spec is not None and not must_copy and (recorder is None or spec.size == whole.size)
+    if may_share and is_direct and not has_history:
+        return NDArray.wrap(whole.context.backend.view(array._data, offset * whole.dtype.itemsize), spec)  # type: ignore[arg-type]
+    if 0 in shape or not is_direct or (has_history and math.prod(shape) >= whole.size):
+        found = extracted(array, window)
+        return found.copy() if spec is not None and not may_share else found
     found = copy_out(array, window)
     if has_history:
         node = _Read("getitem", (array._node,), (found.spec,))

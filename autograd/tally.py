@@ -5,8 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from gradloom.engine.devices import Context
-from gradloom.engine.launch import DType, Program, Shape, named
+from gradloom.engine.launch import Program, Shape, named
 from gradloom.ops.codegen.loops import copy_launch, map_launch
 from gradloom.ops.core import Array, NDArray, Spec, ops
 from gradloom.ops.core.gradient import Uniform
@@ -24,8 +23,9 @@ class _Mover(NamedTuple):
 
 
 @functools.lru_cache(maxsize=4096)
-def _mover(action: str, shape: Shape, strides: Shape, given: Shape, dtype: DType, context: Context) -> _Mover:
+def _mover(action: str, shape: Shape, strides: Shape, given: Shape, whole: Spec) -> _Mover:
     """``given`` is the shape of the values that are written or added."""
+    dtype, context = whole.dtype, whole.context
     steps = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
     lowest = sum(min(step, 0) for step in steps)
     memory, values = Spec((sum(map(abs, steps)) + 1,), dtype, context).slot(), Spec(given, dtype, context).slot()
@@ -43,7 +43,7 @@ def _mover(action: str, shape: Shape, strides: Shape, given: Shape, dtype: DType
 def copy_out(array: Array, window: Window) -> NDArray:
     """A copy of a window's elements, of which there are some. Nothing is recorded."""
     spec, (shape, strides, offset, _) = array.spec, window
-    run, lowest, found = _mover("read", shape, strides, shape, spec.dtype, spec.context)
+    run, lowest, found = _mover("read", shape, strides, shape, spec)
     start = spec.context.backend.view(array._data, (offset + lowest) * spec.dtype.itemsize)
     return NDArray.wrap(run(start), found)
 
@@ -51,7 +51,7 @@ def copy_out(array: Array, window: Window) -> NDArray:
 def copy_in(array: Array, window: Window, values: Array, action: str = "write") -> None:
     """Write to such a window, or "add" to it, values that are elsewhere and that broadcast to it."""
     spec, (shape, strides, offset, _) = array.spec, window
-    run, lowest, _ = _mover(action, shape, strides, values.spec.shape, spec.dtype, spec.context)
+    run, lowest, _ = _mover(action, shape, strides, values.spec.shape, spec)
     run(values._data, spec.context.backend.view(array._data, (offset + lowest) * spec.dtype.itemsize))
 
 

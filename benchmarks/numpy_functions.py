@@ -4,7 +4,7 @@ import statistics
 import sys
 
 import numpy
-from timing import median_seconds
+from timing import let_other_pools_sleep, median_seconds
 
 import gradloom.numpy
 from gradloom import nd
@@ -60,6 +60,14 @@ LARGE = {
 }
 
 
+TURNS = 3  # each side's best counts, since a shared machine changes its speed from second to second
+
+
+def timed(call, arguments, finish, repeat):
+    let_other_pools_sleep()
+    return median_seconds(lambda: call(*arguments), finish, 0.1, repeat)
+
+
 def race(calls, side, dtype, peer, repeat):
     values = numpy.random.default_rng(0).uniform(0.5, 3, (3, side * side)).astype(dtype)
     arrays = values[0], values[1], values[2].reshape(side, side)
@@ -67,8 +75,10 @@ def race(calls, side, dtype, peer, repeat):
     print(f"\n| {side * side} elements of {dtype} | gradloom, µs | {peer.__name__}, µs | Ratio |\n|---|---|---|---|")
     ratios = []
     for name, call in calls.items():
-        our_time = median_seconds(lambda call=call: call(*ours), nd.waitall, repeat=repeat)
-        their_time = median_seconds(lambda call=call: call(*theirs), repeat=repeat)
+        turns = [
+            (timed(call, ours, nd.waitall, repeat), timed(call, theirs, lambda: None, repeat)) for _ in range(TURNS)
+        ]
+        our_time, their_time = map(min, zip(*turns, strict=True))
         ratios.append(their_time / our_time)
         print(f"| `{name}` | {our_time * 1e6:.4g} | {their_time * 1e6:.4g} | {ratios[-1]:.2f} |", flush=True)
     print(f"| geometric mean | | | {statistics.geometric_mean(ratios):.2f} |")

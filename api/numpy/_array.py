@@ -32,7 +32,7 @@ from gradloom.ops.families.fused import Pointwise
 from ._members import Members
 
 _new = object.__new__
-PART_OF = {np.dtype("complex64"): dtypes.FLOAT32, np.dtype("complex128"): dtypes.FLOAT64}
+PART_OF: dict[DType, DType] = {np.dtype("complex64"): dtypes.FLOAT32, np.dtype("complex128"): dtypes.FLOAT64}
 _MADE_OF = {part: whole for whole, part in PART_OF.items()}
 
 
@@ -42,6 +42,9 @@ class Access(enum.Enum):
     WRITABLE = enum.auto()
     READ_ONLY = enum.auto()
     SCALAR = enum.auto()  # it stands for one of NumPy's scalars, so ``+=`` makes a new one
+
+
+_WRITABLE, _READ_ONLY, _SCALAR = Access  # an attribute of an enum takes a tenth of the time of a view
 
 
 class ndarray(Wrapper, Members):
@@ -288,22 +291,21 @@ def view_of(x: ndarray, window: Window, dtype: DType | None = None, is_writable:
     """Other elements of an array's storage."""
     view, array = _new(ndarray), x._array
     if array is None:
-        if x._access is Access.SCALAR:  # which no write may reach
-            own: DType = x._dtype if dtype is None else dtype
-            return _make_view(view, x._storage.copy(), window, own, Access.WRITABLE, None)
-        is_writable = is_writable and x._access is not Access.READ_ONLY
+        if x._access is _SCALAR:  # which no write may reach
+            return view_of(as_array(copied(x)), window, dtype)
+        is_writable = is_writable and x._access is not _READ_ONLY
         array, own, x = x._storage, x._dtype, x if x._base is None else x._base
     else:
         array, own = array if array.spec.ndim else array.copy(), array.spec.dtype
     view._array, view._storage, view._window, view._base = None, array, window, x
     view._dtype = own if dtype is None else dtype
-    view._access = Access.WRITABLE if is_writable else Access.READ_ONLY
+    view._access = _WRITABLE if is_writable else _READ_ONLY
     return view
 
 
 def as_array(x: ndarray) -> ndarray:
     """A new array as one that ``+=`` changes, even if it has no axes."""
-    if access_of(x) is not Access.SCALAR:
+    if x.ndim or access_of(x) is not Access.SCALAR:
         return x
     return _make_view(_new(ndarray), x._memory(), window_of(x), x.dtype, Access.WRITABLE, None)
 
@@ -343,8 +345,9 @@ def stored(x: ndarray) -> Array:
     """An array's values for the primitives, which may be its very storage. Complex ones are pairs."""
     if x._array is not None:
         return x._array
-    storage, window = x._storage, stored_window(x)
-    return storage if window == Window.whole(storage.spec.shape) else read_part(storage, window)
+    storage, window = x._storage, stored_window(x) if x._dtype.kind == "c" else x._window
+    is_whole = window.shape == storage.spec.shape and window == Window.whole(window.shape)
+    return storage if is_whole else read_part(storage, window)
 
 
 def copied(x: ndarray) -> ndarray:

@@ -46,6 +46,8 @@ SUPPORTED = frozenset((*dtypes.ALL, *dtypes.COMPLEX))
 
 def as_dtype(dtype: DTypeLike) -> DType:
     """A supported dtype from any of its spellings. ``None`` is float64."""
+    if dtype is None:
+        return dtypes.FLOAT64
     found = np.dtype(dtype)
     found = found if found.isnative else found.newbyteorder()
     if found not in SUPPORTED:
@@ -55,9 +57,11 @@ def as_dtype(dtype: DTypeLike) -> DType:
 
 def as_device(device: Device) -> Context:
     """A ``device`` argument, or the default."""
-    if not isinstance(device, Context | None) and device != "cpu":
+    if device is None:
+        return current_context()
+    if not isinstance(device, Context) and device != "cpu":
         raise ValueError(f"device must be 'cpu' or a Context such as gradloom.gpu(), not {device!r}")
-    return cpu() if isinstance(device, str) else device or current_context()
+    return cpu() if isinstance(device, str) else device
 
 
 def as_order(order: str | None) -> str:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 import gradloom.numpy as xp
+from gradloom.engine.devices import Context
 from gradloom.engine.launch import DType, Shape
-from gradloom.ops.core import Array, Call, Spec, dtypes
+from gradloom.ops.core import Array, Call, Spec, dtypes, ops
+from gradloom.ops.core.plan import MOST_PLANS, Plan
 from gradloom.ops.core.spec import as_int, as_shape, one_of, with_size
 from gradloom.ops.shape.creation import filled
 
@@ -29,18 +32,29 @@ from ._conversion import (
 )
 from ._declaring import BLOCK, MATRIX, SCALAR, VECTOR, Numbers, function
 from ._host import by_numpy
+from ._ufunc import NO_ATTRIBUTES
 from ._views import Sizes
 
 _POSITIVE = Numbers((), 1, 3)
 
 
-def _new(shape: Shape, value: Any, dtype: DType, order: str | None, device: Device) -> ndarray:
+@functools.lru_cache(maxsize=MOST_PLANS)
+def _filling(shape: int | Shape, dtype: DType, context: Context) -> Plan:
+    return ops._full.plan([float], {"spec": Spec(as_shape(shape), dtype, context)})
+
+
+def _new(sizes: Sizes, value: Any, dtype: DType, order: str | None, device: Device) -> ndarray:
     if order != "C" and as_order(order) == "F":
-        return _new(shape[::-1], value, dtype, "C", device).T
+        return _new(
+            as_shape(sizes)[::-1], value if np.isscalar(value) else xp.broadcast_to(value, sizes).T, dtype, "C", device
+        ).T
     context = as_device(device)
-    if dtype.kind != "c" and (is_weak(value) or isinstance(value, np.generic)):
+    if dtype.kind != "c" and (value is _ZERO or is_weak(value) or isinstance(value, np.generic)):
         number = value if value is _ZERO or value is _ONE else np.asarray(value, dtype).item()
-        return as_array(wrap(filled(Spec(shape, dtype, context), number)))
+        plan = _filling(sizes if type(sizes) is int else as_shape(sizes), dtype, context)
+        x = wrap(ops._full.apply((number,), NO_ATTRIBUTES, plan))
+        return x if plan.outputs[0].ndim else as_array(x)
+    shape = as_shape(sizes)
     if dtype.kind == "c":
         x = as_array(wrap_pairs(filled(Spec((*shape, 2), PART_OF[dtype], context))))
     else:
@@ -56,7 +70,7 @@ _ZERO, _ONE = 0, 1
 @function(Call((2, 3)), Call(3, int), Call((), complex), Call((2, 3), bool, "F"))
 def zeros(shape: Sizes, dtype: DTypeLike = None, order: str = "C", *, device: Device = None) -> ndarray:
     """An array of zeros, float64 by default."""
-    return _new(as_shape(shape), _ZERO, as_dtype(dtype), order, device)
+    return _new(shape, _ZERO, as_dtype(dtype), order, device)
 
 
 @function(Call((0, 3)))
@@ -68,10 +82,12 @@ def empty(shape: Sizes, dtype: DTypeLike = None, order: str = "C", *, device: De
 @function(Call((2, 3)), Call(2, complex), Call(2, "uint64"))
 def ones(shape: Sizes, dtype: DTypeLike = None, order: str = "C", *, device: Device = None) -> ndarray:
     """An array of ones, float64 by default."""
-    return _new(as_shape(shape), _ONE, as_dtype(dtype), order, device)
+    return _new(shape, _ONE, as_dtype(dtype), order, device)
 
 
-@function(Call((2, 3), 7), Call(2, 1.5, int), Call((3, 4), VECTOR), Call(2, True), Call(2, 1j), Call(3, SCALAR))
+@function(
+    Call((2, 3), 7), Call(2, 1.5, int), Call((3, 4), VECTOR, order="F"), Call(2, True), Call(2, 1j), Call(3, SCALAR)
+)
 def full(
     shape: Sizes, fill_value: ArrayLike, dtype: DTypeLike = None, order: str = "C", *, device: Device = None
 ) -> ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 
 from gradloom.autograd.parts import read_part
 from gradloom.engine.errors import BAD_INPUT, blame
+from gradloom.engine.launch import Shape
 from gradloom.ops.core import Array, dtypes, modes, ops, state
 from gradloom.ops.core.spec import broadcast_shapes
 from gradloom.ops.core.window import Window
@@ -34,6 +35,7 @@ from ._array import (
 from ._conversion import assign, choice, converted, fitted, from_new_values, on_device, operand
 
 _ALL = slice(None)
+_new_tuple = tuple.__new__  # in half the time of a named tuple's own constructor
 _BASIC = frozenset({int, slice, type(None), type(Ellipsis)})
 _VALID = "an index is made of integers, slices, ..., None, and arrays of integers or booleans"
 
@@ -81,8 +83,10 @@ def _spelled_out(key: Any, ndim: int) -> list[Any]:
 
 def _part(window: Window, items: Any) -> Window:
     """What a key without arrays selects. It may leave out the last axes."""
-    shape, strides, offset, _ = window
-    sizes, steps, axis = [], [], 0
+    shape, strides, offset, nowhere = window
+    sizes: Shape = ()
+    steps: Shape = ()
+    axis = 0
     for item in items:
         if type(item) is int:
             if not -shape[axis] <= item < shape[axis]:
@@ -92,14 +96,12 @@ def _part(window: Window, items: Any) -> Window:
         elif type(item) is slice:
             start, stop, step = item.indices(shape[axis])
             count = len(range(start, stop, step))
-            sizes.append(count)
-            steps.append(strides[axis] * step if count > 1 else strides[axis])
+            sizes, steps = (*sizes, count), (*steps, strides[axis] * step if count > 1 else strides[axis])
             offset += start * strides[axis] if count else 0
             axis += 1
         elif item is None:
-            sizes.append(1)
-            steps.append(0)
-    return Window((*sizes, *shape[axis:]), (*steps, *strides[axis:]), offset)
+            sizes, steps = (*sizes, 1), (*steps, 0)
+    return _new_tuple(Window, (sizes + shape[axis:], steps + strides[axis:], offset, nowhere))
 
 
 def _plain_items(key: Any, ndim: int) -> Any:

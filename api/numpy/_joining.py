@@ -10,18 +10,22 @@ import numpy as np
 
 import gradloom.numpy as xp
 from gradloom.ops.core import Call, ops
+from gradloom.ops.core.caching import Cache
 from gradloom.ops.core.nesting import flatten, regroup
+from gradloom.ops.core.plan import MOST_PLANS, Plan
 from gradloom.ops.core.spec import as_axis, as_int, as_ints, as_shape, with_size
 from gradloom.ops.shape.movement import reshaped
 
-from ._array import ArrayLike, Axes, copied, ndarray, stored, wrap_like
+from ._array import ArrayLike, Axes, copied, is_complex, ndarray, stored, wrap, wrap_like
 from ._conversion import DTypeLike, as_dtype, check_casting, common, converted, fitted, into, operand, viewable
 from ._declaring import BLOCK, EMPTY, MATRIX, SCALAR, SERIES, VECTOR, Numbers, function
 from ._selecting import rearranged
+from ._ufunc import NO_ATTRIBUTES
 from ._views import Sizes, sliced
 
 Arrays = Sequence[ArrayLike] | ndarray
 _COLUMN = Numbers((3, 1))
+_plans: Cache[object, Plan] = Cache(MOST_PLANS)  # of the calls that are just one of the primitive
 
 
 def _parts(arrays: Arrays, dtype: DTypeLike, casting: str) -> list[ndarray]:
@@ -49,12 +53,19 @@ def concatenate(
     casting: str = "same_kind",
 ) -> ndarray:
     """Arrays joined along an axis, or flattened and joined."""
+    values = [x._array if type(x) is ndarray else None for x in arrays] if type(arrays) in (list, tuple) else []
+    key = (axis, dtype, *[x if x is None else x.spec for x in values])
+    if out is None and (plan := _plans.get(key)) is not None:
+        return wrap(ops._join.apply(values, NO_ATTRIBUTES, plan))
     parts = _parts(arrays, dtype, casting)
     parts = [x.reshape(-1) for x in parts] if axis is None else parts
     if not parts[0].ndim:
         raise ValueError("arrays with no axes cannot be joined; use stack")
-    joined = ops._join.apply(list(map(stored, parts)), {"axis": as_axis(axis or 0, parts[0].ndim)})
-    return into(out, wrap_like(parts[0], joined), casting=casting)
+    inputs = list(map(stored, parts))
+    plan = ops._join.plan([x.spec for x in inputs], {"axis": as_axis(axis or 0, parts[0].ndim)})
+    if plan.inputs == key[2:] and not is_complex(parts[0]):
+        _plans.keep(key, plan)
+    return into(out, wrap_like(parts[0], ops._join.apply(inputs, NO_ATTRIBUTES, plan)), casting=casting)
 
 
 concat = concatenate

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -32,6 +33,7 @@ from ._products import multiplied
 from ._ufunc import NO_ATTRIBUTES, ufunc
 
 _new = object.__new__
+_reshape = inspect.unwrap(xp.reshape)
 _OPERANDS = (ndarray, int, float, complex, np.generic, np.ndarray, Array, list, tuple, range, TracedNumber)
 
 
@@ -56,6 +58,11 @@ def _operator(op: ufunc, is_reflected: bool = False) -> Callable[[ndarray, Any],
                 result = _new(ndarray)
                 result._array = plan.op.apply((theirs, ours) if is_reflected else (ours, theirs), NO_ATTRIBUTES, plan)
                 return result
+        if kind is ndarray or kind is float:
+            try:
+                return op.compute((other, self) if is_reflected else (self, other))
+            except BAD_INPUT as error:
+                raise blame(op.__name__, error) from None
         repeats = kind in (list, tuple) and op is xp.multiply and self.dtype.kind in "iu"
         if not _is_operand(other) or (repeats and access_of(self) is Access.SCALAR):  # as in ``[0] * count``
             return NotImplemented
@@ -154,7 +161,10 @@ class _Methods:
 
     def reshape(self: Any, *shape: Any, order: str = "C", copy: bool | None = None) -> ndarray:
         """``reshape``, which here takes separate sizes too."""
-        return xp.reshape(self, shape[0] if len(shape) == 1 else shape, order, copy=copy)
+        try:
+            return _reshape(self, shape[0] if len(shape) == 1 else shape, order, copy=copy)
+        except BAD_INPUT as error:
+            raise blame("reshape", error) from None
 
     def transpose(self: Any, *axes: Any) -> ndarray:
         """``transpose``, which here takes separate axes too."""
@@ -246,7 +256,7 @@ def install() -> None:
     )
     same += " nonzero prod put ravel repeat round searchsorted squeeze std sum swapaxes take trace var"
     members |= {name: _as_method(getattr(xp, name)) for name in same.split()}
-    members |= {"T": property(xp.transpose), "mT": property(xp.matrix_transpose)}
+    members |= {"T": property(inspect.unwrap(xp.transpose)), "mT": property(xp.matrix_transpose)}
     members["real"] = property(xp.real, lambda self, values: assign(self.real, values))
     members["imag"] = property(xp.imag, lambda self, values: assign(self.imag, values))
     members["flat"] = property(Flat, lambda self, values: Flat(self).__setitem__(..., values))

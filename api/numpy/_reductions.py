@@ -51,7 +51,7 @@ def count_over(x: ndarray, axis: Axes, keepdims: bool = False, where: ArrayLike 
 
 def _reduced(op: Primitive, x: ndarray, axis: Axes, keepdims: bool) -> ndarray:
     """The parts of complex numbers are reduced apart."""
-    values, has_parts = stored(x), is_complex(x)
+    values, has_parts = (stored(x), is_complex(x)) if x._array is None else (x._array, False)
     key = op, values.spec, has_parts, axis if axis is None or type(axis) is int else axes_of(x, axis), keepdims
     if (plan := _plans.get(key)) is None:
         axes = axes_of(x, axis)
@@ -87,13 +87,15 @@ def sum(
     where: ArrayLike = True,
 ) -> ndarray:
     """The sum over some axes, or over all."""
-    x = a if type(a) is ndarray and dtype is None is out and a.dtype.kind == "f" else _for_totals(a, dtype, out)
+    if type(a) is ndarray and dtype is out is initial is None and where is True and a.dtype.kind == "f":
+        return _reduced(ops._sum, a, axis, keepdims)
+    x = _for_totals(a, dtype, out)
     if x.dtype.kind == "b":
         total = any(x, axis, keepdims=keepdims, where=where)
     else:
-        total = _reduced(ops._sum, x if where is True else _masked(x, where, 0), axis, keepdims)
+        total = _reduced(ops._sum, _masked(x, where, 0), axis, keepdims)
     total = total if initial is None else total + converted(operand(initial), x.dtype)
-    return total if out is None else into(out, total, casting="unsafe")
+    return into(out, total, casting="unsafe")
 
 
 @function(*OVER_AXES, Call(EMPTY, 0), Call(MATRIX, 1, initial=2, where=MASK))

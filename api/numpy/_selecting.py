@@ -11,6 +11,7 @@ import numpy as np
 import gradloom.numpy as xp
 from gradloom.ops.core import Call, dtypes, modes, ops, state
 from gradloom.ops.core.spec import around, as_axis, one_of, with_size
+from gradloom.ops.core.wrapper import unwrapped
 from gradloom.ops.indexing.selection import checked_indices, gathered, taken
 from gradloom.ops.shape.movement import reshaped
 
@@ -47,9 +48,13 @@ def where(condition: ArrayLike, x: ArrayLike | None = None, y: ArrayLike | None 
         if x is not y:
             raise ValueError("give both x and y, or neither")
         return nonzero(condition)
-    mask, (array, number) = operand(condition), (x, y) if type(x) is ndarray else (y, x)
-    if type(array) is ndarray and array.dtype.kind == "f" and type(number) in (int, float):
-        inputs = (stored(array), number) if array is x else (number, stored(array))
+    mask, (array, other) = operand(condition), (x, y) if type(x) is ndarray else (y, x)
+    if (
+        type(array) is ndarray
+        and (dtype := array.dtype).kind == "f"
+        and (type(other) in (int, float) or (type(other) is ndarray and other.dtype == dtype))
+    ):
+        inputs = (stored(array), unwrapped(other)) if array is x else (other, stored(array))
         return wrap(ops._choice.apply((*inputs, stored(converted(mask, dtypes.BOOL)))))
     return choice(mask, *[on_device(z, mask.device) if is_weak(x) and is_weak(y) else z for z in common(x, y)])
 

@@ -18,16 +18,21 @@ from ._host import HostFunction, by_numpy, on_values
 
 _KINDS = None, "quicksort", "mergesort", "heapsort", "stable"
 _SORTED = Numbers((6,), form=np.sort)
+_LONG = np.where(np.arange(600) % 7, np.arange(600) % 5, np.nan).reshape(300, 2)
 _REPEATS = np.array([[3, 1, 3], [0, 1, 1], [3, 1, 3]])
 
 
 def _stable_order(values: Values, axis: int) -> Values:
-    """NumPy's unstable sort is several times faster, and where nothing is equal it gives the same."""
-    if values.dtype.kind == "f" and values.shape[axis] > 256:
-        order = np.argsort(values, axis)
-        if (np.diff(np.take_along_axis(values, order, axis), axis=axis) > 0).all():
-            return order
-    return np.argsort(values, axis, stable=True)
+    """NumPy's unstable sort is several times faster, even with a second one that puts ties in order."""
+    length = values.shape[axis]
+    if values.dtype.kind == "c" or values.itemsize <= 2 or length <= 256:
+        return np.argsort(values, axis, stable=True)
+    order, ordered = np.argsort(values, axis), np.moveaxis(np.sort(values, axis), axis, 0)
+    is_new = (ordered[1:] != ordered[:-1]) & (ordered[:-1] == ordered[:-1])  # all NaN are alike
+    if not is_new.all():
+        ranks = np.moveaxis(np.cumulative_sum(is_new, axis=0, include_initial=True), 0, axis) * length
+        order = np.sort(order + ranks, axis) - ranks
+    return order
 
 
 _order_on_host = HostFunction("argsort", _stable_order)
@@ -46,7 +51,7 @@ def _suits_host(x: ndarray) -> bool:
     return is_complex(x) or (state.tracer is None and not x.device.is_gpu)
 
 
-@function(Call(SERIES, stable=True), Call(BLOCK, 1, "stable"), Call(_REPEATS, None, "stable"))
+@function(Call(SERIES, stable=True), Call(BLOCK, 1, "stable"), Call(_REPEATS, None, "stable"), Call(_LONG, 0, "stable"))
 def argsort(
     a: ArrayLike,
     axis: int | None = -1,

@@ -15,7 +15,7 @@ from gradloom.engine.launch import DType
 from gradloom.ops.core import Call, dtypes
 from gradloom.ops.core.caching import Cache
 from gradloom.ops.core.plan import MOST_PLANS
-from gradloom.ops.core.primitive import Primitive, operands_of
+from gradloom.ops.core.primitive import Primitive
 
 from . import _folding
 from ._array import ArrayLike, Axes, as_scalar, ndarray, stored, wrap
@@ -75,11 +75,12 @@ class ufunc:
         return _named, (self.__name__,)
 
     def __call__(self, x: ArrayLike, /, *rest: Any, **options: Any) -> ndarray:
-        if not (rest or options) and type(x) is ndarray and (array := x._array) is not None:
-            plan = self.plans.get(array.spec)
+        if not options and type(x) is ndarray and (array := x._array) is not None:  # ``compute``, in half its time
+            other = rest[0]._array if len(rest) == 1 and type(rest[0]) is ndarray else None
+            plan = self.plans.get(array.spec if not rest else other is not None and (array.spec, other.spec))
             if plan is not None:
                 result = _new(ndarray)
-                result._array = plan.op.apply((array,), NO_ATTRIBUTES, plan)
+                result._array = plan.op.apply((array, other) if rest else (array,), NO_ATTRIBUTES, plan)
                 return result
         try:
             if len(rest) == self.nin - 1 and not options:
@@ -115,14 +116,16 @@ class ufunc:
     def compute(self, operands: Sequence[Any]) -> Any:
         """The result for just the operands. Those that need no conversion go straight to a primitive's plan."""
         values: list[Any] = []
+        key: list[Any] = []
         for x in operands:
             if type(x) is ndarray and (x._array is not None or x._dtype.kind != "c"):
-                values.append(x._array if x._array is not None else stored(x))
+                values.append(array := x._array if x._array is not None else stored(x))
+                key.append(array.spec)
             elif type(x) is float or (type(x) is int and 0 <= x < 128):  # which fits in any dtype
                 values.append(x)
+                key.append(type(x))
             else:
                 return self._converting(operands, None, "same_kind")
-        key = operands_of(values)
         if (plan := self.plans.get(tuple(key) if len(key) > 1 else key[0])) is not None:
             return wrap(plan.op.apply(values, NO_ATTRIBUTES, plan))
         kinds = [of if isinstance(of, type) else of.dtype for of in key]

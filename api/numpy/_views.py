@@ -10,7 +10,7 @@ import numpy as np
 
 import gradloom.numpy as xp
 from gradloom.engine.launch import Shape
-from gradloom.ops.core import Call
+from gradloom.ops.core import Call, Spec
 from gradloom.ops.core.spec import as_axes, as_axis, as_int, as_ints, as_shape
 from gradloom.ops.core.window import Window
 from gradloom.ops.shape.movement import check_broadcast
@@ -23,12 +23,13 @@ Sizes = int | Sequence[int]
 
 
 @functools.lru_cache(maxsize=4096)
-def _layout(shape: Shape, strides: Shape, wanted: Shape) -> tuple[Shape, Shape | None]:
-    """A new shape with its -1 worked out, and the strides that give it, if there are any."""
-    stand_in = np.lib.stride_tricks.as_strided(np.empty(1, np.uint8), shape, strides)  # its elements are never read
-    sizes = np.broadcast_to(False, shape).reshape(wanted).shape
+def _reshaped(layout: Spec | tuple[Shape, Shape, int], wanted: Sizes) -> tuple[Shape, Window | None]:
+    """A new shape with its -1 worked out, and the window that gives it, if there is one."""
+    window = Window.whole(layout.shape) if isinstance(layout, Spec) else Window(*layout)
+    stand_in = np.lib.stride_tricks.as_strided(np.empty(1, np.uint8), window.shape, window.strides)  # never read
+    sizes = np.broadcast_to(False, window.shape).reshape(wanted).shape
     try:
-        return sizes, stand_in.reshape(sizes, copy=False).strides
+        return sizes, Window(sizes, stand_in.reshape(sizes, copy=False).strides, window.offset)
     except ValueError:
         return sizes, None
 
@@ -41,13 +42,16 @@ def _is_by_columns(x: ndarray, order: str | None) -> bool:
 @function(Call(BLOCK, (4, -1)), Call(MATRIX, 12), Call(BLOCK, (4, 6), "F"), Call(SCALAR, (1, 1)), Call(EMPTY, (2, 0)))
 def reshape(a: ArrayLike, /, shape: Sizes, order: str | None = "C", *, copy: bool | None = None) -> ndarray:
     """The elements in another shape, in which one size may be -1: a view if strides can give it, and else a copy."""
-    x, wanted = a if type(a) is ndarray else viewable(a), as_ints(shape, "shape")
+    x = a if type(a) is ndarray else viewable(a)
     if order != "C" and _is_by_columns(x, order):
-        return reshape(x.T, wanted[::-1], copy=copy).T
-    window = window_of(x)
-    sizes, strides = _layout(window.shape, window.strides, wanted)
-    if strides is not None and not copy:
-        return view_of(x, Window(sizes, strides, window.offset))
+        return reshape(x.T, as_ints(shape, "shape")[::-1], copy=copy).T
+    layout = x._window[:3] if x._array is None else x._array.spec
+    try:
+        sizes, window = _reshaped(layout, shape)
+    except TypeError:  # a list cannot be a key
+        sizes, window = _reshaped(layout, as_ints(shape, "shape"))
+    if window is not None and not copy:
+        return view_of(x, window)
     if copy is False:
         raise ValueError(f"this view of shape {x.shape} needs a copy to have the shape {sizes}")
     return reshape(copied(x), sizes)

@@ -9,14 +9,16 @@ from typing import Any, Unpack
 from gradloom.engine.launch import DType, Launch, Number, Program, Slot, as_word, named
 
 from . import dtypes
-from .caching import Cache, exact_key
+from .caching import OWN_KEYS, Cache, exact_key
 from .gradient import Rules, checked_rules
 from .op import Declaration, Op
 from .spec import Mask, Spec
 from .unknown import TracedNumber
+from .window import Window
 
 MOST_PLANS = 512  # for each operator
 
+_PLAIN_KEYS = OWN_KEYS | {Spec, Window}  # a window holds nothing but ints
 Operand = Spec | type  # a number is known by its class
 Attributes = Mapping[str, Any]
 
@@ -108,7 +110,9 @@ class Definition(Op):
 
     def plan(self, inputs: Sequence[Operand], attributes: Attributes) -> Plan:
         """The plan for a kind of call. Without attributes, its key is just the inputs."""
-        key = (*inputs, *[(name, exact_key(value)) for name, value in attributes.items()])
+        key: tuple[Hashable, ...] = tuple(inputs)
+        for name, value in attributes.items():
+            key += name, value if type(value) in _PLAIN_KEYS else exact_key(value)
         return self.plans.get(key) or self.plans.keep(key, Plan(self, inputs, attributes))
 
     def complete(self, attributes: Attributes) -> Attributes:

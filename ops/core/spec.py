@@ -81,7 +81,9 @@ def as_int(value: Any, what: str) -> int:
 
 def as_ints(values: Any, what: str) -> tuple[int, ...]:
     """An integer or a sequence of them, as a tuple."""
-    if isinstance(values, int | np.integer) or not isinstance(values, Iterable):
+    if type(values) is int:
+        return (values,)
+    if type(values) is not tuple and (not isinstance(values, Iterable) or getattr(values, "ndim", 1) == 0):
         return (as_int(values, what),)
     return tuple([as_int(value, f"each item of {what}") for value in values])
 

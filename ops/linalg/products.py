@@ -18,6 +18,8 @@ from gradloom.ops.core.window import Window
 from gradloom.ops.families import composite, indexed, kernel
 from gradloom.ops.shape.movement import broadcast, reshaped
 
+from .row_products import row_products
+
 
 def _block_at(item: int, piece: int, sizes: Shape, block: Shape) -> tuple[int, int, int, int]:
     rows, columns, height, width = sizes[0], sizes[1], block[0], block[1]
@@ -99,6 +101,14 @@ def _lower_product(
     if out.on_gpu:
         yield from blas_launches(a, b, bias, out, transpose_a, transpose_b)
         return
+    if columns == 1 and (rows == 1 or not transpose_a):
+        yield from row_products(a.reshape(batch, rows, depth), b.reshape(batch, depth), bias, out)
+        return
+    if rows == 1 and transpose_b:
+        yield from row_products(b.reshape(batch, columns, depth), a.reshape(batch, depth), bias, out)
+        return
+    if columns == 1 and bias is None:  # the same elements as a row, whose sums run along vectors
+        a, b, rows, columns, transpose_a, transpose_b = b, a, 1, rows, False, False
     strides = (
         *((1, rows) if transpose_a else (depth, 1)),
         *((1, depth) if transpose_b and columns > 1 else (columns, 1)),

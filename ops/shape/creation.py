@@ -29,7 +29,7 @@ def _full(value: float, *, spec: Spec) -> Spec:
 
 def filled(spec: Spec, value: Any = 0) -> Any:
     """An array with one value everywhere."""
-    return _full(value, spec=spec)
+    return _full.apply((value,), {"spec": spec})
 
 
 def requested_spec(shape: Any, ctx: Context | None, dtype: Any, out: Any = None) -> Spec:

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import gradloom as mx
+import gradloom.numpy as xp
 from gradloom import nd
 from gradloom.engine import devices
 from gradloom.engine.compiler.fingerprint import fingerprint
@@ -19,8 +20,10 @@ from gradloom.engine.cuda.backend import CudaBackend
 from gradloom.engine.cuda.device import DeviceKernel
 from gradloom.engine.cuda.discovery import is_simulated
 from gradloom.engine.cuda.simulator import Simulator
+from gradloom.numpy._declaring import DECLARED
 from gradloom.ops.core import Draw, dtypes
 from gradloom.testing.calls import arrays_of, gradients_of, invoke
+from tests.api.numpy.test_declared import Example, compare, each_function
 from tests.ops.test_registry import each_operator
 
 from .test_own_operators import running_sum, running_sum_on_gpu, soft_root
@@ -94,6 +97,15 @@ def check(kernel):
 compiled = set()
 
 
+def check_new(kernels):
+    for kernel in kernels:
+        statics = [kind for kind in kernel.kinds if kind[0] == "static"]
+        keys = {fingerprint((part, statics, kernel.real)) for part in parts_of(kernel)}
+        if keys - compiled:
+            compiled.update(keys)
+            check(kernel)
+
+
 @each_operator
 def test_operator(op, launched):
     dtype, choices = dtypes.FLOAT32 if dtypes.FLOAT32 in op.dtypes else op.dtypes[0], random.Random(0)
@@ -102,12 +114,26 @@ def test_operator(op, launched):
         invoke(op, call, training=training)
         if points := arrays_of(call, differentiable_only=True):
             gradients_of(op, call, points, training)
-    for kernel in launched:
-        statics = [kind for kind in kernel.kinds if kind[0] == "static"]
-        keys = {fingerprint((part, statics, kernel.real)) for part in parts_of(kernel)}
-        if keys - compiled:
-            compiled.update(keys)
-            check(kernel)
+    check_new(launched)
+
+
+@each_function
+def test_numpy_function(name, launched):
+    """Its values are checked here too, since the simulator has run."""
+    is_for_integers = name.startswith("bitwise") or name in (
+        "invert",
+        "left_shift",
+        "right_shift",
+        "gcd",
+        "lcm",
+        "ldexp",
+    )
+    for call in DECLARED[name].examples:
+        for dtype in (
+            ["int32"] if is_for_integers else ["float32", *["complex64", "int32"] * (name in ("multiply", "matmul"))]
+        ):
+            compare(name, Example(name, call, dtype), dtype, xp.asarray, DECLARED[name].function)
+    check_new(launched)
 
 
 @pytest.mark.parametrize("dtype", dtypes.ALL, ids=str)
