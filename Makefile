@@ -5,13 +5,16 @@ PACKAGES := engine ops autograd graph api
 FOLDERS := $(shell find $(PACKAGES) -type d ! -name __pycache__)
 PYTEST := -m pytest -q -n auto --dist worksteal
 
-.PHONY: demo generated test test-slow test-bounds test-chunks test-cuda test-install test-mxnet soak lint bench wheel clean
+.PHONY: demo generated test test-numpy test-slow test-bounds test-chunks test-cuda test-install test-mxnet soak lint bench wheel clean
 
 demo: .venv/.has-examples .venv/.linked
 	$(BIN)/python examples/digits.py
 
 test: .venv/.has-dev .venv/.linked
-	$(BIN)/python $(PYTEST) -m "not slow"
+	$(BIN)/python $(PYTEST) -m "not slow" --ignore tests/api/numpy
+
+test-numpy: .venv/.has-dev .venv/.linked
+	$(BIN)/python $(PYTEST) -m "not slow" tests/api/numpy
 
 # Whole programs in processes of their own: the examples, the manual's code, stress, signals, the disk cache and MPI.
 test-slow: .venv/.has-dev .venv/.linked

@@ -53,7 +53,7 @@ def test_what_is_absent_can_be_imported_and_raises_when_called():
             except mx.MXNetError as error:
                 print(str(error).split("gradloom has no ")[1].split()[0])
     """)
-    assert output.split() == ["NumPy-style", "Module", "sparse", "quantization"]
+    assert output.split() == ["mx.np", "Module", "sparse", "quantization"]
 
 
 def test_what_is_absent_gives_no_false_answer():

@@ -9,10 +9,10 @@ import pytest
 import gradloom as mx
 from gradloom import nd, sym
 from gradloom._support.symbols.internal_names import spelling
-from gradloom.ops.core import dtypes
 from tests.api.sym.samples import OPERATORS, as_symbol, sample_calls
 
-ARRAYS = {dtype.name: np.arange(6).reshape(2, 3).astype(dtype) for dtype in dtypes.ALL}
+ITS_DTYPES = "float32", "float64", "float16", "int8", "uint8", "int32", "int64", "bool"
+ARRAYS = {dtype: np.arange(6).reshape(2, 3).astype(dtype) for dtype in ITS_DTYPES}
 
 
 def test_arrays_go_both_ways(mxnet, tmp_path):

@@ -64,8 +64,9 @@ RECORDS = {
     "row-sparse, saved before it was counted": (row_sparse([0, 2], stored=0), MATRIX),
     "CSR, saved before it was counted": (csr([0, 2, 2, 3], [0, 2, 1], stored=0), MATRIX),
     "bool": (vector(7, [0, 1, 2], "u1"), np.array([False, True, True])),
-    "int16": (vector(8, [-3], "<i2"), np.int32([-3])),
-    "uint32": (vector(10, [2**32 - 1], "<u4"), np.int64([2**32 - 1])),
+    "int16": (vector(8, [-3], "<i2"), np.int16([-3])),
+    "uint32": (vector(10, [2**32 - 1], "<u4"), np.uint32([2**32 - 1])),
+    "uint64": (vector(11, [2**63], "<u8"), np.uint64([2**63])),
     "bfloat16": (vector(12, [0x3FC0, 0xC000], "<u2"), np.float32([1.5, -2])),
 }
 
@@ -116,7 +117,6 @@ def test_arrays_without_names_load_as_a_list(tmp_path):
         (file_of(ints(2**30)), "1073741824 axes"),
         (file_of(V3 + ints(0, -1)), "without a shape"),
         (file_of(vector(40, [1], "u1")), "40 is no dtype"),
-        (file_of(vector(11, [2**63], "<u8")), "too large for int64"),
         (file_of(row_sparse([0, 3])), "indices of a sparse array"),
         (file_of(row_sparse([0, 2], size=2**40)), "too large to load as a dense"),
         (file_of(csr([0, 2**40, 2, 3], [0, 2, 1])), "indices of a sparse array"),

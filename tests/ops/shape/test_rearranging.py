@@ -93,7 +93,6 @@ REFUSALS = {
     r"diag: .*twice": lambda x: x.diag(0, 1, -1),
     r"depth_to_space: .*multiple": lambda x: x.reshape(1, 6, 1, 1).depth_to_space(2),
     r"boolean_mask: index must": lambda x: nd.contrib.boolean_mask(x, x),
-    r"as_np_ndarray: .*mx.np": lambda x: x.as_np_ndarray(),
 }
 
 
