@@ -58,7 +58,10 @@ def barrier(target: Target) -> Any:
 @Builtin
 def exchange(target: Target) -> Any:
     """``exchange(value, distance, lanes)`` is the value of the lane whose number differs by the bits of a distance."""
-    return _instructions(target).exchange
+    signed = _instructions(target).exchange
+    if target.real != np.uint64:
+        return signed
+    return lambda value, distance, lanes: np.uint64(signed(np.int64(value), distance, lanes))  # Numba's takes no other
 
 
 @Builtin

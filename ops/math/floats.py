@@ -10,7 +10,7 @@ from .arithmetic import truncated_quotient
 from .trigonometry import arctangent
 
 _test = elementwise(grad=NO_GRADIENT, dtypes=dtypes.ALL, result=dtypes.BOOL)
-_LN2 = math.log(2)
+_LN2, _PI = math.log(2), math.pi  # a kernel gives a global its own precision, but not math.pi
 
 
 @_test
@@ -96,7 +96,7 @@ def _over_squares(part: Array, y: Array, x: Array) -> Array:
 def _angle(y: float, x: float) -> float:
     slope = 0 if (y == 0) & (x == x) else 1 if abs(y) == abs(x) else abs(y) / abs(x)
     acute = arctangent(slope)
-    return math.copysign(math.pi - acute if math.copysign(1, x) < 0 else acute, y)
+    return math.copysign(_PI - acute if math.copysign(1, x) < 0 else acute, y)
 
 
 def _share_of_sum(ours: Array, theirs: Array) -> Array:

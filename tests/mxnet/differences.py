@@ -73,6 +73,7 @@ RESULTS = [
 REFUSALS = [
     (".*", "must have NDArray type", "a number as an operand"),
     (".*", r"index = -\d+ must be in range", "negative axes everywhere"),
+    ("cast|random_randint", "Invalid Input: '(int16|uint16|uint32|uint64)'", "all of NumPy's integers"),
     ("broadcast_like", "cannot be broadcasted", "new leading axes"),
     ("clip", "Required parameter", "one bound alone"),
     ("col2im|im2col", "must be in range|do not match total", "one or three spatial axes"),

@@ -90,7 +90,7 @@ def is_ours_alone(node):
     """Whether a node uses an option that MXNet lacks."""
     values = node.get("attrs", {}).values()
     ours = {"clip": {"None"}, "_random_randint": {"int8", "uint8"}}.get(node["op"], {"NWC"})
-    return not ours.isdisjoint(values)
+    return not {*ours, "int16", "uint16", "uint32", "uint64"}.isdisjoint(values)
 
 
 @pytest.mark.parametrize("op", [op for op in OPERATORS if op.name not in OURS_ALONE], ids=spelling)

@@ -127,7 +127,9 @@ def test_ufunc_methods(name):
     def run(np_, x):
         op, target = getattr(np_, name), x.copy()
         op.at(target, places, x[:4])
-        parts = target, op.reduce(x), op.accumulate(x, 1), op.reduceat(x, [0, 3, 1]), op.outer(x[0], x[1])
+        # With AVX-512, NumPy's own power.reduceat skips elements, so its pieces are spelled out.
+        pieces = [op.reduce(x[:3]), x[3], op.reduce(x[1:])] if type(x) is np.ndarray else op.reduceat(x, [0, 3, 1])
+        parts = target, op.reduce(x), op.accumulate(x, 1), pieces, op.outer(x[0], x[1])
         return np_.concatenate(parts, axis=None)
 
     np.testing.assert_allclose(run(xp, xp.asarray(values)), run(np, values), rtol=1e-13)

@@ -229,6 +229,7 @@ def test_ctrl_c_ends_an_endless_loop():
         def f(x, n):
             while n: n = n * 3 % 7
             return x * x + n
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
         mx.grad(f)(1.0, 0)
         threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
         try:
