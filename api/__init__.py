@@ -24,6 +24,7 @@ __all__ = [
 ]
 
 _TRANSFORMS = ("grad", "value_and_grad", "vjp", "jvp", "jacobian", "hessian", "hvp")
+_CONTROL_FLOW = ("scan", "while_loop", "fori_loop", "cond", "switch")
 
 # MXNet's second names for modules, and what it has at the top.
 PLACES = {
@@ -39,7 +40,11 @@ PLACES = {
     "elementwise": "gradloom.autograd.derive.scalar_operators:elementwise",
     "njit": "gradloom.autograd.derive.dispatcher:njit",
     "custom_vjp": "gradloom.autograd.derive.custom:custom_vjp",
-    **{name: f"gradloom._support.transforms:{name}" for name in _TRANSFORMS},
+    **{name: f"gradloom._support.transforms.gradients:{name}" for name in _TRANSFORMS},
+    **{name: f"gradloom._support.transforms.control:{name}" for name in _CONTROL_FLOW},
+    "jit": "gradloom._support.transforms.jit:jit",
+    "vmap": "gradloom._support.transforms.vmap:vmap",
+    "NotCompiled": "gradloom._support.transforms.adopting:NotCompiled",
     "kernel": "gradloom.autograd.derive.user_kernel:kernel",
     "NO_GRADIENT": "gradloom.ops.core:NO_GRADIENT",
     "alias_mxnet": "gradloom._compat.alias:alias_mxnet",

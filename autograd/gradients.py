@@ -12,11 +12,12 @@ from gradloom.ops.core import Array, NDArray, Spec, modes, ops, state
 from gradloom.ops.core.caching import Cache
 from gradloom.ops.core.gradient import Gradient, Uniform
 from gradloom.ops.core.primitive import as_list
+from gradloom.ops.core.thread_state import Tracer
 from gradloom.ops.core.wrapper import Wrapper, unwrapped
 from gradloom.ops.shape.creation import filled, moved
 
 from .tape import TAPE, Entry, Sink, TapeNode, is_live, new_variable, sink_of
-from .walk import walk
+from .walk import entries_from_before, walk
 
 Arrays = Array | Wrapper | Sequence[Array | Wrapper]
 
@@ -54,6 +55,8 @@ def mark_variables(variables: Arrays, gradients: Arrays, grad_reqs: str | Sequen
             raise BadValue(f"a gradient is on {buffer.context}, but its array is on {array.context}", "mark_variables")
         if req not in ("write", "add", "null"):
             raise BadValue(f"grad_req must be 'write', 'add' or 'null', not {req!r}", "attach_grad")
+    if state.tracer is not None and any(isinstance(array, NDArray) for array in arrays):
+        state.tracer.give_up("it attaches a gradient to an array that is not one of its arguments")
     for array, buffer, req in zip(arrays, buffers, reqs, strict=True):
         entry = array._node
         if not is_live(entry) or entry[0].freed_at or (req == "null" and not entry[0].parents):
@@ -170,6 +173,21 @@ def deliver(sink: Sink, gradient: NDArray, is_own: bool = True) -> None:
     sink.is_fresh = True
 
 
+def _trace_delivery(tracer: Tracer, sink: Sink, gradient: Array) -> None:
+    has_history = gradient._node is not None
+    with modes(recorder=TAPE if has_history else None):
+        tracer.assign(sink.grad, sink.grad + gradient if sink.req == "add" else gradient, has_history)
+    tracer.notes[sink] = True
+    if isinstance(sink.grad, NDArray):
+        tracer.effect(functools.partial(setattr, sink, "is_fresh", True))
+
+
+def _check_within(tracer: Tracer, heads: Sequence[Entry]) -> None:
+    """A graph can replay a backward pass only as far as the arrays that it was given."""
+    if any(node.is_live and (node.parents or node.freed_at) for node, _ in entries_from_before(heads, tracer.began)):
+        tracer.give_up("its backward pass goes on through what was recorded outside it")
+
+
 def backward(
     heads: Arrays,
     head_grads: Any = None,
@@ -182,15 +200,20 @@ def backward(
     A head without a head gradient counts with ones. The graph is freed unless ``retain_graph`` or ``create_graph`` is
     set. Each operator's gradient follows the mode in which it ran, whatever ``train_mode`` says.
     """
-    if state.tracer is not None:
-        state.tracer.give_up("backward fills the gradients of arrays outside the function")
     entries, seeds = _seeds(heads, head_grads, "backward")
+    if (tracer := state.tracer) is not None:
+        _check_within(tracer, entries)
     since = native.tick()
     found = walk(entries, seeds, None, create_graph if retain_graph is None else retain_graph, create_graph)
     sinks: dict[Entry, Sink] = {}
     for entry in found:
         if (sink := sink_of(entry)) and sink.req != "null":
             sinks[entry] = sink
+    if tracer is not None:
+        gradients = _owned(found, list(sinks), since, create_graph)
+        for sink, gradient in zip(sinks.values(), gradients, strict=True):
+            _trace_delivery(tracer, sink, gradient)
+        return
     deliveries: list[tuple[Sink, Any, bool]] = []  # all are made ready first, since a gradient may be in a sink
     if create_graph:
         gradients = _owned(found, list(sinks), since, True)
@@ -227,6 +250,8 @@ def grad(
             "each variable needs attach_grad() before it is used, with a grad_req other than 'null'", "grad"
         )
     start, since = _seeds(heads, head_grads, "grad"), native.tick()
+    if state.tracer is not None:
+        _check_within(state.tracer, start[0])
     found = walk(*start, set(entries), create_graph if retain_graph is None else retain_graph, create_graph)
     for position, entry in enumerate(entries):
         if entry not in found:
@@ -256,14 +281,14 @@ class _ArrayMethods:
 
     backward = staticmethod(backward)
 
-    def attach_grad(self, array: NDArray, grad_req: str, stype: str | None) -> None:
+    def attach_grad(self, array: Array, grad_req: str, stype: str | None) -> None:
         if stype not in (None, "default"):
             raise Unsupported(f"gradloom has no sparse arrays, so no {stype!r} gradients", "attach_grad")
         mark_variables(array, filled(array.spec), grad_req)
 
-    def grad_of(self, array: NDArray) -> NDArray | None:
+    def grad_of(self, array: Array) -> Array | None:
         sink = sink_of(array._node)
         return sink.grad if sink else None
 
 
-NDArray._gradients = _ArrayMethods()
+Array._gradients = _ArrayMethods()

@@ -12,15 +12,20 @@ import numpy as np
 from gradloom.engine.errors import BadType, BadValue
 from gradloom.ops.core import Array, dtypes, ops, state
 from gradloom.ops.core.nesting import flatten, leaves_of, mapped, regroup
+from gradloom.ops.core.unknown import NeedsValues
 from gradloom.ops.core.wrapper import Wrapper, rewrapper, unwrapped
 from gradloom.ops.shape.creation import filled
 from gradloom.ops.shape.movement import reshaped
 
+from .batching import for_each
+from .closures import own_variable
 from .gradients import gradients_or_zeros
 from .modes import is_recording, record
-from .tape import is_live, new_variable
+from .walk import reachable
 
 Function = Callable[..., Any]
+
+_MOST_ELEMENTS = 1 << 22  # in one array of a backward pass for many rows
 
 
 def _as_array(value: Any, like: Array | None = None) -> Array:
@@ -56,14 +61,10 @@ def _filled_alike(nest: Any, arrays: Sequence[Array]) -> Any:
 
 
 def _variable(value: Any, caller: str) -> Array:
-    """A view with a node of its own, which keeps the array's history if an outer scope is recording."""
     x = _as_array(value)
     if x.spec.dtype not in dtypes.FLOATS:
         raise BadType(f"only floats can be differentiated, not {x.spec.dtype}", caller)
-    view = ops._view(x, shape=x.shape)
-    if not is_live(view._node):
-        view._node = new_variable(x.spec)
-    return view
+    return own_variable(x)
 
 
 def _is_complex(x: Any) -> bool:
@@ -109,6 +110,13 @@ class _Linearised:
         create_graph = nests or self.is_nested
         return gradients_or_zeros(outputs, self.variables, seeds, retain or create_graph, create_graph, self.caller)
 
+    def largest_behind(self, output: Array) -> int:
+        """The size of the largest array between the variables and an output."""
+        if not (output._node and self.variables):
+            return 0
+        nodes = reachable([output._node], min(x._node[0].clock for x in self.variables), 0)
+        return max(spec.size for node in nodes for spec in node.outputs)
+
     def handed_out(self, value: Any) -> Any:
         """A result without the history that only this transform needed."""
         return (
@@ -151,14 +159,27 @@ def jacobian(f: Function, argnums: int | Sequence[int] = 0) -> Function:
 
 
 def _blocks(call: _Linearised, y: Array) -> list[Array]:
+    """One backward pass gives many rows. All at once would take the pass's memory as many times."""
     places = ops.arange(y.size, ctx=y.context, dtype="int64")
-    rows = [call.pull([y], [reshaped(ops.cast(places == i, y.dtype), y.shape)]) for i in range(y.size)]
+    largest = max([y.size, *(x.size for x in call.variables), call.largest_behind(y)])
+    at_once = max(_MOST_ELEMENTS // max(largest, 1), 1)
+    parts = [_rows(call, y, places[start : start + at_once], places) for start in range(0, y.size, at_once)]
     return [
-        reshaped(ops.stack(*[row[i] for row in rows]), y.shape + x.shape)
-        if rows
+        reshaped(ops._join(*[part[i] for part in parts], axis=0) if len(parts) > 1 else parts[0][i], y.shape + x.shape)
+        if parts
         else filled(x.spec.like(y.shape + x.shape))
         for i, x in enumerate(call.variables)
     ]
+
+
+def _rows(call: _Linearised, y: Array, chosen: Array, places: Array) -> list[Array]:
+    """The gradients of some of a result's elements, along a first axis."""
+    seeds = reshaped(ops.cast(reshaped(chosen, (chosen.size, 1)) == places, y.dtype), (chosen.size, *y.shape))
+    try:
+        return for_each(lambda seed: call.pull([y], seed), [seeds], [True], chosen.size)
+    except NeedsValues:  # a user's backward function reads values
+        rows = [call.pull([y], [reshaped(seeds[i], y.shape)]) for i in range(chosen.size)]
+        return [ops.stack(*column) for column in zip(*rows, strict=True)]
 
 
 def _gradient(f: Function, argnums: Any) -> Function:

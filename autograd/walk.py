@@ -27,7 +27,7 @@ def _freed(node: TapeNode) -> MXNetError:
     )
 
 
-def _reachable(heads: Sequence[Entry], oldest: int, since: int) -> list[TapeNode]:
+def reachable(heads: Sequence[Entry], oldest: int, since: int) -> list[TapeNode]:
     """The nodes behind some entries, oldest first, back to the clock time ``oldest``.
 
     The parents of a node from before ``since`` are not looked at.
@@ -56,7 +56,7 @@ def _reachable(heads: Sequence[Entry], oldest: int, since: int) -> list[TapeNode
 
 def entries_from_before(heads: Sequence[Entry], since: int) -> list[Entry]:
     """The entries, older than a clock time, that the heads are computed from."""
-    newer = [node for node in _reachable(heads, 0, since) if node.clock > since]
+    newer = [node for node in reachable(heads, 0, since) if node.clock > since]
     entries = [*heads, *(entry for node in newer for entry in node.parents)]
     return list(dict.fromkeys(entry for entry in entries if entry and entry[0].clock < since))
 
@@ -105,7 +105,7 @@ def walk(
     One that is reached but gets no contribution maps to ``None``. With variables, the walk can be kept to the nodes
     that were made after a clock time.
     """
-    nodes = _reachable(heads, min(node.clock for node, _ in variables) if variables else 0, since)
+    nodes = reachable(heads, min(node.clock for node, _ in variables) if variables else 0, since)
     pruned = None if variables is None else _leading_to(nodes, variables, since)
     for node in nodes:  # before anything changes
         if True in (node.wanted if pruned is None else pruned[node]):

@@ -3,7 +3,7 @@
 import math
 import struct
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from .compiler.entries import kernel_address
 from .launch import Fault, Launch, Linked, Number, Program, Region, Scratch, Slot, Table, Update, Write, as_word
 from .liveness import Access, stages_of
 from .protocol import KEEPS, READS, WRITES
-from .runtime import native, number_of
+from .runtime import Label, native, number_of
 
 
 def assemble(program: Program) -> list[int]:
@@ -48,48 +48,69 @@ class _Assembler:
         self.words += [instruction, self.slots[name], nbytes]
 
     def _launch(self, launch: Launch, accesses: Iterator[Access]) -> None:
-        kinds: list[tuple[Any, ...]] = []
-        operands: list[int] = []
-        words: list[int] = []
-        tables: list[tuple[int, Table]] = []
-        scratch, fault = 0, None
-        for arg in launch.args:
-            if isinstance(arg, Slot | Write | Update):
-                slot, inherits, writes, keeps = next(accesses)
+        encoded, operands = encode(launch), []
+        for name, position in encoded.operands:
+            mode = 0
+            if isinstance(name, Region):
+                _, inherits, writes, keeps = next(accesses)
                 mode = READS * inherits | WRITES * writes | KEEPS * keeps
-                kinds.append(("array", slot.dtype.str, slot.ndim))
-                operands += [self.slots[slot.region], mode, len(words)]
-                words += [slot.offset, *slot.shape]
-            elif isinstance(arg, Number):
-                kinds.append((arg.kind.__name__,))
-                operands += [self.slots[arg], 0, len(words)]
-                words.append(0)
-            elif isinstance(arg, Scratch):
-                kinds.append(("scratch", arg.dtype.str, len(arg.shape)))
-                words += [scratch, *arg.shape]
-                scratch += -(-math.prod(arg.shape) * arg.dtype.itemsize // 64) * 64
-            elif isinstance(arg, Table):
-                kinds.append(("table", "i8", 1))
-                tables.append((len(words), arg))
-                words += [0, len(arg.values)]
-            elif isinstance(arg, Fault):
-                kinds.append(("fault", "f8", 1))
-                words += [0, 3]
-                fault = arg
-            else:
-                kind, encoded = encode_constant(arg)
-                kinds.append(kind)
-                words += encoded
-        for position, table in tables:
-            words[position] = 8 * len(words)
-            words += table.values
-        if isinstance(launch.body, Linked):
-            kernel = launch.body.address
+            operands += [self.slots[name], mode, position]
+        header = [encoded.kernel, launch.over, launch.grain, launch.is_small, encoded.scratch_bytes, encoded.label]
+        self.words += [protocol.LAUNCH, *header, len(encoded.operands), len(encoded.words), *operands, *encoded.words]
+
+
+class Encoded(NamedTuple):
+    """A launch as a compiled kernel and the words that it reads."""
+
+    kernel: int
+    words: list[int]
+    operands: list[tuple[Region | Number, int]]  # each with the word that its address or value is added to
+    scratch_bytes: int
+    label: int
+
+
+def encode(launch: Launch) -> Encoded:
+    """Compile a launch's kernel, and lay out its arguments."""
+    kinds: list[tuple[Any, ...]] = []
+    operands: list[tuple[Region | Number, int]] = []
+    words: list[int] = []
+    tables: list[tuple[int, Table]] = []
+    scratch, fault = 0, None
+    for arg in launch.args:
+        if isinstance(arg, Slot | Write | Update):
+            slot = arg if isinstance(arg, Slot) else arg.slot
+            kinds.append(("array", slot.dtype.str, slot.ndim))
+            operands.append((slot.region, len(words)))
+            words += [slot.offset, *slot.shape]
+        elif isinstance(arg, Number):
+            kinds.append((arg.kind.__name__,))
+            operands.append((arg, len(words)))
+            words.append(0)
+        elif isinstance(arg, Scratch):
+            kinds.append(("scratch", arg.dtype.str, len(arg.shape)))
+            words += [scratch, *arg.shape]
+            scratch += -(-math.prod(arg.shape) * arg.dtype.itemsize // 64) * 64
+        elif isinstance(arg, Table):
+            kinds.append(("table", "i8", 1))
+            tables.append((len(words), arg))
+            words += [0, len(arg.values)]
+        elif isinstance(arg, Fault):
+            kinds.append(("fault", "f8", 1))
+            words += [0, 3]
+            fault = arg
         else:
-            kernel = kernel_address(launch.body, tuple(kinds), launch.real) if launch.over else -1
-        label = number_of((launch.operator, fault, launch.continues))
-        header = [kernel, launch.over, launch.grain, launch.is_small, scratch, label]
-        self.words += [protocol.LAUNCH, *header, len(operands) // protocol.OPERAND_WORDS, len(words), *operands, *words]
+            kind, encoded = encode_constant(arg)
+            kinds.append(kind)
+            words += encoded
+    for position, table in tables:
+        words[position] = 8 * len(words)
+        words += table.values
+    if isinstance(launch.body, Linked):
+        kernel = launch.body.address
+    else:
+        kernel = kernel_address(launch.body, tuple(kinds), launch.real) if launch.over else -1
+    label = number_of(Label(launch.operator, fault, launch.continues, launch.place))
+    return Encoded(kernel, words, operands, scratch, label)
 
 
 def encode_constant(value: Any) -> tuple[tuple[Any, ...], list[int]]:

@@ -12,12 +12,15 @@ E = TypeVar("E", bound=BaseException)
 class MXNetError(RuntimeError):
     """Base class of the library's errors."""
 
+    place = ""  # the line of a compiled function that it comes from
+
     def __init__(self, cause: str = "", operator: str | None = None) -> None:
         RuntimeError.__init__(self, cause)
         self.operator = operator
 
     def __str__(self) -> str:
         cause = str(self.args[0])
+        cause = f"{cause} (at {self.place})" if self.place else cause
         return f"{self.operator}: {cause}" if self.operator else cause
 
 
@@ -84,6 +87,15 @@ def blame(operator: str, error: Exception) -> MXNetError:
 def final(error: E) -> E:
     """Mark an error as one that ``blame`` leaves alone, since it is not that of the operator it passes through."""
     vars(error)["_is_final"] = True
+    return error
+
+
+def placed(error: E, place: str) -> E:
+    """Have an error name a line of a compiled function, which its traceback cannot."""
+    if isinstance(error, MXNetError):
+        error.place = error.place or place
+    elif place:
+        error.add_note(f"That was called at {place}.")
     return error
 
 

@@ -147,11 +147,11 @@ class Launch:
     literals and math functions, by default that of its first float array.
     """
 
-    __slots__ = ("args", "body", "continues", "cost", "covers", "operator", "over", "real")
+    __slots__ = ("args", "body", "continues", "cost", "covers", "operator", "over", "place", "real")
 
     def __init__(self, body: Any, *args: Any, over: int, cost: float, real: DTypeLike | None = None) -> None:
         self.body, self.args, self.over, self.cost = body, args, over, cost
-        self.operator, self.continues = "", False  # see ``named``
+        self.operator, self.continues, self.place = "", False, ""  # see ``named``
         # Optionally what each item completes of the flat output, for an epilogue: a function, a count of pieces and
         # further arguments. ``function(item, piece, ...)`` gives a piece's start, rows, pitch and length.
         self.covers: tuple[Any, ...] | None = None
@@ -180,11 +180,11 @@ class Launch:
         return grain if grain < 1024 else -(-grain // 64) * 64  # whole vectors and cache lines
 
 
-def named(operator: str, launches: Iterable[Launch]) -> list[Launch]:
-    """Mark launches as one call of an operator, for errors and profiles."""
+def named(operator: str, launches: Iterable[Launch], place: str = "") -> list[Launch]:
+    """Mark launches as one call of an operator, perhaps at a place in a user's file, for errors and profiles."""
     launches = list(launches)
     for i, launch in enumerate(launches):
-        launch.operator, launch.continues = operator, i > 0
+        launch.operator, launch.continues, launch.place = operator, i > 0, place
     return launches
 
 

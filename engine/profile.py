@@ -72,7 +72,7 @@ def take_events() -> list[Event]:
     for label, call, serial, thread, start, stop, nbytes in (
         np.frombuffer(native.take_events(), "i8").reshape(-1, 7).tolist()
     ):
-        name, _, continues = labelled[label]
+        name, _, continues, _ = labelled[label]
         identity = (call,) if call in _Profile.calls else None if continues else (serial,)
         events.append(Event(_Profile.calls.get(call, name), "operator", thread % 2**64, start, stop, identity, nbytes))
     return events

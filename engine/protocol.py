@@ -44,6 +44,29 @@ TAKE_TARGET = 7  # slot, bytes: a buffer that the program writes
 LAUNCH_HEADER = 9
 OPERAND_WORDS = 3  # slot, mode, the index of the word that its address or value is added to
 
+# A routine is a launch whose kernel runs other launches. Its words serve it as registers, and begin with these.
+CODE_AT, ENGINE_AT = 0, 2  # the byte offset of its code from the first word, and the engine's address
+# Its code is a header, then blocks of instructions.
+(
+    FORM,
+    COUNT,  # of turns or of cases
+    IS_REVERSED,
+    DECIDER,  # the register that points to a while loop's flag, or to the index of a case
+    COUNTER,  # the register that points to where a while loop's count of turns goes
+    POLL_EVERY,  # so many turns
+    BLOCKS,  # from here on, where each block is in the code: the cases, or else a loop's first, repeated and last
+) = range(7)
+COUNTED, WHILE, CHOICE = range(3)
+# The instructions of a block. All but CALL have four operands, some of them unused.
+END = 0
+CALL = 1  # kernel, items, grain, scratch bytes, label, counts of operands and words; operands; words
+POINT = 2  # register, the register that it is set from, bytes to add, and bytes to add for each turn
+MIX = 3  # register, the register of a random key: it gets that key's own for this turn
+SWAP = 4  # two registers
+CALL_HEADER, INSTRUCTION_WORDS = 8, 5  # a call's operand is a register, a word, and what is added to the register
+KEY_FACTORS = 0x2545F4914F6CDD1D, 0x5851F42D4C957F2D  # odd numbers that spread the bits of a key
+NO_LABEL = -1  # of a call that is a routine, which names the launch that failed
+
 # The bits of a use's mode. A number has none.
 READS = 1  # it fails if the variable has failed
 WRITES = 2

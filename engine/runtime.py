@@ -15,7 +15,7 @@ import weakref
 from array import array
 from collections.abc import Callable, Hashable, Iterable
 from pathlib import Path
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar, NamedTuple, NoReturn
 
 import llvmlite.binding as llvm
 
@@ -23,7 +23,7 @@ from . import locks, protocol, settings
 from .compiler import loader
 from .compiler.store import Compiled
 from .compiler.toolchain import key_of, source_digest
-from .errors import BadValue, MXNetError, OutOfMemory, final
+from .errors import BadValue, MXNetError, OutOfMemory, final, placed
 from .launch import Fault
 
 _METH_FASTCALL = 0x80
@@ -101,6 +101,11 @@ class _Native:
                 if not self.is_started:
                     self._start()
 
+    @property
+    def engine_address(self) -> int:
+        self.ensure_started()
+        return ctypes.addressof(self._engine)
+
     def _builtin(self, command: int, words: Iterable[int]) -> Any:
         bound = array("q", [ctypes.addressof(self._engine), command, *words]).tobytes()
         return _new_builtin(ctypes.addressof(self._method), bound, None)
@@ -119,7 +124,15 @@ class _Native:
 
 native = _Native()
 
-Label = tuple[str, Fault | None, bool]  # an operator, its way to fail, and whether the launch is not its first
+
+class Label(NamedTuple):
+    """What errors and profiles say of a launch."""
+
+    operator: str
+    fault: Fault | None  # its way to fail
+    continues: bool  # whether the launch is not its operator's first
+    place: str
+
 
 _numbers: dict[Label, int] = {}
 labelled: list[Label] = []
@@ -154,16 +167,21 @@ def raise_failure(report: weakref.ref[TaskFailure] | BaseException | bytes) -> N
         report = failure.exception
     if isinstance(report, BaseException):
         raise final(report)
-    reason, first, second, number = struct.unpack("qddq", report)
-    operator, fault, _ = labelled[number]
-    if reason == protocol.FAULT and fault:
-        raise fault.error(first, second, operator)
+    label = labelled[struct.unpack("4q", report)[-1]]
+    raise placed(_reported(report, label), label.place)
+
+
+def _reported(report: bytes, label: Label) -> Exception:
+    reason, first, second, _ = struct.unpack("qddq", report)
+    if reason == protocol.FAULT and label.fault:
+        return label.fault.error(first, second, label.operator)
     if reason == protocol.NO_SCRATCH:
-        raise final(OutOfMemory("cannot allocate a kernel's working memory", operator))
+        return final(OutOfMemory("cannot allocate a kernel's working memory", label.operator))
     if reason == protocol.STOPPED:
-        raise final(MXNetError("its loop was stopped by an interrupt, so it has no result; call it again", operator))
+        cause = "its loop was stopped by an interrupt, so it has no result; call it again"
+        return final(MXNetError(cause, label.operator))
     _, address, occasion, _ = struct.unpack("4q", report)
-    raise kernel_exception(address, occasion, operator)
+    return kernel_exception(address, occasion, label.operator)
 
 
 def kernel_exception(address: int, occasion: Hashable, operator: str) -> Exception:

@@ -34,7 +34,7 @@ def bundle_of(saved: Sequence[Value], graph: Graph) -> Bundle | None:
     makers = graph.makers()
     small = [x for x in saved if x in makers and isinstance(makers[x].op, Pointwise) and 0 < x.spec.nbytes <= _LARGEST]
     contexts = {value.spec.context for value in makers}
-    if len(small) < _FEWEST or len(contexts) > 1 or any(step.op.runs_in_python for step in graph.steps):
+    if len(small) < _FEWEST or len(contexts) > 1 or any(step.plan.runs_in_python for step in graph.steps):
         return None
     sizes = [-(-value.spec.nbytes // _CACHE_LINE) * _CACHE_LINE for value in small]
     *offsets, total = itertools.accumulate(sizes, initial=0)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from gradloom.autograd.tape import TAPE, Entry, is_live, new_variable
 from gradloom.autograd.walk import walk
-from gradloom.ops.core import Array, modes, ops
+from gradloom.ops.core import Array, NDArray, modes, ops
 from gradloom.ops.core.record import Graph, Step, Value, new_step
 from gradloom.ops.core.trace import Trace, traced
 from gradloom.ops.core.unknown import NeedsValues
@@ -27,7 +27,7 @@ class Differentiated(NamedTuple):
 
 def with_gradients(graph: Graph, tracked: Tracked, has_head: Sequence[bool] | None = None) -> Differentiated:
     """A traced graph followed by its backward pass, from the given outputs or from all that are on the tape."""
-    trace = Trace()
+    trace = Trace(continues=graph)
     arrays: dict[Any, Array] = {}
     for x, wanted in zip(graph.inputs, tracked, strict=False):
         if isinstance(x, Value) and wanted is not None:
@@ -46,12 +46,15 @@ def with_gradients(graph: Graph, tracked: Tracked, has_head: Sequence[bool] | No
     backward = trace.graph(gradients.values())
     if backward.writes or trace.fresh:
         raise NeedsValues("a gradient rule writes to an array or draws random numbers")
+    held = {stand_in._data: array for array, stand_in in trace.captured.items() if isinstance(array, NDArray)}
+    if len(held) < len(trace.captured) or trace.borrowed:
+        raise NeedsValues("a gradient rule uses an array or a number that its operator was not given")
     joint = Graph(
         inputs=[*graph.inputs, *heads],
         steps=[*graph.steps, *backward.steps],
         outputs=[*graph.outputs, *backward.outputs],
         writes=graph.writes,
-        held={stand_in._data: array for array, stand_in in trace.captured.items()},
+        held=held,
     )
     reached, recorded = [leaf in found for leaf in leaves], [entry is not None for entry in entries]
     return Differentiated(joint, heads, list(gradients), reached, recorded)

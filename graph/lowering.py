@@ -27,7 +27,8 @@ def launches_of(group: Group, lowering: Lowering) -> list[Launch]:
         launches = _reduction(group, group.shape, lowering, outputs[0])
     else:
         launches = _loop(group, group.shape, lowering, outputs)
-    return named(name_of(group), launches)
+    may_fail = next((step for step in group.steps if step.op.calls_user), group.steps[0])
+    return named(name_of(group), launches, may_fail.place)
 
 
 def _reduction(group: Group, shape: Shape, lowering: Lowering, out: Slot) -> list[Launch]:

@@ -6,13 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from gradloom.autograd.tape import new_variable
+from gradloom.autograd.tape import Entry, Sink, new_variable
 from gradloom.engine.locks import lock_freed_in_children
-from gradloom.ops.core import Array, Spec, modes, state
+from gradloom.ops.core import Array, NDArray, Spec, modes, state
 from gradloom.ops.core.gradient import Uniform
 from gradloom.ops.core.record import Graph, Input, Value
-from gradloom.ops.core.trace import Trace
-from gradloom.ops.core.unknown import NeedsValues
+from gradloom.ops.core.trace import Trace, escaped
 
 from .bundle import Bundle, bundle_of
 from .differentiate import Differentiated, Tracked, with_gradients, with_uniform_inputs
@@ -24,6 +23,12 @@ lock = lock_freed_in_children()  # held while planning
 
 Function = Callable[..., Sequence[Array]]
 Heads = tuple[type, ...]  # the class of each output's gradient, which may be uniform or absent
+
+
+def standing(entry: Entry) -> tuple[bool, bool, Sink | None]:
+    """What a trace can see of an entry: whether it wants a gradient, whether it has a history, and its sink."""
+    node, index = entry
+    return node.is_live, bool(node.parents or node.freed_at), node.sinks.get(index) if node.sinks else None
 
 
 class BackwardReplay(NamedTuple):
@@ -46,21 +51,33 @@ class Saved(NamedTuple):
 class GraphPlan:
     """The forward replay, and a backward one for each kind of head gradients.
 
-    Forward takes the inputs of ``traced``: the call's arrays, then those that the trace has captured, then the numbers
-    that it draws. It returns the outputs, and then what it saves.
+    Forward takes the inputs of ``traced``: the call's arrays, those that the trace has captured, the call's numbers,
+    and the numbers that it draws. It returns the outputs, and then what it saves.
     """
 
-    def __init__(self, function: Function, specs: Sequence[Spec], tracked: Tracked) -> None:
-        trace, self.traced = _traced(function, specs, tracked)
-        self.tracked, self.specs = tracked, [value.spec for value in self.traced.outputs]
-        self.captured, self.fresh, self.conditions = list(trace.captured), trace.fresh, trace.conditions
+    def __init__(self, trace: Trace, traced: Graph, tracked: Tracked | None) -> None:
+        """``tracked`` is for the call's arrays, or ``None`` if no output is to be on the tape."""
+        self.traced, self.specs = traced, [value.spec for value in traced.outputs]
+        self.captured = [array for array in trace.captured if isinstance(array, NDArray)]
+        if len(self.captured) < len(trace.captured):
+            raise escaped()
+        self.fresh, self.conditions = trace.fresh, trace.conditions
+        self.standings = [array._node and standing(array._node) for array in self.captured]
+        self.tracked = [] if tracked is None else [*tracked, *[each and each[0] for each in self.standings]]
         self.written = [i for i, x in enumerate(self.traced.inputs) if x in self.traced.writes]
         self._whole = self._differentiated(None)
         self.wanted, self.recorded = tuple(self._whole.reached), self._whole.recorded
-        self.idle = [i for i, wanted in enumerate(tracked) if wanted and not self.wanted[i]]  # inputs that it ignores
+        self.idle = [i for i, wanted in enumerate(self.tracked) if wanted and not self.wanted[i]]  # it ignores these
         forward, self.saved = _split(self._whole.graph, self.traced)
         self.forward = Replay(forward, len(self.specs), self.saved.bundle)
         self._backwards: dict[Heads, BackwardReplay] = {}
+
+    def is_current(self) -> bool:
+        """Whether all that the trace has seen outside its arguments still holds."""
+        for holds in self.conditions:
+            if not holds():
+                return False
+        return not self.captured or self.standings == [x._node and standing(x._node) for x in self.captured]
 
     def _differentiated(self, has_head: Sequence[bool] | None) -> Differentiated:
         found = with_gradients(self.traced, self.tracked, has_head)
@@ -93,16 +110,14 @@ class GraphPlan:
         return "\n".join(f"{name}:\n  " + "\n  ".join(replay.describe()) for name, replay in passes.items())
 
 
-def _traced(function: Function, specs: Sequence[Spec], tracked: Tracked) -> tuple[Trace, Graph]:
+def planned(function: Function, specs: Sequence[Spec], tracked: Tracked) -> GraphPlan:
+    """The plan of a function of arrays."""
+    pairs = zip(specs, tracked, strict=True)
+    entries = [None if wanted is None else new_variable(spec, wanted) for spec, wanted in pairs]
     trace = Trace()
-    entries = [
-        None if wanted is None else new_variable(spec, wanted) for spec, wanted in zip(specs, tracked, strict=True)
-    ]
     with modes(tracer=trace, operator=None):
         graph = trace.graph(function(*map(trace.variable, specs, entries)))
-    if state.recorder is not None and any(array._node for array in trace.captured):
-        raise NeedsValues("it uses an array that has a gradient and is not one of its arguments")
-    return trace, graph
+    return GraphPlan(trace, graph, tracked if state.recorder is not None else None)
 
 
 def _split(joint: Graph, traced: Graph) -> tuple[Graph, Saved]:

@@ -8,15 +8,19 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from gradloom.engine.backend import Backend, Buffer
+from gradloom.engine.errors import BAD_INPUT, blame, placed
 from gradloom.engine.launch import Program, Slot, named
 from gradloom.ops.codegen.loops import convert_launch
+from gradloom.ops.core.body import Body, narrowed
 from gradloom.ops.core.lowering import Lowering
+from gradloom.ops.core.nesting import leaves_of
 from gradloom.ops.core.record import Graph, Input, Step, Value
 from gradloom.ops.core.unknown import TracedNumber
 
 from .bundle import Bundle
 from .fusion import Group, fuse
 from .lowering import launches_of, name_of
+from .simplify import simplified
 
 Run = Callable[..., tuple[Buffer, ...]]
 
@@ -28,8 +32,9 @@ class Replay:
     """
 
     def __init__(self, graph: Graph, owned: int = 0, bundle: Bundle | None = None) -> None:
-        self.graph, self.owned, self.bundle = graph, owned, bundle
-        self.groups = fuse(graph, bundle.offsets if bundle else ())
+        bundled = bundle.offsets if bundle else ()
+        self.graph, self.owned, self.bundle = narrowed(graph, bundled), owned, bundle
+        self.groups = fuse(self.graph, bundled)
         self.run: Run = self._first_run
 
     def _first_run(self, *arguments: Any) -> tuple[Buffer, ...]:
@@ -57,14 +62,24 @@ class Replay:
             names.update((value, f"t{next(numbers)}") for value in group.outputs)
             made = ", ".join(f"{names[value]}: {value.spec.dtype}{list(value.spec.shape)}" for value in group.outputs)
             lines.append(f"{made} = {name_of(group)} of {', '.join(names[x] for x in group.sources) or 'nothing'}")
+            lines += _inner_lines(group.steps[0])
         lines += [f"{names[target]} is set to {names[value]}" for target, value in self.graph.writes.items()]
         return [*lines, f"return {', '.join(names[value] for value in self.graph.outputs)}"]
+
+
+def _inner_lines(step: Step) -> list[str]:
+    """The plans of the bodies that a step holds."""
+    lines = []
+    for body in [x for x in leaves_of(list(step.plan.attributes.values())) if isinstance(x, Body)]:
+        inner = Replay(simplified(body.graph, evaluates=False)).describe()
+        lines += [f"  body{', driven by Python' * step.plan.runs_in_python}:", *(f"    {line}" for line in inner)]
+    return lines
 
 
 def _place(group: Group) -> Backend | Step:
     """The back end that runs a group, or its step if Python does."""
     step = group.steps[0]
-    return step if step.op.runs_in_python else step.outputs[0].spec.context.backend
+    return step if step.plan.runs_in_python else step.outputs[0].spec.context.backend
 
 
 def _program(backend: Backend, graph: Graph, groups: Sequence[Group], owned: int, bundle: Bundle | None = None) -> Run:
@@ -157,7 +172,10 @@ def _endings(graph: Graph, results: Sequence[Value], owned: int) -> list[_Segmen
 def _python_step(step: Step, inputs: Sequence[Input]) -> Run:
     def run(*arguments: Any) -> tuple[Buffer, ...]:
         given: dict[Any, Any] = dict(zip(inputs, arguments, strict=True))
-        made = step.plan.run(*map(given.get, step.inputs, step.inputs))
+        try:
+            made = step.plan.run(*map(given.get, step.inputs, step.inputs))
+        except BAD_INPUT as error:
+            raise placed(blame(step.name, error), step.place) from None
         return made if len(step.outputs) > 1 else (made,)
 
     return run

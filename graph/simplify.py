@@ -8,7 +8,9 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from gradloom.autograd.ruled import ruled
 from gradloom.ops.core import NDArray, dtypes, ops
+from gradloom.ops.core.body import Holder
 from gradloom.ops.core.caching import exact_key
 from gradloom.ops.core.record import Argument, Graph, Step, Value, new_step, run_step
 from gradloom.ops.core.thread_state import for_real
@@ -23,9 +25,9 @@ Makers = Mapping[Value, Step]
 Rewrite = Callable[[Step, Makers], Sequence[Step] | None]  # gives steps that compute the same outputs
 
 
-def simplified(graph: Graph) -> Graph:
-    """The graph without dead steps, repeated ones and copies; with its constants evaluated and its steps rewritten."""
-    simplifier = _Simplifier()
+def simplified(graph: Graph, evaluates: bool = True) -> Graph:
+    """The graph without dead steps, repeated ones and copies. It ``evaluates`` constants, and rewrites steps."""
+    simplifier = _Simplifier(evaluates)
     for step in graph.pruned().steps:
         simplifier.add(step)
     outputs = list(map(simplifier.renamed, graph.outputs))
@@ -34,7 +36,8 @@ def simplified(graph: Graph) -> Graph:
 
 
 class _Simplifier:
-    def __init__(self) -> None:
+    def __init__(self, evaluates: bool) -> None:
+        self.evaluates = evaluates
         self.steps: list[Step] = []
         self.constants: dict[Value, NDArray] = {}
         self._makers: dict[Value, Step] = {}
@@ -48,6 +51,9 @@ class _Simplifier:
     def add(self, step: Step) -> None:
         if not self._equal_to.keys().isdisjoint(step.arrays):
             step = replace(step, inputs=tuple([self.renamed(x) if isinstance(x, Value) else x for x in step.inputs]))
+        if step.op is ruled:  # its gradients have been found by now
+            self._equal_to.update(zip(step.outputs, step.arrays, strict=False))
+            return
         if (source := _copied_value(step)) is not None:
             self._equal_to[step.outputs[0]] = source
             return
@@ -60,14 +66,14 @@ class _Simplifier:
         earlier = self._seen.setdefault((step.op, *inputs, *map(exact_key, step.plan.attributes.values())), step)
         if earlier is not step:
             self._equal_to.update(zip(step.outputs, earlier.outputs, strict=True))
-        elif not self._evaluate(step):
+        elif not (self.evaluates and self._evaluate(step)):
             self.steps.append(step)
             self._makers.update(dict.fromkeys(step.outputs, step))
 
     def _evaluate(self, step: Step) -> bool:
         """Make a step's outputs constants, if its inputs are."""
-        is_users_python = step.op.calls_user and step.op.runs_in_python
-        if step.op is ops._full or is_users_python or not all(map(self._is_known, step.inputs)):
+        may_do_anything = isinstance(step.op, Holder) or (step.op.calls_user and step.op.runs_in_python)
+        if step.op is ops._full or may_do_anything or not all(map(self._is_known, step.inputs)):
             return False
         if sum(value.spec.nbytes for value in step.outputs) > _LARGEST_CONSTANT:
             return False

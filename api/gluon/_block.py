@@ -8,16 +8,18 @@ import re
 import textwrap
 import warnings
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 from gradloom import nd
 from gradloom._support.files.atomic import replacing
+from gradloom.ops.core import state
+from gradloom.ops.core.thread_state import Tracer
 
 from ._errors import Refused
 from ._loading import load_into, read_named, without_kinds
-from ._parameter import Contexts, Parameter
+from ._parameter import Contexts, Parameter, first_call
 from ._parameter_dict import ParameterDict
 from ._scope import new_scope
 from ._summary import summarise
@@ -253,6 +255,8 @@ class Block:
         print(summarise(self, {block: None for _, block in self._walk()}, inputs))
 
     def __call__(self, *args: Any) -> Any:
+        if state.tracer is not None and Block not in state.tracer.notes:
+            return self._call_in_trace(state.tracer, args)
         if not (self._forward_pre_hooks or self._forward_hooks):
             return self.forward(*args)
         for hook in list(self._forward_pre_hooks.values()):
@@ -261,6 +265,22 @@ class Block:
         for hook in list(self._forward_hooks.values()):
             hook(self, args, output)
         return output
+
+    def _call_in_trace(self, tracer: Tracer, args: Sequence[Any]) -> Any:
+        """The outermost block's call. The trace holds while the attributes and parameters below it stay the same."""
+        from ._settings import Settings
+
+        settings, tracer.notes[Block] = Settings(), True
+        try:
+            with first_call, settings.noted():
+                result = self(*args)
+                params = self.collect_params().values()
+        finally:
+            del tracer.notes[Block]
+        tracer.depends_on(lambda: settings.checked_at == edits.count or settings.are_current())
+        for param in params:
+            param._note_use(tracer)
+        return result
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """The computation, on arrays. Call the block itself to run it."""

@@ -13,8 +13,9 @@ import gradloom as mx
 from gradloom import Context, MXNetError, autograd, nd
 from gradloom.engine.errors import Unsupported
 from gradloom.engine.locks import lock_freed_in_children
-from gradloom.ops.core import NDArray
+from gradloom.ops.core import Array, NDArray, modes, state
 from gradloom.ops.core.dtypes import as_dtype
+from gradloom.ops.core.thread_state import Tracer
 from gradloom.ops.random.keys import initialising
 from gradloom.ops.shape.creation import filled
 
@@ -64,6 +65,19 @@ def as_contexts(ctx: Contexts) -> list[Context]:
     if not contexts or not all(isinstance(context, Context) for context in contexts):
         raise Refused(f"ctx must be a Context or a list of them, not {ctx!r}")
     return contexts
+
+
+class _Keeps:
+    """Asks whether a parameter still has some arrays."""
+
+    def __init__(self, parameter: Parameter, arrays: list[NDArray]) -> None:
+        self.parameter, self.arrays = parameter, arrays
+
+    def __call__(self) -> bool:
+        return self.parameter._data is self.arrays
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Keeps) and other.arrays is self.arrays
 
 
 class Parameter:
@@ -243,13 +257,20 @@ class Parameter:
         if self._grad_req != "null":
             with initialising():
                 self._grad = [filled(array.spec) for array in arrays]
-            autograd.mark_variables(arrays, self._grad, self._grad_req)
+                autograd.mark_variables(arrays, self._grad, self._grad_req)
         self._data = arrays
         self._by_context = {array.context: array for array in arrays} | ({None: arrays[0]} if len(arrays) == 1 else {})
         self._deferred_init = None
 
+    def _note_use(self, tracer: Tracer) -> None:
+        """A trace holds for as long as the parameter keeps its arrays."""
+        if self._data:
+            tracer.depends_on(_Keeps(self, self._data))
+
     def data(self, ctx: Context | None = None) -> NDArray:
         """The values on a device: by default the only one, or else the current one."""
+        if state.tracer is not None:
+            self._note_use(state.tracer)
         try:
             return self._by_context[ctx]
         except KeyError:
@@ -267,6 +288,8 @@ class Parameter:
     def list_data(self) -> list[NDArray]:
         """The values on each device."""
         if self._data:
+            if state.tracer is not None:
+                self._note_use(state.tracer)
             return self._data
         if self._deferred_init:
             raise DeferredInitializationError(
@@ -304,15 +327,15 @@ class Parameter:
     def set_data(self, data: Any) -> None:
         """Write values into the copy on each device."""
         contexts = self.list_ctx()
-        with initialising():
-            values = data if isinstance(data, NDArray) else nd.array(data, dtype=self._dtype)
+        with modes(recorder=None) if self._data and state.tracer is not None else initialising():
+            values = data if isinstance(data, Array) else nd.array(data, dtype=self._dtype)
             if merged_shape(self._shape, values.shape) != values.shape or not values.size:
                 raise Refused(f"parameter {self.name!r} has shape {self._shape}, but the data has {values.shape}")
             if not self._data:
                 self.shape = values.shape
                 self._place(values, contexts)
                 return
-            for array in self._data:
+            for array in self.list_data():
                 values.astype(self._dtype, copy=False).copyto(array)
 
     def _reduce(self) -> NDArray:
@@ -334,8 +357,8 @@ class Parameter:
 
     def zero_grad(self) -> None:
         """Set the gradient to 0 on each device."""
-        with initialising():
-            for grad in self._grad or ():
+        with modes(recorder=None):
+            for grad in self.list_grad() if self._grad else ():
                 nd.zeros(grad.shape, out=grad)
 
     def cast(self, dtype: Any) -> None:

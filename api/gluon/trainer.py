@@ -1,5 +1,6 @@
 """Applies an optimizer to parameters, after summing their gradients over devices and ranks."""
 
+import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,6 +12,8 @@ from gradloom._support.files.atomic import replacing
 from gradloom.autograd.tape import Sink
 from gradloom.engine.errors import BadValue, MXNetError, Unsupported, blame
 from gradloom.ops.core import state
+from gradloom.ops.core.thread_state import Tracer
+from gradloom.ops.core.unknown import latest
 from gradloom.optimizer import Optimizer, Updater, saving
 from gradloom.optimizer.optimizer import Refusal
 
@@ -22,6 +25,18 @@ from ._parameter import Parameter
 def _sink(array: Any) -> Sink:
     node, index = array._node
     return node.sinks[index]
+
+
+def _is_deferred(param: Parameter) -> bool:
+    return bool(param._deferred_init)
+
+
+def _is_fresh_in(tracer: Tracer, sink: Sink) -> bool:
+    """Whether a backward pass has reached a gradient, in the function that is being traced or before its call."""
+    if sink not in tracer.notes:
+        was_fresh = tracer.notes[sink] = sink.is_fresh
+        tracer.depends_on(lambda: sink.is_fresh == was_fresh)
+    return tracer.notes[sink]
 
 
 class Trainer:
@@ -102,7 +117,8 @@ class Trainer:
         if not batch_size > 0:
             raise BadValue(f"batch_size must be positive, not {batch_size}", "Trainer.step")
         if state.tracer is not None:
-            state.tracer.give_up("a trainer looks at which gradients are fresh")
+            self._trace_step(state.tracer, batch_size, ignore_stale_grad)
+            return
         indices, grads, weights, sinks = [], [], [], []
         is_simple = not self._has_ranks
         for i, param in enumerate(self._params):
@@ -129,6 +145,33 @@ class Trainer:
             self._updaters[0].apply(indices, grads, weights, 0)
         for sink in sinks:
             sink.is_fresh = False
+
+    def _trace_step(self, tracer: Tracer, batch_size: float, ignore_stale_grad: bool) -> None:
+        if self._has_ranks or any(len(param._data or ()) > 1 for param in self._params):
+            tracer.give_up("its trainer sums gradients over devices or ranks")
+        sinks: dict[int, Sink] = {}  # the fresh ones
+        for i, param in enumerate(self._params):
+            if ignore_stale_grad and param._deferred_init:
+                tracer.depends_on(functools.partial(_is_deferred, param))
+            elif param._grad_req == "null":
+                param._note_use(tracer)
+            elif _is_fresh_in(tracer, sink := _sink(param.data())):
+                sinks[i] = sink
+            elif not ignore_stale_grad:
+                raise _stale(param, param.data().context)
+
+        def begin() -> None:
+            self._optimizer.rescale_grad = self._scale / latest(batch_size)
+            for sink in sinks.values():
+                sink.is_fresh = False
+
+        tracer.effect(begin)
+        tracer.notes.update(dict.fromkeys(sinks.values(), False))
+        updaters = self._updaters
+        tracer.depends_on(lambda: self._updaters is updaters)
+        if sinks:
+            grads, weights = [sink.grad for sink in sinks.values()], [self._params[i].data() for i in sinks]
+            updaters[0].apply(list(sinks), grads, weights, 0)
 
     def _reached(self, indices: list[int]) -> list[int]:
         """The parameters that have a fresh gradient on some device of some rank."""
@@ -160,6 +203,8 @@ class Trainer:
     def _sum(self, indices: list[int]) -> None:
         if not self._kvstore:
             return
+        if state.tracer is not None and (self._has_ranks or any(len(self._params[i].list_data()) > 1 for i in indices)):
+            state.tracer.give_up("its trainer sums gradients over devices or ranks")
         if self._must_share:  # rank 0 may have loaded its parameters since this trainer was made
             self._must_share = False
             self._share(self._params)

@@ -12,7 +12,7 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -149,7 +149,7 @@ class ndarray(Wrapper, Members):
 
     def attach_grad(self, grad_req: str = "write") -> None:
         """Give the array a ``grad`` of zeros, which ``backward`` writes or adds to. A view shares its base's."""
-        self._memory().attach_grad(grad_req)  # type: ignore[attr-defined]
+        self._memory().attach_grad(grad_req)
 
     @property
     def grad(self) -> ndarray | None:
@@ -184,6 +184,11 @@ class ndarray(Wrapper, Members):
     def _rewrapper(self) -> Callable[[Array], ndarray]:
         return wrap_pairs if is_complex(self) else wrap
 
+    def _remaker(self) -> Callable[[Array], ndarray]:
+        if self._array is not None or (self._access is _WRITABLE and self.ndim and self._dtype.kind != "c"):
+            return wrap
+        return _Remaker(self._dtype, self._access)
+
     def _memory(self) -> Array:
         array = self._array
         return self._storage if array is None else array
@@ -211,14 +216,37 @@ class ndarray(Wrapper, Members):
         """Operators take these arrays. For elementwise ones, their dtypes are promoted."""
         args, kwargs = with_numpys_adopted((tuple(args), dict(kwargs)))
         if isinstance(op, Pointwise | Derived):
-            dtype = np.result_type(*[x.dtype for x in (*args, *kwargs.values()) if isinstance(x, ndarray | Array)])
+            arrays = [x for x in (*args, *kwargs.values()) if isinstance(x, ndarray | Array)]
+            dtype = np.result_type(*[x.dtype.type(0).item() if type(x) is Weak else x.dtype for x in arrays])
             dtype = dtype if dtype in op.dtypes or dtype.kind == "c" else dtypes.FLOAT64
             args = [x.astype(dtype, copy=False) if isinstance(x, ndarray | Array) else x for x in args]
         return call_unwrapped(op, args, dict(kwargs))
 
 
+class Weak(ndarray):
+    """A scalar that stands for one of Python's numbers in a loop. Like that, it takes the dtype of an array."""
+
+    __slots__ = ()
+
+
+def weak(array: Array) -> Weak:
+    """An int64 or a float64 with no axes as such a scalar."""
+    x = _new(Weak)
+    x._array = array
+    return x
+
+
 ArrayLike: TypeAlias = ndarray | NDArray | npt.ArrayLike
 Axes: TypeAlias = int | Sequence[int] | None
+
+
+class _Remaker(NamedTuple):
+    dtype: DType
+    access: Access
+
+    def __call__(self, values: Array) -> ndarray:
+        window = window_of(wrap_pairs(values) if self.dtype.kind == "c" else wrap(values))
+        return _make_view(_new(ndarray), values, window, self.dtype, self.access, None)
 
 
 class Flags:

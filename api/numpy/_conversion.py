@@ -15,8 +15,9 @@ from gradloom.engine.devices import Context, cpu, current_context
 from gradloom.engine.errors import GradientWouldBeLost
 from gradloom.engine.launch import DType
 from gradloom.ops.core import Array, Call, NDArray, Spec, dtypes, ops, state
+from gradloom.ops.core.nesting import leaves_of
 from gradloom.ops.core.spec import one_of
-from gradloom.ops.core.unknown import NeedsValues, TracedNumber
+from gradloom.ops.core.unknown import NeedsValues, TracedFloat, TracedInt, TracedNumber
 from gradloom.ops.families.kernels import as_buffer
 from gradloom.ops.shape.creation import filled, moved
 from gradloom.ops.shape.movement import broadcast, check_broadcast, reshaped
@@ -25,6 +26,7 @@ from ._array import (
     PART_OF,
     Access,
     ArrayLike,
+    Weak,
     access_of,
     as_array,
     copied,
@@ -100,7 +102,13 @@ def _sharing(values: npt.NDArray[Any]) -> ndarray:
 
 def _gathered(items: Any, dtype: DTypeLike, device: Device) -> ndarray:
     """Nested sequences, in which there may be arrays with a history."""
+    if isinstance(items, TracedNumber):
+        own = np.dtype(weak_kind(items) or items.__class__)
+        number = wrap(filled(Spec((), own, as_device(device)), items))
+        return number if dtype is None else converted(number, as_dtype(dtype))
     try:
+        if state.tracer is not None and any(isinstance(x, TracedNumber) for x in leaves_of(items)):
+            raise NeedsValues  # or each value would need a plan of its own
         values = np.asarray(items, dtype)
     except (GradientWouldBeLost, NeedsValues):
         if not isinstance(items, Sequence):
@@ -123,8 +131,8 @@ def operand(x: ArrayLike) -> ndarray:
         return x
     if isinstance(x, Array):
         return from_values(x.asnumpy(), x.context) if x.spec.dtype.kind == "c" else wrap(x)
-    if isinstance(x, TracedNumber):
-        return wrap(filled(Spec((), np.dtype(x.kind), current_context()), x))
+    if type(x) is Weak:
+        return wrap(stored(x))
     return _gathered(x, None, None)
 
 
@@ -154,7 +162,7 @@ def asarray(
     if isinstance(a, ndarray | Array):
         if isinstance(a, Array):
             note_lent(a)
-        given = x = a if isinstance(a, ndarray) else as_array(operand(a))
+        given = x = a if type(a) is ndarray else as_array(operand(a))
         x = x if dtype is None else converted(x, as_dtype(dtype))
         x = x if device is None else on_device(x, as_device(device))
         x = x if order is None else _in_order(x, as_order(order))
@@ -281,13 +289,21 @@ def astype(x: ArrayLike, dtype: DTypeLike, /, *, copy: bool = True, device: Devi
 
 def common(*arrays: ArrayLike, at_least: DTypeLike = None) -> list[ndarray]:
     """Arguments as arrays of the dtype that they promote to. Python's numbers take the dtype of the arrays."""
-    given: list[Any] = [x if is_weak(x) else operand(x) for x in arrays]
+    given: list[Any] = [x if is_weak(x) or weak_kind(x) else operand(x) for x in arrays]
     if at_least is None and all(type(x) is ndarray and x.dtype == given[0].dtype for x in given):
         return given
-    kinds = [x.dtype if isinstance(x, ndarray) else x for x in given]
+    kinds = [x.dtype if type(x) is ndarray else kind() if (kind := weak_kind(x)) else x for x in given]
     dtype = np.result_type(*kinds, *([] if at_least is None else [at_least]))
     device = next((x.device for x in given if isinstance(x, ndarray)), None)
-    return [converted(x, dtype) if isinstance(x, ndarray) else from_values(np.asarray(x, dtype), device) for x in given]
+    return [converted(operand(x), dtype) if isinstance(x, ndarray) else _gathered(x, dtype, device) for x in given]
+
+
+def weak_kind(x: object) -> type[int] | type[float] | None:
+    """``int`` or ``float`` for such a number of Python's, and for what stands for one in a trace."""
+    if type(x) is Weak:
+        return float if x.dtype.kind == "f" else int
+    kind = x.kind if type(x) in (TracedInt, TracedFloat) else x.__class__  # type: ignore[attr-defined]
+    return kind if kind in (int, float) else None
 
 
 def is_weak(x: object) -> bool:
@@ -352,4 +368,4 @@ def choice(condition: ndarray, chosen: ndarray, other: ndarray) -> ndarray:
 @function(Call(MATRIX, VECTOR), Call(MATRIX, 1, where=MASK))
 def copyto(dst: ndarray, src: ArrayLike, casting: str = "same_kind", where: ArrayLike = True) -> None:
     """Write values to an array, or to those of its elements for which ``where`` holds."""
-    into(dst, common(src, dst)[0] if is_weak(src) else operand(src), where, casting)
+    into(dst, common(src, dst)[0] if is_weak(src) or weak_kind(src) else operand(src), where, casting)

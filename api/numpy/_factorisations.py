@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 import gradloom.numpy as xp
+from gradloom.ops.linalg import small
 from gradloom.ops.linalg.factorisations import cofactor_matrices
 
 from ._array import is_complex, ndarray
@@ -88,8 +89,8 @@ def _solve_rule(g: ndarray, a: ndarray, b: ndarray, x: ndarray) -> list[ndarray]
     return [-to_b @ adjoint(x), to_b]
 
 
-solve = HostFunction("solve", np.linalg.solve, _solve_rule)
-inv = HostFunction("inv", np.linalg.inv, lambda g, a, out: -adjoint(out) @ g @ adjoint(out))
+solve = HostFunction("solve", np.linalg.solve, _solve_rule, small=small.solving)
+inv = HostFunction("inv", np.linalg.inv, lambda g, a, out: -adjoint(out) @ g @ adjoint(out), small=small.inverting)
 
 
 def _cofactors_rule(g: ndarray, a: ndarray, out: ndarray) -> ndarray:
@@ -102,6 +103,7 @@ det = HostFunction(
     "det",
     np.linalg.det,
     lambda g, a, out: g[..., None, None] * conjugated(_cofactors(a, results=[(a.shape, a.dtype)])[0]),
+    small=small.determining,
 )
 
 
@@ -112,7 +114,7 @@ def _slogdet_rule(to_sign: Head, to_size: Head, a: ndarray, sign: ndarray, size:
     return g[..., None, None] * adjoint(xp.linalg.inv(a))
 
 
-slogdet = HostFunction("slogdet", np.linalg.slogdet, _slogdet_rule)
+slogdet = HostFunction("slogdet", np.linalg.slogdet, _slogdet_rule, small=small.determining)
 
 
 def _cholesky_rule(g: ndarray, a: ndarray, lower: ndarray) -> ndarray:
@@ -121,7 +123,7 @@ def _cholesky_rule(g: ndarray, a: ndarray, lower: ndarray) -> ndarray:
     return _to_lower_triangle(xp.linalg.solve_triangular(upper, adjoint(half)))
 
 
-cholesky = HostFunction("cholesky", np.linalg.cholesky, _cholesky_rule)
+cholesky = HostFunction("cholesky", np.linalg.cholesky, _cholesky_rule, small=small.taking_cholesky_factors)
 
 
 def _eigh_rule(to_values: Head, to_vectors: Head, a: ndarray, values: ndarray, vectors: ndarray, UPLO: str) -> ndarray:
@@ -234,4 +236,4 @@ def _lstsq_rule(
     return [to_a + in_range + (adjoint(inverse) @ x) @ adjoint(to_x - adjoint(a) @ to_b), to_b]
 
 
-lstsq = HostFunction("lstsq", _least_squares, _lstsq_rule)
+lstsq = HostFunction("lstsq", _least_squares, _lstsq_rule, stacks=False)

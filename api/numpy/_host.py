@@ -10,8 +10,10 @@ import numpy as np
 
 from gradloom.engine.launch import DType, Shape
 from gradloom.ops.core import NO_GRADIENT, Array, Call, Spec
+from gradloom.ops.core.batching import Batched
 from gradloom.ops.core.nesting import mapped
 from gradloom.ops.families.kernels import OnHost
+from gradloom.ops.linalg.small import Factorisation, Lower
 
 from ._array import PART_OF, as_array, ndarray, stored, wrap, wrap_pairs
 from ._conversion import SUPPORTED, converted, from_values
@@ -34,14 +36,31 @@ def _infer(*arrays: Spec, kinds: tuple[DType, ...], results: tuple[Result, ...],
     ]
 
 
+def _batch(call: Batched) -> Any:
+    kinds, results = call.attributes["kinds"], call.attributes["results"]
+    has_pairs = [kind.kind == "c" for kind in kinds]
+    ndim = max(len(call.shape(i)) - extra for i, extra in enumerate(has_pairs))
+    inputs = [call.aligned(i, ndim + has_pairs[i]) if call.mapped[i] else x for i, x in enumerate(call.inputs)]
+    return call.again(*inputs, results=tuple([((call.size, *shape), dtype) for shape, dtype in results]))
+
+
 class HostFunction:
     """One of NumPy's functions as a primitive.
 
     Its rule is ``rule(*heads, *inputs, *outputs, **options)``, written on this namespace's arrays, complex ones too.
     A head is ``None`` for an output that has no gradient. That of a ``linear`` function gets only the heads.
+    A function that ``stacks`` takes any leading axes, which broadcast. ``small`` is a kernel for small real matrices.
     """
 
-    def __init__(self, name: str, compute: Callable[..., Any], rule: Rule | None = None, linear: bool = False) -> None:
+    def __init__(
+        self,
+        name: str,
+        compute: Callable[..., Any],
+        rule: Rule | None = None,
+        linear: bool = False,
+        stacks: bool = True,
+        small: Lower | None = None,
+    ) -> None:
         self.compute, self.rule = compute, rule
 
         def saving(present: Any, arrays: Any, out: Any, kinds: Any, results: Any, options: Options) -> Any:
@@ -53,7 +72,9 @@ class HostFunction:
             return self._gradients(present, [], kinds, results, options)
 
         grad: Any = NO_GRADIENT if rule is None else saving_nothing if linear else saving
-        self.primitive = OnHost(_infer, self._run, name=name, grad=grad, any_dtype=["arrays"], register=False)
+        family = functools.partial(Factorisation, small=small) if small else OnHost
+        self.primitive = family(_infer, self._run, name=name, grad=grad, any_dtype=["arrays"], register=False)
+        self.primitive.batch = _batch if stacks else None
 
     def __call__(self, *arrays: ndarray, results: Sequence[Result], **options: object) -> list[ndarray]:
         """``results`` are the shapes and dtypes that it gives."""

@@ -47,7 +47,7 @@ def _operator(op: ufunc, is_reflected: bool = False) -> Callable[[ndarray, Any],
 
     def operate(self: ndarray, other: Any) -> ndarray:
         ours, kind = self._array, type(other)
-        if ours is not None:  # what ``ufunc.compute`` does first, in half its time
+        if ours is not None and type(self) is ndarray:  # what ``ufunc.compute`` does first, in half its time
             if kind is ndarray and (theirs := other._array) is not None:
                 plan = plans.get((theirs.spec, ours.spec) if is_reflected else (ours.spec, theirs.spec))
             elif kind is float or (kind is int and 0 <= other < 128):

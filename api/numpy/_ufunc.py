@@ -16,10 +16,11 @@ from gradloom.ops.core import Call, dtypes
 from gradloom.ops.core.caching import Cache
 from gradloom.ops.core.plan import MOST_PLANS
 from gradloom.ops.core.primitive import Primitive
+from gradloom.ops.core.unknown import TracedNumber
 
 from . import _folding
-from ._array import ArrayLike, Axes, as_scalar, ndarray, stored, wrap
-from ._conversion import DTypeLike, as_dtype, as_order, converted, from_values, into, operand
+from ._array import ArrayLike, Axes, Weak, as_scalar, ndarray, stored, weak, wrap
+from ._conversion import DTypeLike, as_dtype, as_order, converted, from_values, into, operand, weak_kind
 from ._declaring import MATRIX, SCALAR, VECTOR, Numbers, register
 
 Way = Primitive | Callable[..., Any] | None
@@ -138,6 +139,8 @@ class ufunc:
         return self._converting([x if type(x) in _NUMBERS else wrap(x) for x in values], None, "same_kind")
 
     def _converting(self, operands: Sequence[Any], dtype: DType | None, casting: str) -> Any:
+        if any(type(x) is Weak or isinstance(x, TracedNumber) for x in operands):
+            return self._with_stand_ins(operands, dtype, casting)
         given = [x if type(x) in _NUMBERS else _number_or_array(x) for x in operands]
         kinds: list[Any] = [type(x) if type(x) in _NUMBERS else x.dtype for x in given]
         loop = _loop(self.numpys, dtype, casting, *kinds)
@@ -160,6 +163,24 @@ class ufunc:
             return wrap(way.apply(list(map(stored, arrays))))
         found = way(*arrays)
         return tuple(map(as_scalar, found)) if self.nout > 1 else as_scalar(found)
+
+    def _with_stand_ins(self, operands: Sequence[Any], dtype: DType | None, casting: str) -> Any:
+        """For what stands for Python's numbers. A result that comes from those alone is like them."""
+        kinds: list[Any] = [weak_kind(x) or (complex if type(x) is complex else operand(x).dtype) for x in operands]
+        loop = _loop(self.numpys, dtype, casting, *kinds)
+        device = next((x.device for x in operands if isinstance(x, ndarray)), None)
+        # A comparison must see an integer that the other operand's dtype cannot hold.
+        given = [
+            xp.asarray(x, None if loop[-1] == dtypes.BOOL and to.kind in "iu" else to, device=device)[()]
+            if weak_kind(x) and type(x) not in _NUMBERS
+            else operand(x)
+            if isinstance(x, TracedNumber)
+            else x
+            for x, to in zip(operands, loop, strict=False)
+        ]
+        found = self._converting(given, dtype, casting)
+        is_like_pythons = all(map(weak_kind, operands)) and any(type(x) is Weak for x in operands) and self.nout == 1
+        return weak(stored(found)) if is_like_pythons and found.dtype in (dtypes.INT64, dtypes.FLOAT64) else found
 
     def _compared_across(self, given: Sequence[Any], inputs: Sequence[DType]) -> ndarray | None:
         """A comparison of integers that no one dtype holds, or ``None`` for any other."""

@@ -18,6 +18,7 @@ from gradloom.engine.errors import BAD_INPUT, GradientWouldBeLost, blame
 from gradloom.engine.launch import Shape, as_word
 from gradloom.ops.core import Spec, dtypes, ops, state
 from gradloom.ops.core.spec import as_int, as_shape
+from gradloom.ops.core.unknown import TracedNumber, latest
 from gradloom.ops.random import keys
 from gradloom.ops.shape.movement import check_broadcast, reshaped
 
@@ -81,7 +82,10 @@ class Generator:
         self._restart(seed)
 
     def _restart(self, seed: Any) -> None:
-        words = np.random.SeedSequence(np.asarray(seed).tolist() if isinstance(seed, ndarray) else seed)
+        seed = np.asarray(seed).tolist() if isinstance(seed, ndarray) else seed
+        if state.tracer is not None:  # each run of the graph starts the stream anew
+            state.tracer.effect(lambda: self._restart(latest(seed)))
+        words = np.random.SeedSequence(None if isinstance(seed, TracedNumber) else seed)
         self._seed: bytes | None = words.generate_state(4).astype("<u4").tobytes()
         self._position = 0
 
@@ -331,6 +335,9 @@ class RandomState(Generator):
 
     def seed(self, seed: ArrayLike | None = None) -> None:
         """Fix the numbers from here on. This module's own ``seed`` is ``gradloom.random.seed``."""
+        if state.tracer is not None:
+            state.tracer.effect(lambda: self.seed(latest(seed)))  # type: ignore[arg-type]
+            return
         is_global = self._seed is None
         self._restart(seed)
         if is_global:

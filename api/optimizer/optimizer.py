@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from gradloom import registry
 from gradloom.engine.errors import BadValue, MXNetError
 from gradloom.ops import NDArray, core
+from gradloom.ops.core.unknown import latest
 from gradloom.ops.updates import at_least_float32
 
 from .precision import in_float32, is_half
@@ -103,13 +104,20 @@ class Optimizer:
     @property
     def learning_rate(self) -> float:
         """The rate now, before any parameter's multiplier."""
+        if core.state.tracer is not None:
+            core.state.tracer.give_up("it reads an optimizer's learning rate")
         return self.lr if self.lr_scheduler is None else self.lr_scheduler(self.num_update)
 
     def set_learning_rate(self, lr: float) -> None:
         """Change the rate of an optimizer that has no scheduler."""
         if self.lr_scheduler is not None:
             raise Refusal("the learning rate comes from lr_scheduler, so it cannot be set", "set_learning_rate")
-        self.lr = lr
+        if core.state.tracer is None:
+            self.lr = lr
+        elif isinstance(lr, core.dtypes.REAL):
+            core.state.tracer.effect(lambda: self.set_learning_rate(latest(lr)))
+        else:
+            core.state.tracer.give_up("it sets a learning rate that is an array")
 
     def set_lr_mult(self, args_lr_mult: Mapping[Any, float]) -> None:
         """Set the learning rate's multipliers, by index or name. A Gluon parameter's own ``lr_mult`` comes first."""

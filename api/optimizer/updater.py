@@ -9,7 +9,7 @@ from gradloom.engine.devices import Context
 from gradloom.engine.errors import BadValue
 from gradloom.ops import NDArray, core
 from gradloom.ops.core.nesting import leaves_of, mapped
-from gradloom.ops.core.thread_state import Tracer
+from gradloom.ops.core.thread_state import Tracer, for_real
 from gradloom.ops.core.unknown import NeedsValues, NotYet
 from gradloom.ops.updates import at_least_float32
 
@@ -66,10 +66,15 @@ class Updater:
     def _trace(
         self, tracer: Tracer, indices: Sequence[Any], grads: Sequence[NDArray], weights: Sequence[NDArray]
     ) -> None:
-        optimizer, states = self.optimizer, list(map(self.states.get, indices))
+        optimizer = self.optimizer
         if not (isinstance(optimizer, FusedOptimizer) and optimizer.can_batch()):
             raise NeedsValues(f"{type(optimizer).__name__} computes its step in Python")
-        if not self.states.keys() >= set(indices):
+        if all(isinstance(weight, NDArray) for weight in weights):
+            with for_real():
+                states = list(map(self._state, indices, weights))
+        elif self.states.keys() >= set(indices):
+            states = list(map(self.states.get, indices))
+        else:
             raise NotYet("the optimizer has no states yet")
         tracer.depends_on(
             lambda: self.optimizer is optimizer and all(map(operator.is_, map(self.states.get, indices), states))

@@ -5,15 +5,16 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from gradloom.engine.errors import BadType, BadValue
 from gradloom.ops.core import Array, modes, state
 from gradloom.ops.core.gradient import Gradient
-from gradloom.ops.core.nesting import flatten, leaves_of, mapped, regroup
+from gradloom.ops.core.nesting import Nesting, flatten, leaves_of, mapped, regroup
 from gradloom.ops.core.primitive import is_recorded
 from gradloom.ops.core.wrapper import Wrapper, rewrapper, unwrapped
 
+from ..ruled import with_rule
 from ..tape import TapeNode
 from .on_arrays import call_on_arrays, has_arrays
 from .reading.calls import Path, bound_arguments
@@ -68,23 +69,23 @@ class custom_vjp:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self.is_numbas and has_arrays(args, kwargs):
             return call_on_arrays(derivable_of(self), args, kwargs)
-        if not is_recorded(_arrays((args, kwargs))) and state.tracer is None:
+        if not is_recorded(_arrays((args, kwargs))):
             return self.function(*args, **kwargs)
-        if state.tracer is not None:
-            state.tracer.give_up(f"the rule of {self.function.__name__} runs in Python")
         (bound := inspect.signature(self.function).bind(*args, **kwargs)).apply_defaults()
         with modes(recorder=None):
             result, residuals = self._checked_rule()[0](*bound.args)
             result = mapped(lambda y: rewrapper(y)(unwrapped(y).copy()) if _is_array(y) else y, result)
-        outputs = _arrays(result)
-        node = _RuleNode(self.function.__name__, tuple(x._node for x in _arrays(bound.args)), [y.spec for y in outputs])
-        node.rule, node.args, node.residuals, node.result = (
-            self._checked_rule(),
-            bound.args,
-            residuals,
-            flatten(result, []),
-        )
-        node.rewrappers = [rewrapper(y) if _is_array(y) else None for y in leaves_of(result)]
+        outputs, name = _arrays(result), self.function.__name__
+        rule = _Rule(name, *self._checked_rule(), flatten(result, []), list(map(_remaker, leaves_of(result))))
+        if state.tracer is not None:
+
+            def backward(arrays: Sequence[Array], heads: Sequence[Array]) -> list[Array | None]:
+                arguments = _with_arrays(bound.args, arrays)
+                return rule.gradients(arguments, rule.forward(*arguments)[1], heads)
+
+            return _with_arrays(result, with_rule(outputs, _arrays(bound.args), backward))
+        node = _RuleNode(name, tuple(x._node for x in _arrays(bound.args)), [y.spec for y in outputs])
+        node.rule, node.args, node.residuals = rule, bound.args, residuals
         for i, y in enumerate(outputs):
             y._node = node, i
         return result
@@ -98,33 +99,35 @@ def _arrays(nest: Any) -> list[Array]:
     return [unwrapped(x) for x in leaves_of(nest) if _is_array(x)]
 
 
-class _RuleNode(TapeNode):
-    __slots__ = ("args", "residuals", "result", "rewrappers", "rule")
+def _remaker(x: object) -> Function | None:
+    return rewrapper(x) if _is_array(x) else None
 
-    rule: tuple[Function, Function]
-    args: tuple[Any, ...]
-    residuals: Any
-    result: Any  # its nesting
-    rewrappers: list[Function | None]  # for each of its leaves that is an array
 
-    def saved_arrays(self) -> Sequence[tuple[Any, Any]]:
-        kept = [x._memory() if isinstance(x, Wrapper) else x for x in leaves_of(self.residuals) if _is_array(x)]
-        return [(x._data, x.spec) for x in kept]
+def _with_arrays(nest: Any, arrays: Sequence[Array]) -> Any:
+    """A nest with other arrays in the places of its own."""
+    rest = iter(arrays)
+    return mapped(lambda x: rewrapper(x)(next(rest)) if _is_array(x) else x, nest)
 
-    def free(self, clock: int) -> None:
-        super().free(clock)
-        self.args, self.residuals = (), None
 
-    def gradients(self, heads: list[Gradient], wanted: tuple[bool, ...], create_graph: bool) -> Sequence[Gradient]:
-        (forward, backward), seeds = self.rule, iter(self.as_arrays(heads))
-        residuals = forward(*self.args)[1] if create_graph else self.residuals  # with their history
-        given = backward(
-            residuals, regroup(self.result, (wrap and wrap(next(seeds).copy()) for wrap in self.rewrappers))
+class _Rule(NamedTuple):
+    """A rule, and the form of one call's result."""
+
+    name: str
+    forward: Function
+    backward: Function
+    nesting: Nesting
+    rewrappers: list[Function | None]  # for each leaf that is an array
+
+    def gradients(self, args: Sequence[Any], residuals: Any, heads: Sequence[Array]) -> list[Array | None]:
+        """One for each array among the arguments."""
+        seeds = iter(heads)
+        given = self.backward(
+            residuals, regroup(self.nesting, (wrap and wrap(next(seeds).copy()) for wrap in self.rewrappers))
         )
-        if not isinstance(given, tuple | list) or len(given) != len(self.args):
-            raise BadValue(f"its backward function must give a tuple of {len(self.args)} gradients", self.name)
-        found: list[Gradient] = []
-        for argument, gradient in zip(self.args, given, strict=True):
+        if not isinstance(given, tuple | list) or len(given) != len(args):
+            raise BadValue(f"its backward function must give a tuple of {len(args)} gradients", self.name)
+        found: list[Array | None] = []
+        for argument, gradient in zip(args, given, strict=True):
             inputs = _arrays(argument)
             if isinstance(argument, Wrapper) and gradient is not None:  # it may be a number, or NumPy's
                 gradient = argument._adopt(gradient)
@@ -137,3 +140,23 @@ class _RuleNode(TapeNode):
                     )
                 found.append(g)
         return found
+
+
+class _RuleNode(TapeNode):
+    __slots__ = ("args", "residuals", "rule")
+
+    rule: _Rule
+    args: tuple[Any, ...]
+    residuals: Any
+
+    def saved_arrays(self) -> Sequence[tuple[Any, Any]]:
+        kept = [x._memory() if isinstance(x, Wrapper) else x for x in leaves_of(self.residuals) if _is_array(x)]
+        return [(x._data, x.spec) for x in kept]
+
+    def free(self, clock: int) -> None:
+        super().free(clock)
+        self.args, self.residuals = (), None
+
+    def gradients(self, heads: list[Gradient], wanted: tuple[bool, ...], create_graph: bool) -> Sequence[Gradient]:
+        residuals = self.rule.forward(*self.args)[1] if create_graph else self.residuals  # with their history
+        return self.rule.gradients(self.args, residuals, self.as_arrays(heads))

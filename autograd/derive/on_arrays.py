@@ -74,7 +74,7 @@ class EngineCall:
             )
             return in_memory(array.shape, array.spec.dtype)
         if isinstance(value, (TracedFloat, *dtypes.REAL)):
-            dtype = np.asarray(value).dtype if not isinstance(value, TracedFloat) else F64
+            dtype = F64 if type(value) is TracedFloat else np.dtype(value.__class__)
             self.inputs.append(value if dtype.kind == "f" else int(value))  # type: ignore[arg-type]
             return InWord(dtype)
         if isinstance(value, tuple | list):

@@ -201,7 +201,7 @@ def execute(engine: int, task: int, start: int, stop: int, workspace: int) -> No
         log_chunk(engine, task, began, start == 0)
     if exception:
         s.reason, s.first, s.second = EXCEPTION, exception, t.serial
-    elif s.reason and s.reason != STOPPED:
+    elif s.reason and not 0 < s.reason <= STOPPED:  # a kernel's own flag is a float
         s.reason = FAULT
 
 

@@ -1,7 +1,7 @@
 """Stops a user's loop after Ctrl-C. Such a kernel calls ``watch`` as it starts, and then every so many turns."""
 
 from ..protocol import STOPPED
-from .linking import inline
+from .linking import inline, routine
 from .queues import enqueue, now
 from .records import Engine, Task, Workspace
 from .system import (
@@ -45,6 +45,20 @@ def handler_raises(engine: int, workspace: int) -> bool:
     return raises
 
 
+@routine
+def must_stop(engine: int, workspace: int) -> bool:
+    """Whether the loop that runs in a workspace has been interrupted. If so, that is left there as its failure."""
+    e, s, time = Engine(engine), Workspace(workspace), now()
+    if not s.began or time < s.began:  # the clock may be set back
+        s.began, s.next_look = time, time + PATIENCE_NANOSECONDS
+    if time >= s.next_look and python_state():
+        s.has_raised, s.next_look = handler_raises(engine, workspace), time + SLICE_NANOSECONDS
+    if s.has_raised or (Task(s.task).serial <= e.interrupted_at and time - s.began >= e.patience):
+        s.reason, e.patience = STOPPED, SLICE_NANOSECONDS  # those queued behind it are likely to be endless too
+        return True
+    return False
+
+
 def watch(engine: int, new_workspace: int, landing: int) -> int:
     """A kernel that gives no place to jump to is told to stop by the answer 1."""
     e = Engine(engine)
@@ -52,15 +66,9 @@ def watch(engine: int, new_workspace: int, landing: int) -> int:
         key_set(e.workspace_key, new_workspace)
         Workspace(new_workspace).landing, Workspace(new_workspace).began = landing, 0
         return 0
-    workspace, time = key_get(e.workspace_key), now()
-    s = Workspace(workspace)
-    if not s.began or time < s.began:  # the clock may be set back
-        s.began, s.next_look = time, time + PATIENCE_NANOSECONDS
-    if time >= s.next_look and python_state():
-        s.has_raised, s.next_look = handler_raises(engine, workspace), time + SLICE_NANOSECONDS
-    if s.has_raised or (Task(s.task).serial <= e.interrupted_at and time - s.began >= e.patience):
-        s.reason, e.patience = STOPPED, SLICE_NANOSECONDS  # those queued behind it are likely to be endless too
-        if not s.landing:
-            return 1
-        long_jump(s.landing, 1)
-    return 0
+    workspace = key_get(e.workspace_key)
+    if not must_stop(engine, workspace):
+        return 0
+    if Workspace(workspace).landing:
+        long_jump(Workspace(workspace).landing, 1)
+    return 1

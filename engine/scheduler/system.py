@@ -88,6 +88,14 @@ def words(typing: Any, address: Any) -> Any:
 
 
 @intrinsic
+def first_byte(typing: Any, address: Any) -> Any:
+    """The byte at an address."""
+    return types.uint8(types.int64), lambda c, builder, s, args: builder.load(
+        builder.inttoptr(args[0], ir.IntType(8).as_pointer())
+    )
+
+
+@intrinsic
 def two_words(typing: Any) -> Any:
     """The address of two words on the caller's stack."""
     return types.int64(), lambda c, builder, s, a: builder.ptrtoint(cgutils.alloca_once(builder, _WORD, 2), _WORD)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable, Iterator
-from typing import Any, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy.typing as npt
 
@@ -16,12 +16,26 @@ from .operators import OperatorMethods, ops, registry
 from .spec import Spec
 
 
+class Gradients(Protocol):
+    """The part of ``autograd`` that arrays have as methods. It is handed in, since it is built on them."""
+
+    def attach_grad(self, array: Array, grad_req: str, stype: str | None) -> None: ...
+
+    def grad_of(self, array: Array) -> Any: ...
+
+    def backward(
+        self, heads: Array, head_grads: Any, retain_graph: bool | None, train_mode: bool, create_graph: bool
+    ) -> None: ...
+
+
 class Array(OperatorMethods):
     """An n-dimensional array of one dtype on one device."""
 
     __slots__ = ("__weakref__", "_node", "spec")
     __array_priority__ = 1000.0
     __array_ufunc__ = None
+
+    _gradients: ClassVar[Gradients]
 
     spec: Spec
     _data: Any  # a buffer, or whatever stands for one in a trace
@@ -77,6 +91,25 @@ class Array(OperatorMethods):
     def T(self) -> Self:
         """A copy with the axes reversed."""
         return ops.transpose(self) if self.ndim > 1 else self
+
+    def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
+        """Give the array a ``grad`` of zeros, which ``backward`` writes or adds to. Its history stays in the graph."""
+        self._gradients.attach_grad(self, grad_req, stype)
+
+    @property
+    def grad(self) -> Self | None:
+        """The array that holds the gradient, or ``None`` if none is attached."""
+        return self._gradients.grad_of(self)
+
+    def backward(
+        self,
+        out_grad: Array | None = None,
+        retain_graph: bool | None = None,
+        train_mode: bool = True,
+        create_graph: bool = False,
+    ) -> None:
+        """``autograd.backward`` with this array as the head."""
+        self._gradients.backward(self, out_grad, retain_graph, train_mode, create_graph)
 
     def __len__(self) -> int:
         if not self.ndim:

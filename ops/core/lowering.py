@@ -12,10 +12,12 @@ from .unknown import TracedNumber
 class Lowering:
     """Where a program's values are. ``slots`` begins with its inputs, and gains the values that are computed."""
 
-    def __init__(self, inputs: Sequence[Input]) -> None:
-        self.slots = {x: x.spec.slot() for x in inputs if isinstance(x, Value)}
-        self._numbers = {x: Number(x.kind) for x in inputs if isinstance(x, TracedNumber)}
-        self.inputs: list[Slot | Number] = list(map(self.argument, inputs))
+    def __init__(self, inputs: Sequence[Input], given: Sequence[Slot | Number] = ()) -> None:
+        """The inputs get the slots and numbers that are given, or else new ones."""
+        self.inputs = list(given or [x.spec.slot() if isinstance(x, Value) else Number(x.kind) for x in inputs])
+        pairs = list(zip(inputs, self.inputs, strict=True))
+        self.slots = {x: slot for x, slot in pairs if isinstance(x, Value) and isinstance(slot, Slot)}
+        self._numbers = {x: number for x, number in pairs if isinstance(x, TracedNumber)}
 
     def argument(self, x: Argument) -> Any:
         """What a launch takes for a step's input: a slot, or a number that is given at each run or is fixed."""
@@ -45,7 +47,7 @@ def compile_steps(graph: Graph) -> Callable[..., Any] | None:
     specs = [value.spec for step in graph.steps for value in (*step.arrays, *step.outputs)]
     specs += [x.spec for x in graph.inputs if isinstance(x, Value)]
     backends = {spec.context.backend for spec in specs}
-    if len(backends) > 1 or any(step.op.runs_in_python for step in graph.steps) or not all(of.size for of in specs):
+    if len(backends) > 1 or any(step.plan.runs_in_python for step in graph.steps) or not all(of.size for of in specs):
         return None
     lowering = Lowering(graph.inputs)
     launches = [launch for step in graph.steps for launch in lowering.launches_of(step)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, Protocol
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -20,23 +20,10 @@ from .thread_state import for_real, state
 _DLPACK_CPU = 1
 
 
-class Gradients(Protocol):
-    """The part of ``autograd`` that arrays have as methods. It is handed in, since it is built on them."""
-
-    def attach_grad(self, array: NDArray, grad_req: str, stype: str | None) -> None: ...
-
-    def grad_of(self, array: NDArray) -> NDArray | None: ...
-
-    def backward(
-        self, heads: NDArray, head_grads: Any, retain_graph: bool | None, train_mode: bool, create_graph: bool
-    ) -> None: ...
-
-
 class NDArray(Array):
     """An n-dimensional array. Operators return at once and run in the background; reading the values waits."""
 
     __slots__ = ("_data",)
-    _gradients: ClassVar[Gradients]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         raise BadType("make arrays with functions such as nd.array and nd.zeros", "NDArray")
@@ -81,25 +68,6 @@ class NDArray(Array):
     def wait_to_write(self) -> None:
         """Wait until all pushed work that uses the array is over."""
         self.context.backend.wait(self._data, for_readers=True)
-
-    def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
-        """Give the array a ``grad`` of zeros, which ``backward`` writes or adds to. Its history stays in the graph."""
-        self._gradients.attach_grad(self, grad_req, stype)
-
-    @property
-    def grad(self) -> NDArray | None:
-        """The array that holds the gradient, or ``None`` if none is attached."""
-        return self._gradients.grad_of(self)
-
-    def backward(
-        self,
-        out_grad: NDArray | None = None,
-        retain_graph: bool | None = None,
-        train_mode: bool = True,
-        create_graph: bool = False,
-    ) -> None:
-        """``autograd.backward`` with this array as the head."""
-        self._gradients.backward(self, out_grad, retain_graph, train_mode, create_graph)
 
     @property
     def writable(self) -> bool:

@@ -53,6 +53,14 @@ def leaves_of(value: Any, is_leaf: IsLeaf = None) -> list[Any]:
     return leaves
 
 
+def outline(nesting: Nesting) -> Nesting:
+    """A nesting without what does not move its leaves: the classes of its sequences, and the order of its keys."""
+    if not isinstance(nesting, Branch):
+        return nesting
+    keys = tuple(sorted(nesting.keys, key=repr))
+    return Branch(dict if nesting.kind is dict else tuple, tuple(map(outline, nesting.items)), keys)
+
+
 def mapped(function: Callable[..., Any], first: Any, *others: Any, is_leaf: IsLeaf = None) -> Any:
     """A nest like the first, with a function of the leaves at each place of some nests."""
     leaves: list[Any] = []

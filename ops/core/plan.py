@@ -53,9 +53,12 @@ class Plan:
 
     def number_kind(self, position: int) -> type[int] | type[float]:
         """How an input that is a number reaches the kernels."""
-        if self.op.numbers_are_elements:
-            return float if self.whole_dtype is None else int
-        return int if self.op.function.__annotations__[self.op._input_name(position)] in (int, "int") else float
+        return self.op.number_kind(self, position)
+
+    @property
+    def runs_in_python(self) -> bool:
+        """Whether it has no launches, and so cannot be part of a program."""
+        return self.op.needs_python(self)
 
     def number(self, position: int, value: float) -> float:
         """Such a number as the kernels take it. Raises if it must be whole and is not."""
@@ -84,7 +87,7 @@ class Definition(Op):
     numbers_are_elements = False  # whether numbers take the dtype of the data, and so must be whole if it is
     takes_epilogue = False  # whether its last launch may say what it ``covers``
     is_view = False  # whether its output is its input's storage, from the element ``offset`` on
-    runs_in_python = False  # whether it has no launches, and so cannot be part of a program
+    runs_in_python = False  # whether none of its plans has launches
     calls_user = False  # whether it or its rules run a user's Python, which may do something else each time
     keeps_mask = Mask.NONE  # SURELY if it only moves elements, and PERHAPS if 0 and 1 may well give 0 and 1
 
@@ -95,6 +98,7 @@ class Definition(Op):
         grad: Rules | None = None,
         fused_grad: Rules | None = None,
         any_dtype: Sequence[str] = (),
+        batch: Callable[..., Any] | None = None,
         **declared: Unpack[Declaration],
     ) -> None:
         code, name = function.__code__, declared.get("name") or function.__name__
@@ -104,7 +108,7 @@ class Definition(Op):
         self.attributes = code.co_varnames[code.co_argcount : named_count]
         self.grad = checked_rules(grad, name, inputs, self.attributes)
         self.fused_grad = checked_rules(fused_grad or grad, name, inputs, self.attributes)
-        self.any_dtype = any_dtype
+        self.any_dtype, self.batch = any_dtype, batch  # ``batching.py`` says what that rule does
         self.plans: Cache[tuple[Hashable, ...], Plan] = Cache(MOST_PLANS)
         super().__init__(function, inputs, **declared)
 
@@ -151,6 +155,14 @@ class Definition(Op):
 
     def takes_number(self, name: str) -> bool:
         return self.function.__annotations__.get(name) in (int, float, "int", "float")
+
+    def number_kind(self, plan: Plan, position: int) -> type[int] | type[float]:
+        if self.numbers_are_elements:
+            return float if plan.whole_dtype is None else int
+        return int if self.function.__annotations__[self._input_name(position)] in (int, "int") else float
+
+    def needs_python(self, plan: Plan) -> bool:
+        return self.runs_in_python
 
     def infer(self, inputs: Sequence[Operand], attributes: Attributes) -> Spec | Sequence[Spec]:
         """Check a call and give its outputs' specs."""

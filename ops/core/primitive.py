@@ -69,6 +69,10 @@ class Primitive(Definition):
         except BAD_INPUT as error:
             if wrappers := [x for x in inputs if isinstance(x, Wrapper)]:  # such as in ``weight * x``
                 return wrappers[0].__apply_operator__(self, inputs, attributes, None)
+            if state.tracer is None:
+                for x in inputs:
+                    if isinstance(x, Array) and not isinstance(x, NDArray):
+                        x.asnumpy()  # which says that it has outlived its trace
             raise blame(self.name, error) from None
         if (recorder := active["recorder"]) is not None:
             recorder.record(plan, inputs, outputs)

@@ -36,6 +36,7 @@ class Step:
     outputs: tuple[Value, ...]
     name: str  # of the operator that the user called
     is_paused: bool = False  # whether recording was off, so that no gradient passes
+    place: str = ""  # the user's file and line, if the trace has noted them
 
     @property
     def op(self) -> Definition:

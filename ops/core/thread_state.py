@@ -31,6 +31,9 @@ class Recorder(Protocol):
 class Tracer(Protocol):
     """Takes primitives in place of the engine."""
 
+    began: int  # the engine's clock
+    notes: dict[object, bool]  # what its effects will have changed so far, for those who would look at that
+
     def stand_ins(self, inputs: Sequence[Any]) -> list[Any]:
         """A call's inputs, with a stand-in for each real array."""
 
@@ -42,6 +45,9 @@ class Tracer(Protocol):
 
     def numbers(self, source: Callable[[], Sequence[float]], kinds: Sequence[type]) -> list[TracedNumber]:
         """Stand-ins for the numbers that a function gives. It is called at each run, and not now."""
+
+    def effect(self, action: Callable[[], object]) -> None:
+        """Note something that Python does at each run, and not now. It keeps its turn among those ``numbers``."""
 
     def depends_on(self, is_current: Callable[[], bool]) -> None:
         """Note that the trace holds only for as long as a test passes."""

@@ -2,13 +2,20 @@
 
 A graph's values never change, but a function may write to its arrays. So a traced array is a place in a storage,
 and the storage has a current value. A write gives it a new one, from which each array on it is derived again.
+
+Traces nest. To an inner one, an array of an outer one is as a real array is: it is captured, and becomes an input.
 """
 
 from __future__ import annotations
 
 import sys
+import weakref
 from collections.abc import Callable, Iterable, Sequence
+from types import FrameType
 from typing import Any, NamedTuple, NoReturn
+
+from gradloom.engine.errors import MXNetError
+from gradloom.engine.runtime import native
 
 from .array import Array
 from .ndarray import NDArray
@@ -17,12 +24,14 @@ from .plan import Attributes, Definition, Plan
 from .record import Argument, Graph, Input, Step, Value, new_step
 from .spec import Spec
 from .thread_state import modes, state
-from .unknown import NeedsValues, TracedNumber, traced_number
+from .unknown import NeedsValues, NumberArgument, TracedNumber, traced_number
 from .window import Window
 
 
 class _Storage:
-    __slots__ = ("is_outer", "origin", "value")
+    __slots__ = ("is_outer", "origin", "value", "writer")
+
+    writer: weakref.ref[Trace]  # once it has been written
 
     def __init__(self, value: Value) -> None:
         self.origin = self.value = value
@@ -43,8 +52,9 @@ class Traced(Array):
     @property
     def _data(self) -> Value:
         if self._derived_from is not self._storage.value:
-            assert isinstance(state.tracer, Trace)
-            self._value, self._derived_from = state.tracer.part_of_storage(self), self._storage.value
+            if (writer := self._storage.writer()) is None:
+                raise escaped()
+            self._value, self._derived_from = writer.part_of_storage(self), self._storage.value
         return self._value
 
     @_data.setter
@@ -58,14 +68,35 @@ class Traced(Array):
         return is_whole and sys.getrefcount(self._storage) == expected
 
     def _overlaps(self, other: Array) -> bool:
-        assert state.tracer is not None
-        (theirs,) = state.tracer.stand_ins([other])
-        return self._storage is theirs._storage
+        if state.tracer is None:
+            raise escaped()
+        ours, theirs = state.tracer.stand_ins([self, other])
+        return ours._storage is theirs._storage
 
     def asnumpy(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise NeedsValues("the result's shape depends on the values of an array, which are not known yet")
+        if state.tracer is None:
+            raise escaped()
+        raise NeedsValues("it needs the values of an array, which are not known yet")
 
     asscalar = wait_to_read = __bool__ = __float__ = __int__ = __array__ = asnumpy
+
+    def __repr__(self) -> str:
+        return f"<traced {self.spec.dtype} array of shape {self.shape}>"
+
+
+def escaped() -> MXNetError:
+    """The error for a traced array that is used after its trace."""
+    return MXNetError(
+        "the array was made while jit, vmap or a loop traced a function, so it has no values outside that function."
+        " Return it from there, or write it into an existing array with x[...] = value"
+    )
+
+
+def users_line(frame: FrameType | None) -> str:
+    """The file and line from which the library was called, on the way to a frame."""
+    while frame and frame.f_globals.get("__name__", "").startswith(("gradloom.", "contextlib")):
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else ""
 
 
 def traced(value: Value) -> Traced:
@@ -83,14 +114,24 @@ class FreshNumbers(NamedTuple):
 class Trace:
     """The tracer. It notes each primitive as a step, and what else a replay has to do to match a call."""
 
-    def __init__(self, is_for_shapes: bool = False) -> None:
-        self.is_for_shapes = is_for_shapes
+    keeps_histories = False  # whether whoever runs the graph records its writes to inputs
+    notes_places = False
+
+    def __init__(self, is_for_shapes: bool = False, continues: Graph | None = None) -> None:
+        """A trace that ``continues`` a graph takes that one's values and numbers for its own."""
+        self.is_for_shapes, self.began = is_for_shapes, native.tick()
         self.steps: list[Step] = []
-        self.captured: dict[NDArray, Traced] = {}  # real arrays that the function has used
+        self.captured: dict[
+            Array, Traced
+        ] = {}  # the real arrays, and those of outer traces, that the function has used
+        self.borrowed: dict[TracedNumber, None] = {}  # likewise, the numbers
         self.fresh: list[FreshNumbers] = []
         self.conditions: list[Callable[[], bool]] = []  # the graph holds while all of them do
+        self.notes: dict[object, bool] = {}
+        self.place = ""  # of the step that is being called again, if one is
         self._inputs: list[Input] = []
         self._outer_storages: list[_Storage] = []
+        self._own: set[Input] = {*continues.inputs, *continues.makers()} if continues else set()
 
     def variable(self, spec: Spec, node: Any = None) -> Traced:
         """The next input, with an entry on the tape if one is given."""
@@ -102,27 +143,32 @@ class Trace:
         array = Traced.wrap(Value(spec), spec, node)
         array._storage.is_outer = True
         self._outer_storages.append(array._storage)
+        self._own.add(array._data)
         return array
 
     def number(self, kind: type[int] | type[float]) -> TracedNumber:
         """The next input."""
         self._inputs.append(number := traced_number(kind))
+        self._own.add(number)
         return number
 
     def graph(self, results: Iterable[Array]) -> Graph:
-        """What has been traced. Its inputs are the variables, then the captured arrays, then the numbers drawn."""
+        """What has been traced. Its inputs are the variables, what it has captured and borrowed, and its draws."""
         with modes(tracer=self):
             outputs = [result._data for result in self.stand_ins(list(results))]
         captured = [array._storage.origin for array in self.captured.values()]
         drawn = [number for each in self.fresh for number in each.numbers]
         writes = {each.origin: each.value for each in self._outer_storages if each.value is not each.origin}
-        return Graph([*self._inputs, *captured, *drawn], self.steps, outputs, writes)
+        return Graph([*self._inputs, *captured, *self.borrowed, *drawn], self.steps, outputs, writes)
 
     def stand_ins(self, inputs: Sequence[Any]) -> list[Any]:
         """See ``Tracer``."""
-        return [self._capture(x) if isinstance(x, NDArray) else x for x in inputs]
+        return [self._capture(x) if self._is_foreign(x) else x for x in inputs]
 
-    def _capture(self, array: NDArray) -> Traced:
+    def _is_foreign(self, x: object) -> bool:
+        return x._storage.origin not in self._own if type(x) is Traced else type(x) is NDArray
+
+    def _capture(self, array: Array) -> Traced:
         if array not in self.captured:
             self.captured[array] = self._outer_array(array.spec, array._node)
         return self.captured[array]
@@ -131,8 +177,10 @@ class Trace:
         """See ``Tracer``."""
         arguments = tuple([self._argument(plan, position, x) for position, x in enumerate(inputs)])
         name, is_paused = state.operator or plan.op.label, state.recorder is None
-        step = Step(plan, arguments, tuple(map(Value, plan.outputs)), name, is_paused)
+        place = self.place or users_line(sys._getframe()) if self.notes_places else ""
+        step = Step(plan, arguments, tuple(map(Value, plan.outputs)), name, is_paused, place)
         self.steps.append(step)
+        self._own.update(step.outputs)
         outputs = list(map(traced, step.outputs))
         if plan.op.is_view:
             (base,), (view,) = inputs, outputs
@@ -144,10 +192,14 @@ class Trace:
     def _argument(self, plan: Plan, position: int, given: Any) -> Argument:
         if isinstance(given, Traced):
             return given._data
+        if isinstance(given, NumberArgument):
+            given = given.stand_in(plan.number_kind(position), plan.whole_dtype)
         if not isinstance(given, TracedNumber):
             return plan.number(position, given)
-        if plan.whole_dtype is not None or given.kind is not plan.number_kind(position):
+        if given.kind is not plan.number_kind(position):
             self.give_up("a number has to be checked or converted at each call")
+        if given not in self._own:
+            self.borrowed[given] = None
         return given
 
     def _add(self, op: Definition, inputs: Sequence[Value], attributes: Attributes, is_paused: bool = False) -> Value:
@@ -155,6 +207,7 @@ class Trace:
         step = new_step(op, inputs, attributes, state.operator or "a write")
         step.is_paused = is_paused
         self.steps.append(step)
+        self._own.update(step.outputs)
         return step.outputs[0]
 
     def part_of_storage(self, array: Traced) -> Value:
@@ -166,7 +219,7 @@ class Trace:
         """See ``Tracer``."""
         ours, theirs = self.stand_ins([target, value])
         storage, new = ours._storage, theirs._data
-        if is_recorded and storage.is_outer:
+        if is_recorded and storage.is_outer and not self.keeps_histories:
             self.give_up("a write would change the history of an array outside the function")
         whole = storage.value
         if ours.size < whole.spec.size:
@@ -177,7 +230,8 @@ class Trace:
         if new.spec.context is not whole.spec.context:
             new = self._add(ops._relabel, [new], {"context": whole.spec.context})
         if is_recorded:
-            target._node, ours._is_detached = value._node, False
+            target._node, ours._node, ours._is_detached = value._node, value._node, False
+        storage.writer = weakref.ref(self)
         storage.value = new if is_recorded else self._add(ops._replaced, [whole, new], {})
         ours.spec = ours.spec.as_mask(value.spec.mask)
 
@@ -185,7 +239,17 @@ class Trace:
         """See ``Tracer``."""
         numbers = list(map(traced_number, kinds))
         self.fresh.append(FreshNumbers(source, numbers))
+        self._own.update(numbers)
         return numbers
+
+    def effect(self, action: Callable[[], object]) -> None:
+        """See ``Tracer``."""
+
+        def source() -> Sequence[float]:
+            action()
+            return ()
+
+        self.numbers(source, ())
 
     def depends_on(self, is_current: Callable[[], bool]) -> None:
         """See ``Tracer``."""

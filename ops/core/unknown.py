@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from gradloom.engine.errors import MXNetError
+from gradloom.engine.launch import DType
 
 from .dtypes import REAL
 
@@ -31,6 +32,25 @@ class TracedInt(TracedNumber):
 class TracedFloat(TracedNumber):
     __slots__ = ()
     kind = float
+
+
+class NumberArgument(TracedNumber):
+    """A number of which the trace knows the present value, and from which others can be worked out at each run."""
+
+    __slots__ = ()
+
+    def stand_in(self, kind: type[int] | type[float], whole_dtype: DType | None) -> TracedNumber | float:
+        """What a step takes for it: a number of a kind, and an element of the dtype if there is one."""
+        raise NotImplementedError
+
+    def latest(self) -> float:
+        """Its value in the run that is being pushed."""
+        raise NotImplementedError
+
+
+def latest(number: float) -> float:
+    """A number's value in the present run, for a trace's effect."""
+    return number.latest() if isinstance(number, NumberArgument) else number
 
 
 def traced_number(kind: type[int] | type[float]) -> TracedNumber:

@@ -69,6 +69,10 @@ class Window(NamedTuple):
         strides = [0 if size == 1 else stride for size, stride in zip(self.shape, self.strides, strict=True)]
         return Window(shape, (0,) * (len(shape) - len(strides)) + tuple(strides), self.offset)
 
+    def for_each(self, count: int, stride: int) -> "Window":
+        """The same elements of each of some arrays that lie so far apart, along a new first axis."""
+        return Window((count, *self.shape), (stride, *self.strides), self.offset)
+
     def permuted(self, axes: tuple[int, ...]) -> "Window":
         """With its axes in another order."""
         return Window(tuple(self.shape[axis] for axis in axes), tuple(self.strides[axis] for axis in axes), self.offset)

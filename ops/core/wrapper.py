@@ -54,6 +54,10 @@ class Wrapper:
         """A function that makes such an array of such values, which nothing else may see."""
         raise NotImplementedError
 
+    def _remaker(self) -> Callable[[Array], Any]:
+        """The same, where the new array also takes writes just as this one does. It can be a key."""
+        raise NotImplementedError
+
     def _memory(self) -> Array:
         """All of the storage that it is a view of. A gradient is attached to that."""
         raise NotImplementedError
@@ -89,7 +93,7 @@ def has_wrapper(values: Any) -> bool:
     return any(isinstance(x, Wrapper) for x in leaves_of(values))
 
 
-def _mark(array: Array) -> tuple[object, ...]:
+def write_mark(array: Array) -> tuple[object, ...]:
     """Something that a write changes."""
     data = array._data
     return data, isinstance(array, NDArray) and array.context.backend.version(data)
@@ -108,10 +112,10 @@ def call_unwrapped(
         raise TypeError("complex arrays are not supported; pass their real and imaginary parts")
     if may_write and state.recorder is not None:
         lent = {key: array.copy() for key, array in lent.items()}
-    marks = {key: _mark(array) for key, array in lent.items() if may_write or array is not given[key]._memory()}
+    marks = {key: write_mark(array) for key, array in lent.items() if may_write or array is not given[key]._memory()}
     args, kwargs = mapped(lambda x: lent.get(id(x), x), (args, kwargs))
     result = function(*args, **kwargs)
-    written = [key for key, mark in marks.items() if _mark(lent[key]) != mark]
+    written = [key for key, mark in marks.items() if write_mark(lent[key]) != mark]
     for key in written:
         if any(other is not given[key] and given[key]._shares_memory(other) for other in given.values()):
             raise ValueError("it writes to an argument that shares its memory with another; pass a copy")

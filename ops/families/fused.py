@@ -12,6 +12,7 @@ from gradloom.ops.codegen.formula import Formula, Operation
 from gradloom.ops.codegen.loops import formula_launch
 from gradloom.ops.core import dtypes
 from gradloom.ops.core.array import Array
+from gradloom.ops.core.batching import Batched
 from gradloom.ops.core.gradient import NO_GRADIENT
 from gradloom.ops.core.plan import Attributes, Operand, Plan
 from gradloom.ops.core.primitive import Primitive, as_list, is_recorded, store
@@ -21,11 +22,19 @@ from gradloom.ops.core.thread_state import modes
 from gradloom.ops.core.trace import Trace
 
 
+def _batch_formula(call: Batched) -> Any:
+    ndim = call.plan.outputs[0].ndim
+    return call.again(*[call.aligned(i, ndim) if call.mapped[i] else x for i, x in enumerate(call.inputs)])
+
+
 class Pointwise(Primitive):
     """A primitive that is a formula, applied to arrays of one dtype and to numbers, which broadcast together."""
 
     writes_in_place = numbers_are_elements = True
     constants: Sequence[float] = ()  # its formula's last inputs
+
+    def __init__(self, function: Callable[..., Any], **declared: Any) -> None:
+        super().__init__(function, batch=_batch_formula, **declared)
 
     def formula(self, dtype: DType, /, **attributes: Any) -> Formula:
         """What it computes for one element of its inputs' dtype."""

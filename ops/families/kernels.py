@@ -16,6 +16,7 @@ from gradloom.engine.launch import Launch, Number, Slot, Write
 from gradloom.ops.codegen.cuda_loops import index_lines
 from gradloom.ops.codegen.formula import indent
 from gradloom.ops.codegen.loops import convert_launch
+from gradloom.ops.core.batching import BatchRule
 from gradloom.ops.core.dtypes import FLOAT16, FLOAT32
 from gradloom.ops.core.gradient import Rules
 from gradloom.ops.core.op import Declaration
@@ -35,6 +36,7 @@ class GradientDeclaration(Declaration, total=False):
     grad: Rules
     fused_grad: Rules  # faster rules that need not be differentiable themselves
     any_dtype: Sequence[str]  # inputs, such as indices, whose dtype is not the data's
+    batch: BatchRule  # without it, ``vmap`` makes a loop of calls
 
 
 class _Flags(TypedDict, total=False):

@@ -22,6 +22,7 @@ from gradloom.ops.codegen.formula import Formula, element, indent, stride_kind
 from gradloom.ops.codegen.layout import collapse, layout_table
 from gradloom.ops.codegen.loops import Source, cost_of
 from gradloom.ops.codegen.rescue import rescue_loop
+from gradloom.ops.core.batching import along_axes
 from gradloom.ops.core.gradient import Rules
 from gradloom.ops.core.op import Declaration
 from gradloom.ops.core.plan import Plan
@@ -60,7 +61,7 @@ class Reduction(Primitive):
             return data.like(shape)
 
         infer.__name__, infer.__doc__, infer.__module__ = combine.__name__, combine.__doc__, combine.__module__
-        super().__init__(infer, grad=grad, **declared)
+        super().__init__(infer, grad=grad, batch=along_axes, **declared)
         self.combine, self.identity, self.finish = combine, identity, finish
         self.rescue, self.merge = rescue, merge or combine  # ``merge`` combines two totals
 

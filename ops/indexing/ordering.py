@@ -6,6 +6,7 @@ from typing import Any
 from gradloom.engine import scalar
 from gradloom.engine.launch import DType, Launch, Scratch, Slot, Write
 from gradloom.ops.core import NO_GRADIENT, Array, Call, Draw, Spec, dtypes
+from gradloom.ops.core.batching import over_rows
 from gradloom.ops.core.spec import around, as_axis, as_int, one_of, with_size
 from gradloom.ops.families import composite, kernel
 from gradloom.ops.math.reductions import reduced_shape
@@ -84,7 +85,7 @@ def _lower_search(data: Slot, out: Slot, *, largest: bool) -> Launch:
     return Launch(_search_each, data, Write(out), largest, over=out.size, cost=length)
 
 
-@kernel(_lower_search, grad=NO_GRADIENT, dtypes=dtypes.ALL)
+@kernel(_lower_search, grad=NO_GRADIENT, dtypes=dtypes.ALL, batch=over_rows())
 def _find_extreme(data: Spec, *, largest: bool) -> Spec:
     return data.like(data.shape[::2], dtypes.INT64)
 
@@ -194,7 +195,7 @@ def _lower_rank(data: Slot, out: Slot, *, keep: int, ascending: bool) -> Launch:
     return Launch(_rank_rows, data, Write(out), *scratch, run, ascending, over=rows, cost=cost)
 
 
-@kernel(_lower_rank, grad=NO_GRADIENT, dtypes=dtypes.ALL)
+@kernel(_lower_rank, grad=NO_GRADIENT, dtypes=dtypes.ALL, batch=over_rows())
 def _rank(data: Spec, *, keep: int, ascending: bool) -> Spec:
     """The positions of the first elements of each row, were it sorted."""
     assert 0 <= keep <= data.shape[1]

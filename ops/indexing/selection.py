@@ -14,10 +14,11 @@ from gradloom.engine.errors import BadIndex, BadValue
 from gradloom.engine.launch import DType, Fault, Launch, Shape, Slot, Update, Write
 from gradloom.ops.codegen.loops import convert_launch, fill_launch
 from gradloom.ops.core import NO_GRADIENT, Array, Call, Draw, Fixed, Spec, dtypes, ops, state
+from gradloom.ops.core.batching import Batched, over_leading_axes
 from gradloom.ops.core.spec import around, as_axis, one_of, with_size
 from gradloom.ops.families import composite, kernel
 from gradloom.ops.shape.creation import filled, positions
-from gradloom.ops.shape.movement import reshaped
+from gradloom.ops.shape.movement import axis_moved, broadcast, reshaped
 
 from .long_sums import RUN, add_at, sharing
 
@@ -57,7 +58,7 @@ def _lower_check(given: Slot, out: Slot, *, size: int, mode: str, operator: str)
     return Launch(_check, given.flat, Write(out.flat), size, _MODES.index(mode), fault, over=out.size, cost=1)
 
 
-@kernel(_lower_check, grad=NO_GRADIENT, dtypes=dtypes.NUMBERS)
+@kernel(_lower_check, grad=NO_GRADIENT, dtypes=dtypes.NUMBERS, batch=over_leading_axes)
 def _checked(indices: Spec, *, size: int, mode: str, operator: str) -> Spec:
     if indices.size and not size and mode != "length":
         raise IndexError("an axis of size 0 has no elements to choose")
@@ -85,7 +86,7 @@ def _lower_exact(given: Slot, out: Slot, *, dtype: DType, operator: str) -> Laun
     return Launch(_convert_exactly, given.flat, Write(out.flat), fault, over=out.size, cost=1)
 
 
-@kernel(_lower_exact, grad=NO_GRADIENT, dtypes=(dtypes.INT64,), takes_half=True)
+@kernel(_lower_exact, grad=NO_GRADIENT, dtypes=(dtypes.INT64,), takes_half=True, batch=over_leading_axes)
 def _exactly(indices: Spec, *, dtype: DType, operator: str) -> Spec:
     return indices.like(dtype=dtype)
 
@@ -127,12 +128,29 @@ def _lower_gather(data: Slot, indices: Slot, out: Slot) -> Launch:
     return Launch(_gather_lines, data, indices, Write(out), by_column, over=out.size, cost=0.15 + 5 / columns)
 
 
+def _indices_of_all(call: Batched) -> Array:
+    """The second input as the indices for the first, once its items are joined along their first axis."""
+    rows, (own_rows, *rest) = call.shape(0)[0], call.shape(1)
+    if own_rows == 1 and not call.mapped[1]:
+        return call.inputs[1]
+    return reshaped(broadcast(call.whole(1), (call.size, rows, *rest)), (call.size * rows, *rest))
+
+
+def _batch_gather(call: Batched) -> Array:
+    if call.mapped[0]:
+        return gathered(call.merged(0), _indices_of_all(call))
+    (rows, _, columns), (own_rows, count, own_columns) = call.shape(0), call.shape(1)
+    indices = reshaped(axis_moved(call.inputs[1], 0, 1), (own_rows, call.size * count, own_columns))
+    return axis_moved(reshaped(gathered(call.inputs[0], indices), (rows, call.size, count, columns)), 1, 0)
+
+
 @kernel(
     _lower_gather,
     grad=(lambda g, indices, data_spec: scattered(g, indices, data_spec.shape[1]), None),
     dtypes=dtypes.ALL,
     any_dtype=["indices"],
     moves=True,
+    batch=_batch_gather,
 )
 def _gather(data: Spec, indices: Spec) -> Spec:
     assert indices.dtype == dtypes.INT64
@@ -175,7 +193,13 @@ def _lower_scatter(values: Slot, indices: Slot, out: Slot, *, size: int) -> Iter
         yield _write_launch(values, indices, out, True)
 
 
-@kernel(_lower_scatter, grad=(lambda g, indices: gathered(g, indices), None), dtypes=dtypes.ALL, any_dtype=["indices"])
+@kernel(
+    _lower_scatter,
+    grad=(lambda g, indices: gathered(g, indices), None),
+    dtypes=dtypes.ALL,
+    any_dtype=["indices"],
+    batch=lambda call: call.again(call.merged(0), _indices_of_all(call)),
+)
 def _scatter_add(values: Spec, indices: Spec, *, size: int) -> Spec:
     assert indices.dtype == dtypes.INT64 and indices.shape[1] == values.shape[1]
     return values.like(with_size(values.shape, 1, size))
@@ -210,6 +234,17 @@ def _gradient_of_written(g: Array, values_spec: Spec, indices: Array, sizes: Sha
     return reshaped(ops._keep(taken(reshaped(g, sizes), indices, 1), is_last), values_spec.shape)
 
 
+def _batch_put(call: Batched) -> Array | None:
+    rows, length, columns = call.attributes["sizes"]
+    if not call.mapped[2]:
+        return _put(call.whole(0), call.whole(1), call.inputs[2], sizes=(call.size * rows, length, columns))
+    if rows != 1:
+        return None
+    starts = reshaped(positions((call.size,), call.inputs[2].context) * length, (call.size, 1))
+    indices = call.whole(2, (call.size, math.prod(call.shape(2)))) + starts
+    return _put(call.whole(0), call.whole(1), indices, sizes=(1, call.size * length, columns))
+
+
 @kernel(
     _lower_put,
     grad=(_gradient_of_kept, _gradient_of_written, None),
@@ -217,6 +252,7 @@ def _gradient_of_written(g: Array, values_spec: Spec, indices: Array, sizes: Sha
     any_dtype=["indices"],
     moves=True,
     writes_in_place=True,
+    batch=_batch_put,
 )
 def _put(data: Spec, values: Spec, indices: Spec, *, sizes: Shape) -> Spec:
     """The data, seen in three sizes, after ``data[:, indices] = values`` with checked indices. The last write wins."""

@@ -7,12 +7,15 @@ import numpy as np
 
 from gradloom.ops.codegen.loops import convert_launch
 from gradloom.ops.core import Array, Call, Draw, Fixed, Spec, ops
+from gradloom.ops.core.batching import over_leading_axes
 from gradloom.ops.families import composite, kernel, on_host
 from gradloom.ops.shape.creation import filled
 from gradloom.ops.shape.movement import reshaped
 
+from . import small
 from .matrices import PRECISE, order_of, sample_square, transposed, triangle
 from .products import product
+from .small import factorisation
 
 _LEAST_GAP = 64  # between two eigenvalues that count as distinct, in rounding errors
 
@@ -53,7 +56,9 @@ def _cholesky_gradient(g: Array, out: Array) -> Array:
     return ops.linalg_trsm(out, inner, rightside=True, alpha=0.5)
 
 
-@on_host(np.linalg.cholesky, grad=_cholesky_gradient, dtypes=PRECISE)
+@factorisation(
+    np.linalg.cholesky, small.taking_cholesky_factors, grad=_cholesky_gradient, dtypes=PRECISE, batch=over_leading_axes
+)
 def _cholesky(a: Spec) -> Spec:
     return _square(a)
 
@@ -76,11 +81,13 @@ def linalg_potri(A: Array, lower: bool = True) -> Array:
     return ops.linalg_syrk(inverse, transpose=lower)
 
 
-@on_host(
+@factorisation(
     np.linalg.inv,
+    small.inverting,
     grad=lambda g, out: -product(product(out, g, True), out, False, True),
     dtypes=PRECISE,
     sample=_sample_invertible,
+    batch=over_leading_axes,
 )
 def linalg_inverse(A: Spec) -> Spec:
     """The inverse of each square matrix. A singular one is an error."""
@@ -110,12 +117,19 @@ def _cofactors_gradient(g: Array, a: Array, out: Array) -> Array:
     return ops.sum(g * out, axis=(-2, -1), keepdims=True) * inverse - product(product(out, g, False, True), inverse)
 
 
-@on_host(cofactor_matrices, grad=_cofactors_gradient, dtypes=PRECISE)
+@on_host(cofactor_matrices, grad=_cofactors_gradient, dtypes=PRECISE, batch=over_leading_axes)
 def _cofactors(a: Spec) -> Spec:
     return a
 
 
-@on_host(_determinants, grad=lambda g, A: _beside(g, A) * _cofactors(A), dtypes=PRECISE, sample=_sample_invertible)
+@factorisation(
+    _determinants,
+    small.determining,
+    grad=lambda g, A: _beside(g, A) * _cofactors(A),
+    dtypes=PRECISE,
+    sample=_sample_invertible,
+    batch=over_leading_axes,
+)
 def linalg_det(A: Spec) -> Spec:
     """The determinant of each square matrix. Its gradient is exact at singular matrices too."""
     return _one_for_each(A)
@@ -126,12 +140,14 @@ def _signs_and_logarithms(a: Any) -> Any:
         return np.linalg.slogdet(a)
 
 
-@on_host(
+@factorisation(
     _signs_and_logarithms,
+    small.determining,
     grad=lambda g, A: _beside(g[1], A) * transposed(linalg_inverse(A)),
     dtypes=PRECISE,
     sample=_sample_invertible,
     outputs=2,
+    batch=over_leading_axes,
 )
 def linalg_slogdet(A: Spec) -> list[Spec]:
     """The sign of each square matrix's determinant, and the logarithm of its absolute value."""
@@ -155,6 +171,7 @@ def _sample_wide(draw: Draw) -> Call:
     dtypes=PRECISE,
     sample=_sample_wide,
     outputs=2,
+    batch=over_leading_axes,
 )
 def linalg_gelqf(A: Spec) -> list[Spec]:
     """``Q`` with orthonormal rows and a lower triangular ``L`` with ``L @ Q = A``, for matrices no taller than wide."""
@@ -200,7 +217,7 @@ def _eigenvectors_gradient(g0: Array, A: Array, out0: Array, out1: Array) -> Arr
     return product(product(out0, turns + transposed(turns), True), out0)
 
 
-@on_host(_eigensystems, grad=_eigenvectors_gradient, dtypes=PRECISE)
+@on_host(_eigensystems, grad=_eigenvectors_gradient, dtypes=PRECISE, batch=over_leading_axes)
 def _eigensystem(A: Spec) -> list[Spec]:
     """Only the vectors have a gradient. The values get theirs from ``_eigenvalues``."""
     return [_square(A), A.like(A.shape[:-1])]
@@ -210,6 +227,7 @@ def _eigensystem(A: Spec) -> list[Spec]:
     lambda A, rows, values, out: convert_launch(values, out),
     grad=(lambda g, rows: product(rows * _by_pairs(g)[1], rows, True), None, None),
     dtypes=PRECISE,
+    batch=over_leading_axes,
 )
 def _eigenvalues(A: Spec, rows: Spec, values: Spec) -> Spec:
     """A copy of the values. It is a step of its own, so that a function of them alone never divides by their gaps."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from gradloom.engine.launch import Launch, Shape, Slot, Write
 from gradloom.ops.core import NO_GRADIENT, Array, Call, Draw, Spec, dtypes, ops
+from gradloom.ops.core.batching import over_rows
 from gradloom.ops.core.spec import as_axis, as_int
 from gradloom.ops.families import composite, indexed, kernel
 from gradloom.ops.indexing.selection import scattered, taken
@@ -43,6 +44,7 @@ def _scaled(data: Array, factor: float) -> Any:
     lambda n, i, j, a, lower, gap: a[n, i, j] if (i - j if lower else j - i) >= gap else 0.0,
     cost=0.3,
     grad=lambda g, lower, gap: _triangle(g, lower=lower, gap=gap),
+    batch=over_rows(),
 )
 def _triangle(a: Spec, *, lower: bool, gap: int) -> Spec:
     return a
@@ -154,7 +156,7 @@ def _substitute_gradient(g: Array, a: Array, out: Array, lower: bool, wanted: tu
     return [-triangle(product(to_b, out, False, True), lower) if wanted[0] else None, to_b]
 
 
-@kernel(_lower_substitute, grad=_substitute_gradient, dtypes=PRECISE)
+@kernel(_lower_substitute, grad=_substitute_gradient, dtypes=PRECISE, batch=over_rows())
 def _substitute(a: Spec, b: Spec, *, lower: bool) -> Spec:
     return b
 

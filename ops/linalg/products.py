@@ -13,10 +13,11 @@ from gradloom.ops.codegen.cuda_product import blas_launches
 from gradloom.ops.codegen.formula import Formula
 from gradloom.ops.codegen.loops import copy_launch, fill_launch
 from gradloom.ops.core import NO_GRADIENT, Array, Call, Draw, Spec, dtypes, ops
+from gradloom.ops.core.batching import Batched, over_rows
 from gradloom.ops.core.spec import as_int, broadcast_shapes
 from gradloom.ops.core.window import Window
 from gradloom.ops.families import composite, indexed, kernel
-from gradloom.ops.shape.movement import broadcast, reshaped
+from gradloom.ops.shape.movement import axis_moved, broadcast, reshaped
 
 from .row_products import row_products
 
@@ -156,7 +157,27 @@ def _outer(column: Array, row: Array) -> Array:
     return reshaped(column, (column.size, 1)) * row
 
 
-@kernel(_lower_product, grad=(_left_gradient, _right_gradient, lambda g: g))
+def _batch_product(call: Batched) -> Array:
+    """Where one factor is the same for all items, the other's make one larger matrix."""
+    (a, b, *bias), (left, right) = call.inputs, (call.shape(0), call.shape(1))
+    transpose_a, transpose_b = call.attributes["transpose_a"], call.attributes["transpose_b"]
+    if bias and any(call.mapped[1:]):
+        result = _batch_product(call._replace(inputs=(a, b), mapped=call.mapped[:2]))
+        shape = call.plan.outputs[0].shape
+        return reshaped(result, (call.size, *shape)) + (call.aligned(2, len(shape)) if call.mapped[2] else bias[0])
+    if call.mapped[0] and not call.mapped[1] and len(right) <= 2:
+        rows = axis_moved(a, 2, 1) if transpose_a else a
+        return product(reshaped(rows, (math.prod(rows.shape[:-1]), rows.shape[-1])), b, False, transpose_b, *bias)
+    if call.mapped[1] and not call.mapped[0] and len(right) == 1:
+        return product(b, a, False, len(left) == 2 and not transpose_a)
+    if len(left) == len(right) == 1:
+        return ops._sum(call.whole(0) * call.whole(1), axes=(1,), shape=(call.size,))
+    left, right, _ = _as_matrices(left, right, ())
+    a, b = call.whole(0, (call.size, *left)), call.whole(1, (call.size, *right))
+    return product(a, b, transpose_a, transpose_b, *bias)
+
+
+@kernel(_lower_product, grad=(_left_gradient, _right_gradient, lambda g: g), batch=_batch_product)
 def _product(a: Spec, b: Spec, bias: Spec | None = None, *, transpose_a: bool, transpose_b: bool) -> Spec:
     """Either may be a vector, which is not transposed, if the other has two axes at most."""
     if not (a.ndim and b.ndim) or a.shape[:-2] != b.shape[:-2]:
@@ -187,7 +208,13 @@ def _row_times_column(n: int, i: int, j: int, a: Span, b: Span) -> int:
     return total  # type: ignore[return-value]
 
 
-@indexed(_row_times_column, cost=lambda a, b: 2 + 0.2 * a.shape[2], grad=NO_GRADIENT, dtypes=(dtypes.INT64,))
+@indexed(
+    _row_times_column,
+    cost=lambda a, b: 2 + 0.2 * a.shape[2],
+    grad=NO_GRADIENT,
+    dtypes=(dtypes.INT64,),
+    batch=over_rows(),
+)
 def _whole_product(a: Spec, b: Spec) -> Spec:
     """For batches of integer matrices, each product with the second one transposed."""
     assert a.shape[::2] == b.shape[::2]

@@ -10,6 +10,7 @@ from gradloom.engine.compiler.builtin import Builtin, Target
 from gradloom.engine.launch import DType, Launch, Shape, Slot
 from gradloom.ops.codegen.loops import formula_launch
 from gradloom.ops.core import NO_GRADIENT, Array, Spec, dtypes, ops
+from gradloom.ops.core.batching import along_axes
 from gradloom.ops.core.window import Window
 from gradloom.ops.families import Fused, elementwise, kernel
 from gradloom.ops.families.reducing import Reduction, kept_shape
@@ -82,7 +83,7 @@ def _length_gradient(g: Array, data: Array, out: Array, axes: tuple[int, ...], u
     return ops.cast(_along(*arrays) if unit == 1 else _along_scaled(*arrays, unit * unit), data.dtype)
 
 
-@kernel(_lower_length, grad=_length_gradient, takes_half=True)
+@kernel(_lower_length, grad=_length_gradient, takes_half=True, batch=along_axes)
 def _euclidean_length(
     data: Spec, *, axes: tuple[int, ...], shape: Shape, dtype: DType, unit: float = 1.0, floor: float = 0.0
 ) -> Spec:

@@ -3,6 +3,7 @@
 from gradloom.engine.compiler.kernel_types import Span
 from gradloom.engine.launch import Launch, Slot, Write
 from gradloom.ops.core import Array, Spec
+from gradloom.ops.core.batching import over_leading_axes
 from gradloom.ops.families import kernel
 
 
@@ -20,7 +21,11 @@ def _to_second(g: Array, a: Array, conjugates: bool) -> Array:
     return _complex_product(*((a, g) if conjugates else (g, a)), conjugates=True)
 
 
-@kernel(_lower_product, grad=(lambda g, b, conjugates: _complex_product(g, b, conjugates=not conjugates), _to_second))
+@kernel(
+    _lower_product,
+    grad=(lambda g, b, conjugates: _complex_product(g, b, conjugates=not conjugates), _to_second),
+    batch=over_leading_axes,
+)
 def _complex_product(a: Spec, b: Spec, *, conjugates: bool) -> Spec:
     """``a * b``, or ``a`` times the conjugate of ``b``, for arrays of one shape."""
     assert a.shape == b.shape and a.shape[-1] == 2

@@ -12,6 +12,7 @@ from gradloom.engine.compiler.kernel_types import Span
 from gradloom.engine.launch import Launch, Shape, Slot, Write, compute_type
 from gradloom.ops.codegen.formula import Formula
 from gradloom.ops.core import Array, Call, Draw, Op, Spec, dtypes, ops
+from gradloom.ops.core.batching import along_axes
 from gradloom.ops.core.gradient import Uniform
 from gradloom.ops.core.spec import as_axes
 from gradloom.ops.core.window import Window
@@ -110,7 +111,7 @@ def _lower_int64_mean(data: Slot, out: Slot, *, axes: tuple[int, ...], shape: Sh
     yield Launch(_unwrap_means, *sums, Write(out.flat), count, over=out.size, cost=5)
 
 
-@kernel(_lower_int64_mean, grad=_mean_gradient, dtypes=(dtypes.INT64,))
+@kernel(_lower_int64_mean, grad=_mean_gradient, dtypes=(dtypes.INT64,), batch=along_axes)
 def _int64_mean(data: Spec, *, axes: tuple[int, ...], shape: Shape) -> Spec:
     return data.like(shape)
 

@@ -4,6 +4,7 @@ from gradloom.engine import scalar
 from gradloom.engine.compiler.kernel_types import Span
 from gradloom.engine.launch import Launch, Scratch, Slot, Write, compute_type
 from gradloom.ops.core import NO_GRADIENT, Array, Spec, dtypes, ops
+from gradloom.ops.core.batching import over_rows
 from gradloom.ops.families import indexed, kernel
 from gradloom.ops.shape.creation import filled
 from gradloom.ops.shape.movement import sliced
@@ -41,7 +42,7 @@ def _recurrence_gradients(g: Array, factors: Array, out: Array, first: int, back
     return to_terms * _delayed(out, first, backward), to_terms
 
 
-@kernel(_lower_recurrence, grad=_recurrence_gradients, dtypes=dtypes.NUMBERS)
+@kernel(_lower_recurrence, grad=_recurrence_gradients, dtypes=dtypes.NUMBERS, batch=over_rows())
 def _recurrence(factors: Spec, terms: Spec, *, first: int, backward: bool) -> Spec:
     """``out[:, j] = factors[:, j] * out[:, j - 1] + terms[:, j]``. Its gradient is one too, with no division."""
     assert factors.ndim == 3 and factors.shape == terms.shape
@@ -103,7 +104,7 @@ def _place_among(i: int, ordered: Span, values: Span, is_right: bool) -> int:
     return low
 
 
-@indexed(_place_among, cost=30, grad=NO_GRADIENT, dtypes=dtypes.ALL)
+@indexed(_place_among, cost=30, grad=NO_GRADIENT, dtypes=dtypes.ALL, batch=over_rows("values"))
 def _insertion_places(ordered: Spec, values: Spec, *, is_right: bool) -> Spec:
     """Where each of a vector of values would go in a sorted one. NaN counts as the largest."""
     return values.like(dtype=dtypes.INT64)

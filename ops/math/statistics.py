@@ -9,6 +9,7 @@ from gradloom.engine.launch import Launch, Scratch, Shape, Slot, Write
 from gradloom.ops.codegen.formula import Formula
 from gradloom.ops.codegen.loops import convert_launch
 from gradloom.ops.core import NO_GRADIENT, Array, Call, Draw, Fixed, Spec, dtypes, ops
+from gradloom.ops.core.batching import along_axes
 from gradloom.ops.core.spec import around, as_axis, as_int, one_of
 from gradloom.ops.core.window import Window
 from gradloom.ops.families import Fused, composite, elementwise, kernel, on_host
@@ -68,7 +69,7 @@ def _moments_gradient(g: list[Array], data: Array, out0: Array, axes: tuple[int,
     return _spread_moments(to_mean, to_variance, data, mean, out0.size / max(data.size, 1))
 
 
-@kernel(_lower_moments, grad=_moments_gradient)
+@kernel(_lower_moments, grad=_moments_gradient, batch=along_axes)
 def _moments(data: Spec, *, axes: tuple[int, ...], shape: Shape) -> list[Spec]:
     return [data.like(shape)] * 2
 
@@ -122,6 +123,7 @@ def _lower_running(data: Slot, out: Slot, *, axis: int, backward: bool) -> Launc
     grad=lambda g, axis, backward: _running_sum(g, axis=axis, backward=not backward),
     dtypes=dtypes.NUMBERS,
     takes_half=True,
+    batch=along_axes,
 )
 def _running_sum(data: Spec, *, axis: int, backward: bool) -> Spec:
     return data

@@ -10,6 +10,7 @@ from gradloom.engine.compiler.builtin import Builtin, Target
 from gradloom.engine.compiler.random_bits import bits_at
 from gradloom.engine.launch import Launch, Number, Shape, Slot, Write
 from gradloom.ops.core import Array, Call, Draw, Real, Spec, dtypes, ops, state
+from gradloom.ops.core.batching import over_leading_axes
 from gradloom.ops.core.spec import as_axes, one_of
 from gradloom.ops.families import composite, elementwise, kernel
 from gradloom.ops.random.keys import random_key
@@ -193,6 +194,7 @@ def _lower_dropout(data: Slot, key: Number, threshold: Number, scale: Number, ou
     _lower_dropout,
     grad=(lambda g, key, threshold, scale: _dropout(g, key, threshold, scale), None, None, None),
     takes_half=True,
+    batch=lambda call: over_leading_axes(call) if call.mapped[1] else None,
 )
 def _dropout(data: Spec, key: int, threshold: int, scale: float) -> Spec:
     """Its own adjoint: the key gives the mask again, so none is stored."""

@@ -12,6 +12,7 @@ import numpy as np
 from gradloom.engine.launch import Launch, Slot, Write
 from gradloom.engine.scalar import exp, log, maximum
 from gradloom.ops.core import Array, Call, Draw, Fixed, Spec, dtypes, ops
+from gradloom.ops.core.batching import over_rows
 from gradloom.ops.core.spec import one_of
 from gradloom.ops.families import composite, kernel
 from gradloom.ops.indexing.selection import checked_indices, gathered, scattered
@@ -134,6 +135,7 @@ def _gradient(g0: Array, out0: Array, scores: Array, skips: Array, steps: Array,
     grad=(_gradient, None, None, None),
     fused_grad=(lambda g0, out1: out1 * _per_sequence(-g0), None, None, None),
     any_dtype=["steps", "symbols"],
+    batch=over_rows(),
 )
 def _alignments(scores: Spec, skips: Spec, steps: Spec, symbols: Spec) -> list[Spec]:
     """The loss, and for the fused gradient alone the probability that an alignment is at each place at each step.

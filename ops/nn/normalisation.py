@@ -7,6 +7,7 @@ from gradloom.engine.compiler.kernel_types import Span
 from gradloom.engine.launch import Launch, Shape, Slot, Write, compute_type
 from gradloom.engine.scalar import real, sqrt
 from gradloom.ops.core import Array, Call, Draw, Fixed, Spec, dtypes, modes, ops, state
+from gradloom.ops.core.batching import over_rows
 from gradloom.ops.core.spec import around, as_axis, as_int, one_of
 from gradloom.ops.families import Fused, composite, indexed, kernel
 from gradloom.ops.math.lengths import normalised, unit_for_squares
@@ -238,7 +239,7 @@ def _neighbours(i: int, channel: int, j: int, data: Any, reach: int) -> float:
     return total
 
 
-@indexed(_neighbours, cost=2, grad=lambda g, reach: _neighbour_sum(g, reach=reach))
+@indexed(_neighbours, cost=2, grad=lambda g, reach: _neighbour_sum(g, reach=reach), batch=over_rows())
 def _neighbour_sum(data: Spec, *, reach: int) -> Spec:
     return data
 
@@ -273,6 +274,7 @@ def _lower_neighbour_length(data: Slot, out: Slot, *, base: float, weight: float
 @kernel(
     _lower_neighbour_length,
     grad=lambda g, data, out, weight, reach: data * weight * _neighbour_sum(g / out, reach=reach),
+    batch=over_rows(),
 )
 def _neighbour_length(data: Spec, *, base: float, weight: float, reach: int) -> Spec:
     """``sqrt(base + weight * energy)``, which fits where the energy does not."""

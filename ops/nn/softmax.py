@@ -9,6 +9,7 @@ from gradloom.engine.launch import Launch, Scratch, Slot, Write
 from gradloom.engine.scalar import accumulate, exp, log, maximum, real
 from gradloom.ops.codegen.cuda_softmax import lower_gradient, lower_softmax
 from gradloom.ops.core import NO_GRADIENT, Array, Call, Draw, Spec, ops
+from gradloom.ops.core.batching import over_leading_axes
 from gradloom.ops.core.spec import as_axis, with_size
 from gradloom.ops.families import composite, kernel
 from gradloom.ops.indexing.selection import checked_indices
@@ -73,7 +74,7 @@ def _lower_gradient(g: Slot, y: Slot, out: Slot, *, logarithm: bool) -> Launch:
     return Launch(_gradient_rows, *arguments, over=rows[0], cost=10 + 0.3 * rows[1])
 
 
-@kernel(_lower_gradient, cuda=lower_gradient, grad=NO_GRADIENT)
+@kernel(_lower_gradient, cuda=lower_gradient, grad=NO_GRADIENT, batch=over_leading_axes)
 def _softmax_backward(g: Spec, y: Spec, *, logarithm: bool) -> Spec:
     return y
 
@@ -89,6 +90,7 @@ def _gradient(g: Array, out: Array, logarithm: bool) -> Array:
     cuda=lower_softmax,
     grad=_gradient,
     fused_grad=lambda g, out, logarithm: _softmax_backward(g, out, logarithm=logarithm),
+    batch=over_leading_axes,
 )
 def _softmax(data: Spec, *, logarithm: bool) -> Spec:
     """Along the last axis."""

@@ -14,6 +14,7 @@ from gradloom.engine.launch import Launch, Number, Scratch, Shape, Slot, Write
 from gradloom.engine.scalar import accumulate, real, sqrt
 from gradloom.ops.codegen.formula import Formula, Operation
 from gradloom.ops.core import NO_GRADIENT, Array, Spec, ops
+from gradloom.ops.core.batching import over_rows
 from gradloom.ops.core.dtypes import FLOAT64
 from gradloom.ops.core.spec import around
 from gradloom.ops.core.window import Window
@@ -313,6 +314,7 @@ def _row_gradients(g0: Array, data: Array, gamma: Array, eps: float) -> Any:
     _lower_rows,
     grad=_row_gradients,
     fused_grad=lambda g0, data, gamma, out1: (*_row_norm_backward(g0, data, gamma, out1), None),
+    batch=over_rows("data"),
 )
 def _row_norm(data: Spec, gamma: Spec, beta: Spec, eps: float) -> list[Spec]:
     """Along the last axis. The second output is each row's mean and inverse deviation, for the fused gradient alone."""

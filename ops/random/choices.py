@@ -9,6 +9,7 @@ from gradloom.engine.devices import Context
 from gradloom.engine.errors import BadValue
 from gradloom.engine.launch import Fault, Launch, Number, Slot, Write, as_word
 from gradloom.ops.core import NO_GRADIENT, Array, Call, Draw, Spec, dtypes, ops, store
+from gradloom.ops.core.batching import as_larger_draw
 from gradloom.ops.core.spec import as_shape
 from gradloom.ops.families import composite, indexed, kernel
 from gradloom.ops.indexing.selection import gathered, taken
@@ -23,7 +24,7 @@ def _integer_element(i: int, key: int, first: int, last: int) -> Any:
     return np.int64(np.uint64(first) + integer_at(key, i, np.uint64(last) - np.uint64(first)))
 
 
-@indexed(_integer_element, cost=5, grad=NO_GRADIENT)
+@indexed(_integer_element, cost=5, grad=NO_GRADIENT, batch=as_larger_draw)
 def _integers(key: int, first: int, last: int, *, spec: Spec) -> Spec:
     return spec.like((spec.size,))
 
@@ -83,7 +84,11 @@ def _lower_choose(key: Number, weights: Slot, out: Slot, *, draws: int) -> Itera
     yield Launch(_search_totals, totals, Write(out.flat), key, over=out.size, cost=5 + 3 * count.bit_length())
 
 
-@kernel(_lower_choose, grad=NO_GRADIENT)
+@kernel(
+    _lower_choose,
+    grad=NO_GRADIENT,
+    batch=lambda call: call.again(call.inputs[0], call.merged(1)) if call.mapped[0] else None,
+)
 def _choose(key: int, weights: Spec, *, draws: int) -> Spec:
     return weights.like((weights.shape[0], draws, 1), dtypes.INT64)
 

@@ -11,6 +11,7 @@ from gradloom.engine.errors import BadValue
 from gradloom.engine.launch import DType, Fault, Launch, Number, Slot, Write
 from gradloom.engine.scalar import real
 from gradloom.ops.core import NO_GRADIENT, Array, Call, Draw, Fixed, Op, Spec, dtypes, ops, state, store
+from gradloom.ops.core.batching import as_larger_draw
 from gradloom.ops.core.sampling import Sampler
 from gradloom.ops.core.spec import as_shape
 from gradloom.ops.families import composite, kernel
@@ -68,7 +69,7 @@ def _lower_draw(key: Number, first: Any, second: Any, out: Slot, *, law: str, sp
     return Launch(_fill, Write(out.flat), key, first, second, draw, law == "uniform", **options)
 
 
-@kernel(_lower_draw, grad=NO_GRADIENT, takes_half=True)
+@kernel(_lower_draw, grad=NO_GRADIENT, takes_half=True, batch=as_larger_draw)
 def _draw(key: int, first: float, second: float, *, law: str, spec: Spec, operator: str) -> Spec:
     """The parameters are both numbers, or both float64 arrays with an element for each row of the result."""
     if spec.dtype not in dtypes.FLOATS:

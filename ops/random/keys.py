@@ -18,6 +18,7 @@ from gradloom.engine.compiler.random_bits import bits_at
 from gradloom.engine.scalar import cos, log, sqrt
 from gradloom.ops.core import modes, state
 from gradloom.ops.core.thread_state import Observer
+from gradloom.ops.core.unknown import latest
 
 
 class _Streams(NamedTuple):
@@ -49,6 +50,9 @@ os.register_at_fork(after_in_child=_part_from_parent)
 def seed(value: int) -> None:
     """Restart the streams of keys."""
     global _streams
+    if state.tracer is not None:
+        state.tracer.effect(lambda: seed(int(latest(value))))
+        return
     _streams = _Streams.of(b"%d" % value, is_seeded=True)
 
 
@@ -56,8 +60,7 @@ def seed(value: int) -> None:
 def seeded(value: int) -> Iterator[None]:
     """A scope with streams of its own, after which the earlier ones go on where they were."""
     global _streams
-    earlier = _streams
-    seed(value)
+    earlier, _streams = _streams, _Streams.of(b"%d" % value, is_seeded=True)
     try:
         yield
     finally:

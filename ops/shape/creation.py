@@ -12,6 +12,7 @@ from gradloom.engine.launch import DType, Launch, Shape, Slot, Write
 from gradloom.ops.codegen.formula import Formula
 from gradloom.ops.codegen.loops import convert_launch, fill_launch
 from gradloom.ops.core import NO_GRADIENT, Array, Call, Draw, NDArray, Spec, dtypes, ops, state, store
+from gradloom.ops.core.batching import over_leading_axes
 from gradloom.ops.core.dtypes import as_dtype
 from gradloom.ops.core.plan import Attributes, Operand
 from gradloom.ops.core.spec import Mask, as_axis, as_context, as_int, as_shape
@@ -78,7 +79,13 @@ def sample_any(draw: Draw) -> Call:
     return Call(draw.array(draw.shape()))
 
 
-@kernel(lambda data, out, value: fill_launch(out, value), grad=NO_GRADIENT, dtypes=dtypes.ALL, takes_half=True)
+@kernel(
+    lambda data, out, value: fill_launch(out, value),
+    grad=NO_GRADIENT,
+    dtypes=dtypes.ALL,
+    takes_half=True,
+    batch=over_leading_axes,
+)
 def _full_like(data: Spec, *, value: int) -> Spec:
     return data
 
@@ -222,7 +229,12 @@ def cast(data: Array, dtype: Any) -> Array:
     return data if is_ready else _cast(data, dtype=as_dtype(dtype))
 
 
-@on_host(lambda data, context: data, grad=lambda g, data_spec: moved(g, data_spec.context), dtypes=dtypes.ALL)
+@on_host(
+    lambda data, context: data,
+    grad=lambda g, data_spec: moved(g, data_spec.context),
+    dtypes=dtypes.ALL,
+    batch=over_leading_axes,
+)
 def _transfer(data: Spec, *, context: Context) -> Spec:
     return Spec(data.shape, data.dtype, context)
 
@@ -235,6 +247,7 @@ _transfer.keeps_mask = Mask.SURELY
     grad=lambda g, data_spec: moved(g, data_spec.context),
     dtypes=dtypes.ALL,
     moves=True,
+    batch=over_leading_axes,
 )
 def _relabel(data: Spec, *, context: Context) -> Spec:
     return Spec(data.shape, data.dtype, context)

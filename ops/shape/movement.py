@@ -7,6 +7,7 @@ from typing import Any
 from gradloom.engine.launch import Launch, Shape, Slot
 from gradloom.ops.codegen.loops import copy_launch, fill_launch
 from gradloom.ops.core import NO_GRADIENT, Array, Spec, dtypes, modes, ops
+from gradloom.ops.core.batching import Batched, along_axes, over_leading_axes
 from gradloom.ops.core.gradient import Uniform
 from gradloom.ops.core.spec import around, with_size
 from gradloom.ops.core.window import Window, broadcast_strides, contiguous_strides
@@ -19,13 +20,23 @@ def _view_gradient(g: Array, data_spec: Spec, shape: Shape, offset: int) -> Arra
     return _embed(g, window=Window(shape, contiguous_strides(shape), offset), shape=data_spec.shape)
 
 
-@view(grad=_view_gradient, dtypes=dtypes.ALL)
+def _in_each(call: Batched, window: Window) -> Window:
+    """A window on one item of the first input, for all its items."""
+    return window.for_each(call.size, math.prod(call.shape(0)))
+
+
+def _batch_view(call: Batched) -> Array:
+    window = Window.whole(call.attributes["shape"])._replace(offset=call.attributes["offset"])
+    return extracted(call.inputs[0], _in_each(call, window))
+
+
+@view(grad=_view_gradient, dtypes=dtypes.ALL, batch=_batch_view)
 def _view(data: Spec, *, shape: Shape, offset: int = 0) -> Shape:
     assert 0 <= offset <= data.size - math.prod(shape), f"{shape} at {offset} is outside {data.shape}"
     return shape
 
 
-@view(grad=NO_GRADIENT, dtypes=dtypes.ALL)
+@view(grad=NO_GRADIENT, dtypes=dtypes.ALL, batch=over_leading_axes)
 def _constant(data: Spec) -> Shape:
     """A view whose gradient is zero. Unlike a detached one, it is still part of the graph."""
     return data.shape
@@ -56,6 +67,7 @@ def _extract_gradient(g: Array, data_spec: Spec, window: Window) -> Array:
     grad=_extract_gradient,
     dtypes=dtypes.ALL,
     moves=True,
+    batch=lambda call: extracted(call.inputs[0], _in_each(call, call.attributes["window"])),
 )
 def _extract(data: Spec, *, window: Window) -> Spec:
     return data.like(window.shape)
@@ -75,7 +87,12 @@ def _lower_embed(data: Slot, out: Slot, *, window: Window, shape: Shape) -> Iter
         yield copy_launch(window.shape, Window.whole(window.shape).on(data), window.on(out))
 
 
-@kernel(_lower_embed, grad=lambda g, window: extracted(g, window), dtypes=dtypes.ALL, moves=True)
+def _batch_embed(call: Batched) -> Array:
+    window, shape = call.attributes["window"], call.attributes["shape"]
+    return embedded(call.inputs[0], window.for_each(call.size, math.prod(shape)), (call.size, *shape))
+
+
+@kernel(_lower_embed, grad=lambda g, window: extracted(g, window), dtypes=dtypes.ALL, moves=True, batch=_batch_embed)
 def _embed(data: Spec, *, window: Window, shape: Shape) -> Spec:
     assert data.shape == window.shape
     return data.like(shape)
@@ -99,6 +116,12 @@ def _lower_overwrite(data: Slot, value: Slot, out: Slot, *, window: Window) -> I
         yield copy_launch(window.shape, Window.over(value, window.shape), window.on(out), is_partial)
 
 
+def _batch_overwrite(call: Batched) -> Array:
+    window, value = call.attributes["window"], call.inputs[1]
+    value = call.aligned(1, len(window.shape)) if call.mapped[1] else value
+    return _overwrite(call.whole(0), value, window=_in_each(call, window))
+
+
 @kernel(
     _lower_overwrite,
     grad=(
@@ -108,6 +131,7 @@ def _lower_overwrite(data: Slot, value: Slot, out: Slot, *, window: Window) -> I
     dtypes=dtypes.ALL,
     moves=True,
     writes_in_place=True,
+    batch=_batch_overwrite,
 )
 def _overwrite(data: Spec, value: Spec, *, window: Window) -> Spec:
     """The data with a window replaced by a value that broadcasts to it."""
@@ -192,6 +216,7 @@ def _parts_of(g: Array, parts_spec: list[Spec], axis: int) -> list[Array]:
     fused_grad=_parts_of,
     dtypes=dtypes.ALL,
     moves=True,
+    batch=along_axes,
 )
 def _join(*parts: Spec, axis: int) -> Spec:
     if any(
@@ -207,7 +232,7 @@ def _lower_divide(data: Slot, *parts: Slot, axis: int, sizes: Shape) -> Iterator
             yield copy_launch(window.shape, window.on(data), Window.whole(window.shape).on(part))
 
 
-@kernel(_lower_divide, grad=lambda g, axis: _join(*g, axis=axis), dtypes=dtypes.ALL, moves=True)
+@kernel(_lower_divide, grad=lambda g, axis: _join(*g, axis=axis), dtypes=dtypes.ALL, moves=True, batch=along_axes)
 def _divide(data: Spec, *, axis: int, sizes: Shape) -> list[Spec]:
     assert sum(sizes) == data.shape[axis]
     return [data.like(with_size(data.shape, axis, size)) for size in sizes]

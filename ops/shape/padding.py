@@ -7,6 +7,7 @@ import numpy as np
 
 from gradloom.engine.launch import Launch, Slot, Write
 from gradloom.ops.core import Array, Call, Draw, Spec, dtypes, ops
+from gradloom.ops.core.batching import along_axes
 from gradloom.ops.core.spec import around, as_ints, one_of, with_size
 from gradloom.ops.families import composite, kernel
 from gradloom.ops.indexing.long_sums import summed_into
@@ -63,7 +64,7 @@ def _margins_gradient(g: Array, axis: int, before: int, after: int, mirrors: boo
     return _margins(g, axis=axis, before=before, after=after, mirrors=mirrors, folds=not folds)
 
 
-@kernel(_lower_margins, grad=_margins_gradient, dtypes=dtypes.ALL)
+@kernel(_lower_margins, grad=_margins_gradient, dtypes=dtypes.ALL, batch=along_axes)
 def _margins(data: Spec, *, axis: int, before: int, after: int, mirrors: bool, folds: bool = False) -> Spec:
     """An axis extended by its own elements; or the adjoint, which adds the margins back to where they came from."""
     size = data.shape[axis]

@@ -1,11 +1,9 @@
-"""The transforms at the top level. They take a Numba function as it is, and give NumPy's arrays for NumPy's.
+"""The transforms that differentiate. They take a Numba function as it is, and give NumPy's arrays for NumPy's.
 
 Any other function is differentiated on the tape. It gets NumPy's arrays as those of ``gradloom.numpy``.
 """
 
-import sys
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -14,18 +12,13 @@ import gradloom.numpy as xp
 from gradloom.autograd import transforms as on_tape
 from gradloom.autograd.derive import on_numpy
 from gradloom.autograd.derive.direct import DirectCall
-from gradloom.autograd.derive.on_arrays import call_on_arrays
 from gradloom.autograd.derive.variants import derivable_of
 from gradloom.ops.core import Array, dtypes, state
 from gradloom.ops.core.nesting import leaves_of, mapped
 
-Function = Callable[..., Any]
+from .adopting import OURS, Function, as_numpy, as_operator, is_numbas, numbas_as_operators
+
 Positions = int | Sequence[int]
-_OURS = (Array, xp.ndarray)
-
-
-def _is_numbas(f: Function) -> bool:
-    return hasattr(f, "py_func") or getattr(f, "is_numbas", False)
 
 
 def _transformed(
@@ -37,16 +30,16 @@ def _transformed(
     on_arrays: Function,
 ) -> Any:
     """``on_arrays`` takes a function and then its arguments."""
-    ours = [x for x in leaves_of((args, kwargs)) if isinstance(x, _OURS)]
-    if _is_numbas(f) and not ours:
+    ours = [x for x in leaves_of((args, kwargs)) if isinstance(x, OURS)]
+    if is_numbas(f) and not ours:
         return directly(DirectCall(derivable_of(f), args, kwargs))
     if not any(isinstance(x, Array) for x in ours):
         args, kwargs = _adopted(args, kwargs, _several(argnums))
-    operator = (lambda *given, **named: call_on_arrays(derivable_of(f), given, named)) if _is_numbas(f) else f
+    operator = as_operator(f)
     is_inner = ours or state.recorder is not None or state.tracer is not None  # its results may be differentiated
-    with _numbas_as_operators(operator) as calls_numba:
-        result = on_arrays(_on_copies(operator) if calls_numba or _is_numbas(f) else operator, *args, **kwargs)
-    return result if is_inner else _as_numpy(result)
+    with numbas_as_operators(operator) as calls_numba:
+        result = on_arrays(_on_copies(operator) if calls_numba or is_numbas(f) else operator, *args, **kwargs)
+    return result if is_inner else as_numpy(result)
 
 
 def _adopted(args: Sequence[Any], kwargs: dict[str, Any], differentiated: Sequence[int]) -> Any:
@@ -65,34 +58,16 @@ def _adopted(args: Sequence[Any], kwargs: dict[str, Any], differentiated: Sequen
     return args, mapped(constant, kwargs)
 
 
-def _numbas_as_operators(f: Function) -> AbstractContextManager[bool]:
-    """For ``lambda x: loss(x, data)``. A program without Numba functions need not import Numba."""
-    if "numba" not in sys.modules:
-        return nullcontext(False)
-    from gradloom.autograd.derive.dispatcher import as_operators
-
-    return as_operators(f)
-
-
 def _on_copies(f: Function) -> Function:
     """Numba functions often write to their arguments. An array that is passed twice is copied once."""
 
     def function(*args: Any, **kwargs: Any) -> Any:
-        arrays = {id(x): x for x in leaves_of((args, kwargs)) if isinstance(x, _OURS)}
+        arrays = {id(x): x for x in leaves_of((args, kwargs)) if isinstance(x, OURS)}
         copies = {key: x.copy() for key, x in arrays.items()}
         args, kwargs = mapped(lambda x: copies.get(id(x), x), (args, kwargs))
         return f(*args, **kwargs)
 
     return function
-
-
-def _as_numpy(nest: Any) -> Any:
-    def convert(x: Any) -> Any:
-        if isinstance(x, _OURS):
-            return x.asnumpy()[()]
-        return (lambda *args: _as_numpy(x(*args))) if callable(x) else x
-
-    return mapped(convert, nest)
 
 
 def _as_scalar(pair: tuple[Any, Any], has_aux: bool) -> tuple[Any, Any]:

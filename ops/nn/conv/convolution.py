@@ -8,6 +8,7 @@ from typing import Any
 
 from gradloom.engine.launch import Shape
 from gradloom.ops.core import Array, Call, Draw, Spec, ops
+from gradloom.ops.core.batching import over_rows
 from gradloom.ops.core.spec import as_int, as_ints
 from gradloom.ops.families import composite, kernel
 from gradloom.ops.shape.movement import reshaped, sum_to
@@ -42,6 +43,7 @@ def _bias_gradient(g: Array) -> Array:
         lambda g, data, axes, groups: _convolution_weights(data, g, axes=axes, groups=groups),
         _bias_gradient,
     ),
+    batch=over_rows("data"),
 )
 def _convolve(
     data: Spec, weight: Spec, bias: Spec | None = None, *, axes: Axes, groups: int, rectify: bool = False
@@ -61,6 +63,7 @@ _convolve.takes_epilogue = True
         lambda g, data, axes, groups: _convolution_weights(g, data, axes=axes, groups=groups),
         _bias_gradient,
     ),
+    batch=over_rows("data"),
 )
 def _deconvolve(data: Spec, weight: Spec, bias: Spec | None = None, *, axes: Axes, groups: int) -> Spec:
     return data.like((data.shape[0], weight.shape[1] * groups, *image_shape(axes)))

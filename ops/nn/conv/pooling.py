@@ -6,6 +6,7 @@ from typing import Any
 from gradloom.engine import scalar
 from gradloom.engine.launch import Slot, compute_type
 from gradloom.ops.core import Array, Call, Draw, Spec, dtypes, ops
+from gradloom.ops.core.batching import over_rows
 from gradloom.ops.core.spec import as_int, one_of
 from gradloom.ops.families import composite, elementwise, kernel
 from gradloom.ops.families.kernels import Lower
@@ -43,13 +44,19 @@ def _lowerings(fast: Lower, general: Lower) -> dict[str, Any]:
     return {"lowering": lower, "cuda": general}
 
 
-@kernel(**_lowerings(planewise.sums, portable.sums), grad=lambda g, axes, scale: _sum_unpool(g, axes=axes, scale=scale))
+@kernel(
+    **_lowerings(planewise.sums, portable.sums),
+    grad=lambda g, axes, scale: _sum_unpool(g, axes=axes, scale=scale),
+    batch=over_rows(),
+)
 def _sum_pool(data: Spec, *, axes: Axes, scale: float = 1.0) -> Spec:
     return _pooled(data, axes)
 
 
 @kernel(
-    **_lowerings(planewise.spread, portable.spread), grad=lambda g, axes, scale: _sum_pool(g, axes=axes, scale=scale)
+    **_lowerings(planewise.spread, portable.spread),
+    grad=lambda g, axes, scale: _sum_pool(g, axes=axes, scale=scale),
+    batch=over_rows(),
 )
 def _sum_unpool(heads: Spec, *, axes: Axes, scale: float) -> Spec:
     return heads.like(heads.shape[:2] + image_shape(axes))
@@ -59,7 +66,7 @@ def _to_maxima(g: Array, data: Array, axes: Axes) -> Array:
     return _max_unpool(g, data, axes=axes)
 
 
-@kernel(**_lowerings(planewise.maxima, portable.maxima), grad=_to_maxima)
+@kernel(**_lowerings(planewise.maxima, portable.maxima), grad=_to_maxima, batch=over_rows())
 def _max_pool(data: Spec, *, axes: Axes) -> Spec:
     return _pooled(data, axes)
 
@@ -67,13 +74,14 @@ def _max_pool(data: Spec, *, axes: Axes) -> Spec:
 @kernel(
     **_lowerings(planewise.to_maxima, portable.to_maxima),
     grad=(lambda g, data, axes: _at_maxima(g, data, axes=axes), None),
+    batch=over_rows(),
 )
 def _max_unpool(heads: Spec, data: Spec, *, axes: Axes) -> Spec:
     """Zeros, with each window's head added where the data has that window's first maximum."""
     return data
 
 
-@kernel(portable.at_maxima, grad=(_to_maxima, None))
+@kernel(portable.at_maxima, grad=(_to_maxima, None), batch=over_rows())
 def _at_maxima(values: Spec, data: Spec, *, axes: Axes) -> Spec:
     return _pooled(data, axes)
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from gradloom.engine.launch import Launch, Shape, Slot, Write
 from gradloom.ops.core import Array, Call, Draw, Spec
+from gradloom.ops.core.batching import over_rows
 from gradloom.ops.core.spec import as_ints, one_of
 from gradloom.ops.families import composite, kernel
 from gradloom.ops.shape.movement import axis_moved
@@ -179,12 +180,12 @@ def _lower_fold(columns: Slot, out: Slot, *, axes: Axes) -> Launch:
     return Launch(_fold_rows, *arguments, over=out.size // length, cost=math.prod(kernel_shape(axes)) * (20 + length))
 
 
-@kernel(_lower_unfold, grad=lambda g, axes: _fold(g, axes=axes))
+@kernel(_lower_unfold, grad=lambda g, axes: _fold(g, axes=axes), batch=over_rows())
 def _unfold(data: Spec, *, axes: Axes) -> Spec:
     return data.like((data.shape[0], data.shape[1] * math.prod(kernel_shape(axes)), math.prod(windows_shape(axes))))
 
 
-@kernel(_lower_fold, grad=lambda g, axes: _unfold(g, axes=axes))
+@kernel(_lower_fold, grad=lambda g, axes: _unfold(g, axes=axes), batch=over_rows())
 def _fold(columns: Spec, *, axes: Axes) -> Spec:
     taps, windows = math.prod(kernel_shape(axes)), math.prod(windows_shape(axes))
     if columns.ndim != 3 or columns.shape[1] % taps or columns.shape[2] != windows:

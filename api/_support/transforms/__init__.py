@@ -1,0 +1,1 @@
+"""The transforms at the top level, which take either kind of array, NumPy's own, and Numba's functions."""

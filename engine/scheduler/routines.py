@@ -1,0 +1,99 @@
+"""The kernel of a routine: it runs a loop or a choice of other launches. ``protocol.py`` has the form of its code."""
+
+import numpy as np
+
+from .. import protocol
+from ..protocol import BLOCKS, CALL_HEADER, COUNT, DECIDER, INSTRUCTION_WORDS, OPERAND_WORDS
+from .linking import inline, routine
+from .records import TASK_BYTES, Engine, Task, Workspace
+from .sharing import share_task
+from .stopping import must_stop
+from .system import call_kernel, calloc, first_byte, free, words
+
+_FAILED = -1  # as a block's outcome: the workspace has the report. Any other but 0 is what Numba has raised
+_SPREAD, _SPREAD_AGAIN = protocol.KEY_FACTORS
+
+
+@inline
+def key_of_turn(key: int, turn: int) -> int:
+    """As ``gradloom.engine.routines.key_of_turn``."""
+    bits = np.uint64(key) ^ (np.uint64(turn + 1) * np.uint64(_SPREAD))
+    bits = (bits ^ (bits >> np.uint64(32))) * np.uint64(_SPREAD_AGAIN)
+    return np.int64(bits ^ (bits >> np.uint64(32)))  # type: ignore[return-value]
+
+
+@routine
+def call_shared(engine: int, instruction: int, arguments: int, workspace: int) -> None:
+    code, task = words(instruction), calloc(1, TASK_BYTES)
+    if not task:
+        Workspace(workspace).reason = protocol.NO_SCRATCH
+        return
+    t = Task(task)
+    t.kernel, t.items, t.grain, t.scratch_bytes, t.words = code[1], code[2], code[3], code[4], arguments
+    t.serial = Task(Workspace(workspace).task).serial
+    share_task(engine, task, workspace)
+    free(task)
+
+
+@routine
+def run_block(registers: int, block: int, turn: int, workspace: int) -> int:
+    held, s = words(registers), Workspace(workspace)
+    engine, start = held[protocol.ENGINE_AT], registers + held[protocol.CODE_AT]
+    instruction = start + 8 * words(start)[BLOCKS + block]
+    while True:
+        code = words(instruction)
+        if code[0] == protocol.CALL:
+            operands_end = CALL_HEADER + code[6] * OPERAND_WORDS
+            arguments, raised = instruction + 8 * operands_end, 0
+            for i in range(CALL_HEADER, operands_end, OPERAND_WORDS):
+                words(arguments)[code[i + 1]] = held[code[i]] + code[i + 2]
+            if code[3] < code[2] and Engine(engine).threads > 1:
+                call_shared(engine, instruction, arguments, workspace)
+            else:
+                raised = call_kernel(code[1], arguments, 0, code[2], s.scratch, workspace)
+            if raised or s.reason:
+                if code[5] != protocol.NO_LABEL:
+                    Task(s.task).label = code[5]
+                return raised if raised else _FAILED
+            instruction = arguments + 8 * code[7]
+            continue
+        if code[0] == protocol.END:
+            return 0
+        if code[0] == protocol.POINT:
+            held[code[1]] = held[code[2]] + code[3] + turn * code[4]
+        elif code[0] == protocol.MIX:
+            held[code[1]] = key_of_turn(held[code[2]], turn)
+        else:
+            held[code[1]], held[code[2]] = held[code[2]], held[code[1]]
+        instruction += 8 * INSTRUCTION_WORDS
+
+
+@routine
+def run_loop(registers: int, workspace: int) -> int:
+    held, s = words(registers), Workspace(workspace)
+    engine, header = held[protocol.ENGINE_AT], words(registers + held[protocol.CODE_AT])
+    is_while, count = header[protocol.FORM] == protocol.WHILE, header[COUNT]
+    outcome = run_block(registers, 0, 0, workspace)
+    done, until_poll, began, next_look = 0, header[protocol.POLL_EVERY], 0, 0
+    while not outcome and (first_byte(held[header[DECIDER]]) != 0 if is_while else done < count):
+        outcome = run_block(registers, 1, count - 1 - done if header[protocol.IS_REVERSED] else done, workspace)
+        done, until_poll = done + 1, until_poll - 1
+        if not until_poll and not outcome:
+            s.began, s.next_look = began, next_look  # a user's kernel in the loop keeps its own times there
+            outcome = _FAILED if must_stop(engine, workspace) else 0
+            began, next_look, until_poll = s.began, s.next_look, header[protocol.POLL_EVERY]
+    if is_while:
+        words(held[header[protocol.COUNTER]])[0] = done
+    return outcome if outcome else run_block(registers, 2, 0, workspace)
+
+
+def run_routine(registers: int, start: int, stop: int, scratch: int, workspace: int) -> int:
+    """It is called as any kernel is."""
+    held = words(registers)
+    header = words(registers + held[protocol.CODE_AT])
+    if header[protocol.FORM] == protocol.CHOICE:
+        case = min(max(words(held[header[DECIDER]])[0], 0), header[COUNT] - 1)
+        outcome = run_block(registers, case, 0, workspace)
+    else:
+        outcome = run_loop(registers, workspace)
+    return 0 if outcome == _FAILED else outcome

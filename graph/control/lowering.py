@@ -1,0 +1,168 @@
+"""How a body runs: as launches within a routine, or else as a replay that Python calls for each turn."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from gradloom.engine.launch import Fault, Launch, Linked, Number, Region, Slot, Write, named
+from gradloom.engine.routines import Carry, Loop, Name
+from gradloom.ops.codegen.loops import convert_launch
+from gradloom.ops.core import Spec, ops
+from gradloom.ops.core.body import Body, Holder, narrowed
+from gradloom.ops.core.lowering import Lowering
+from gradloom.ops.core.plan import Plan
+from gradloom.ops.core.record import Graph, Value
+from gradloom.ops.core.thread_state import for_real
+from gradloom.ops.core.unknown import TracedNumber
+
+from ..fusion import fuse
+from ..lowering import launches_of
+from ..replay import Replay
+from ..simplify import simplified
+
+_MOST_BODIES = 256
+
+
+@functools.lru_cache(maxsize=_MOST_BODIES)
+def _prepared(body: Body) -> Graph:
+    """Constants are left to be computed, since a routine can hold no arrays."""
+    return narrowed(simplified(body.graph, evaluates=False))
+
+
+@functools.lru_cache(maxsize=_MOST_BODIES)
+def replay_of(body: Body) -> Replay:
+    """A body as a function on buffers, whose results are all new."""
+    return Replay(simplified(body.graph), len(body.specs))
+
+
+@functools.lru_cache(maxsize=_MOST_BODIES)
+def _is_native(body: Body) -> bool:
+    graph = body.graph
+    values = [x for x in (*graph.inputs, *graph.makers()) if isinstance(x, Value)]
+    return not any(value.spec.context.is_gpu for value in values) and not any(
+        step.plan.runs_in_python for step in graph.steps
+    )
+
+
+class Control(Holder):
+    """A primitive that is a routine if its bodies are all kernels on the CPU. Otherwise Python drives it."""
+
+    def bodies(self, plan: Plan) -> Sequence[Body]:
+        return [plan.attributes["body"]]
+
+    def drive(self, plan: Plan, values: Sequence[Any]) -> Sequence[Any]:
+        """The outputs' buffers, from a buffer or a number for each input."""
+        raise NotImplementedError
+
+    def needs_python(self, plan: Plan) -> bool:
+        on_gpu = any(isinstance(of, Spec) and of.context.is_gpu for of in plan.inputs)
+        return on_gpu or not all(map(_is_native, self.bodies(plan)))
+
+    def compile(self, plan: Plan, aliases: Sequence[int] | None = None) -> Callable[..., Any]:
+        if not plan.runs_in_python:
+            return super().compile(plan, aliases)
+
+        def run(*values: Any) -> Any:
+            with for_real():
+                results = self.drive(plan, values)
+            return results[0] if len(results) == 1 else tuple(results)
+
+        return run
+
+
+def name_of(argument: Slot | Number) -> Name:
+    """What a routine calls one of a lowering's inputs."""
+    return argument.region if isinstance(argument, Slot) else argument
+
+
+def _copies(pairs: Iterable[tuple[Slot, Slot]]) -> list[Launch]:
+    return named("copy", [convert_launch(x, out) for x, out in pairs if out.size and x.region is not out.region])
+
+
+def _launches(graph: Graph, lowering: Lowering) -> list[Launch]:
+    return [launch for group in fuse(graph) for launch in launches_of(group, lowering)]
+
+
+def _launches_into(graph: Graph, lowering: Lowering, targets: Sequence[Slot]) -> list[Launch]:
+    """What leaves a graph's outputs in some slots. Most are computed there, and need no copy."""
+    makers = graph.makers()
+    for value, target in zip(graph.outputs, targets, strict=True):
+        while value in makers and makers[value].op.is_view and makers[value].source.spec.size == value.spec.size:
+            value = makers[value].source
+        if value in makers and not makers[value].op.is_view:
+            lowering.slots.setdefault(value, target.reshape(*value.spec.shape))
+    launches = _launches(graph, lowering)
+    return launches + _copies(zip([lowering.slots[value] for value in graph.outputs], targets, strict=True))
+
+
+def case_launches(body: Body, inputs: Sequence[Slot | Number], outputs: Sequence[Slot]) -> list[Launch]:
+    """A branch's body, between given slots."""
+    graph = _prepared(body)
+    return _launches_into(graph, Lowering(graph.inputs, inputs), outputs)
+
+
+def _hoisted(graph: Graph, varying: set[object]) -> tuple[Graph, Graph]:
+    """A loop's body as what is the same for all turns, and the rest. Slices and fills stay where they can fuse."""
+    varying, fixed = set(varying), []
+    for step in graph.steps:
+        if not varying.isdisjoint(x for x in step.inputs if isinstance(x, Value | TracedNumber)):
+            varying.update(step.outputs)
+        elif not step.op.is_view and not (step.op is ops._extract and _is_row_wise(step.plan)):
+            fixed += step.outputs
+    turn = replace(graph, steps=graph.steps_for(graph.outputs, set(fixed)))
+    used = {*graph.outputs, *(value for step in turn.steps for value in step.arrays)}
+    once = Graph(graph.inputs, graph.steps, [value for value in fixed if value in used]).pruned()
+    return once, turn
+
+
+def _is_row_wise(plan: Plan) -> bool:
+    return plan.attributes["window"].strides[-1] in (0, 1)
+
+
+def _may_fail(launches: Iterable[Launch]) -> bool:
+    return any(isinstance(x, Fault | Linked) for launch in launches for x in (launch.body, *launch.args))
+
+
+def loop_of(
+    body: Body,
+    inputs: Sequence[Any],
+    outputs: Sequence[Slot],
+    carried: int,
+    scanned: int,
+    keys: int,
+    may_not_turn: bool = False,
+) -> tuple[Loop, dict[Name, Any]]:
+    """A loop and its arguments. The inputs are carries, stacks of rows, what all turns share, and then random keys."""
+    graph = _prepared(body)
+    lowering, first_key = Lowering(graph.inputs), len(inputs) - keys
+    own: list[Any] = lowering.inputs
+    arguments: dict[Name, Any] = {name_of(own[i]): inputs[i] for i in range(carried + scanned, first_key)}
+
+    def parameter(argument: Slot | Write) -> Slot:
+        slot = argument if isinstance(argument, Slot) else argument.slot
+        slot = slot.temporary(*slot.shape)
+        arguments[slot.region] = argument
+        return slot
+
+    presents, is_kept = own[:carried], [y is x for x, y in zip(graph.inputs[:carried], graph.outputs, strict=False)]
+    targets = [slot if kept else slot.temporary(*slot.shape) for slot, kept in zip(presents, is_kept, strict=True)]
+    carries = [Carry(present.region, target.region) for present, target in zip(presents, targets, strict=True)]
+    rows: dict[Region, Region] = {own[i].region: parameter(inputs[i]).region for i in range(carried, carried + scanned)}
+    for stack in outputs[carried:]:
+        targets.append(stack.temporary(*stack.shape[1:]))
+        rows[targets[-1].region] = parameter(Write(stack)).region
+    sources = {own[i]: Number(int) for i in range(first_key, len(inputs))}
+    arguments.update(zip(sources.values(), inputs[first_key:], strict=True))
+    once, turn = _hoisted(graph, {*graph.inputs[: carried + scanned], *graph.inputs[first_key:]})
+    hoisted = _launches(once, lowering)
+    for value in turn.makers():  # a view or a slice may be made in both
+        lowering.slots.pop(value, None)
+    repeated = _launches_into(turn, lowering, targets)
+    if may_not_turn and _may_fail(hoisted):
+        hoisted, repeated = [], hoisted + repeated
+    before = _copies(zip(map(parameter, inputs[:carried]), presents, strict=True))
+    after = _copies(zip(presents, [parameter(Write(out)) for out in outputs[:carried]], strict=True))
+    return Loop(before + hoisted, repeated, after, carries, rows, sources), arguments

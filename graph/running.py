@@ -1,0 +1,124 @@
+"""A plan's call on real arrays, and its node on the tape."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from gradloom.autograd.pullback import array_of
+from gradloom.autograd.tape import TAPE, TapeNode
+from gradloom.autograd.walk import walk
+from gradloom.engine import cpu as host
+from gradloom.engine.errors import MXNetError
+from gradloom.engine.runtime import native
+from gradloom.ops.core import NDArray, modes, ops, state
+from gradloom.ops.core.gradient import Gradient
+from gradloom.ops.core.ndarray import safe_to_keep
+from gradloom.ops.core.record import Value, run_step
+
+from .planning import GraphPlan
+
+_new = object.__new__
+
+
+def replayed(plan: GraphPlan, arrays: Sequence[NDArray], numbers: Sequence[float], name: str) -> list[NDArray]:
+    """Push a plan, and record it."""
+    given, observer = (*arrays, *plan.captured) if plan.captured else arrays, state.observer
+    for i in plan.written if observer else ():
+        observer.will_write(given[i])  # type: ignore[union-attr]
+    arguments = [x._data for x in given]
+    arguments += numbers
+    for source, _ in plan.fresh:
+        arguments += source()
+    is_recorded, kept, started = True in plan.recorded, arguments, 0
+    if is_recorded:
+        if host.has_shared:
+            kept = [*(safe_to_keep(x._data, x.spec) for x in given), *arguments[len(given) :]]
+        started = native.tick()
+    results, outputs = plan.forward.run(*arguments), []
+    for spec, result in zip(plan.specs, results, strict=False):
+        output = _new(NDArray)  # NDArray.wrap, without the cost of calling it
+        output._data, output.spec, output._node = result, spec, None
+        outputs.append(output)
+    if is_recorded:
+        parents = [x._node for x in given]
+        for i in plan.idle:
+            parents[i] = None
+        node = _GraphNode(name, tuple(parents), plan.specs, plan.wanted)
+        node.plan, node.arguments, node.started = plan, kept, started
+        node.saved = list(map([*kept, *results].__getitem__, plan.saved.places))
+        for i, output in enumerate(outputs):
+            if plan.recorded[i]:
+                output._node = node, i
+    if observer:
+        observer.called(given, outputs, name)
+    return outputs
+
+
+def can_replay(plan: GraphPlan, given: Sequence[NDArray]) -> bool:
+    """A trace takes each of its arrays to have a storage of its own, which matters for those that it writes."""
+    arrays = (*given, *plan.captured)
+    has_repeats = len({id(x._data) for x in arrays}) < len(arrays)
+    for i in plan.written:
+        may_overlap = has_repeats or not arrays[i]._is_sole()
+        if may_overlap and any(arrays[i]._overlaps(other) for other in (*arrays[:i], *arrays[i + 1 :])):
+            return False
+    return True
+
+
+class _GraphNode(TapeNode):
+    """A replay on the tape. What it saved belongs to the call, so calls can be interleaved freely."""
+
+    __slots__ = ("arguments", "plan", "saved", "started")
+
+    plan: GraphPlan
+    arguments: list[Any]  # forward's buffers and numbers
+    saved: list[Any]
+    started: int  # the clock before the call's own writes
+
+    def check_saved(self) -> None:
+        for i, spec in self.plan.saved.exposed:
+            if spec.context.backend.version(self.saved[i]) > self.clock:
+                raise self.overwritten(spec)
+
+    def free(self, clock: int) -> None:
+        self.parents, self.wanted, self.freed_at, self.arguments, self.saved = (), (), clock, [], []
+
+    def gradients(self, heads: list[Gradient], wanted: tuple[bool, ...], create_graph: bool) -> Sequence[Gradient]:
+        if create_graph or state.tracer is not None:
+            return self._by_steps(heads, wanted, create_graph)
+        state.operator = None  # its kernels have names of their own
+        replay, positions, specs = self.plan.backward((*map(type, heads),))
+        gradients: list[Gradient] = [None] * len(wanted)
+        if positions:
+            results = replay.run(*self.saved, *[array_of(g)._data for g in heads if g is not None])
+            for i, position in enumerate(positions):
+                gradients[position] = NDArray.wrap(results[i], specs[i])
+        return gradients
+
+    def _by_steps(self, heads: list[Gradient], wanted: tuple[bool, ...], create_graph: bool) -> Sequence[Gradient]:
+        """Run the traced graph again on the tape, with the same random numbers and no writes, and walk that."""
+        graph = self.plan.traced
+        seeds = [(value, g) for value, g in zip(graph.outputs, heads, strict=True) if g is not None]
+        steps = graph.steps_for(value for value, _ in seeds)
+        used = {*(value for value, _ in seeds), *(value for step in steps for value in step.arrays)}
+        values: dict[Any, Any] = dict(zip(graph.inputs, self.arguments, strict=True))
+        with modes(recorder=TAPE, operator=None):
+            for i, x in enumerate(graph.inputs):
+                if isinstance(x, Value):
+                    values[x] = self._input_again(i, x, x in used)
+            for step in steps:
+                state.operator = step.name
+                run_step(step, values)
+        leaves = [values[x]._node if is_wanted else None for x, is_wanted in zip(graph.inputs, wanted, strict=False)]
+        entries = [values[value]._node for value, _ in seeds]
+        found = walk(entries, [g for _, g in seeds], set(filter(None, leaves)), True, create_graph)
+        return [found.get(leaf) if leaf else None for leaf in leaves]
+
+    def _input_again(self, position: int, value: Value, is_used: bool) -> NDArray:
+        """A view with a node of its own, since one input may have been computed from another."""
+        buffer, spec = self.arguments[position], value.spec
+        if is_used and spec.context.backend.version(buffer) > self.started:
+            raise MXNetError(f"an input of shape {spec.shape} of {self.name} has been overwritten", "backward")
+        entry = self.parents[position] if position < len(self.parents) else None
+        return ops._view(NDArray.wrap(buffer, spec, entry), shape=spec.shape)

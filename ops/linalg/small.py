@@ -1,0 +1,170 @@
+"""Kernels for small real matrices, where a call of LAPACK would cost more than the work, and would stall a loop.
+
+As NumPy does, they compute in float64.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Unpack
+
+from gradloom.engine import cpu as host
+from gradloom.engine.compiler.kernel_types import Span
+from gradloom.engine.errors import BadMatrix
+from gradloom.engine.launch import Fault, Launch, Scratch, Slot, Write
+from gradloom.ops.core import Spec, dtypes
+from gradloom.ops.core.plan import Plan
+from gradloom.ops.core.primitive import Primitive
+from gradloom.ops.families.kernels import GradientDeclaration, Infer, OnHost
+
+_LARGEST = 32  # rows
+_MOST_COLUMNS = 128  # of a right-hand side
+
+Lower = Callable[..., Launch]
+"""It takes the slots of the inputs, each as a stack of matrices, and those of the outputs."""
+
+
+class Factorisation(OnHost):
+    """A host library's function of matrices, with a kernel that takes its place for small ones."""
+
+    def __init__(
+        self, infer: Infer, compute: Callable[..., Any], small: Lower, **declared: Unpack[GradientDeclaration]
+    ) -> None:
+        super().__init__(infer, compute, **declared)
+        self.small = small
+
+    def needs_python(self, plan: Plan) -> bool:
+        specs = [of for of in plan.inputs if isinstance(of, Spec)]
+        if any(kind.kind == "c" for kind in plan.attributes.get("kinds", ())) or specs[0].context.is_gpu:
+            return True
+        stacks = {of.shape[:-2] for of in specs if math.prod(of.shape[:-2]) != 1}
+        is_small = specs[0].shape[-1] <= _LARGEST and specs[-1].shape[-1] <= _MOST_COLUMNS
+        return not (is_small and len(stacks) <= 1 and all(of.size for of in specs))
+
+    def lower(self, plan: Plan, inputs: Sequence[Any], outputs: Sequence[Slot]) -> Iterable[Launch]:
+        return [self.small(*[x.reshape(math.prod(x.shape[:-2]), *x.shape[-2:]) for x in inputs], *outputs)]
+
+    def compile(self, plan: Plan, aliases: Sequence[int] | None = None) -> Callable[..., Any]:
+        if plan.runs_in_python:
+            return super().compile(plan, aliases)
+        push = Primitive.compile(self, plan, aliases)
+
+        def run(*values: Any) -> Any:
+            results = push(*values)
+            host.wait(results[0] if type(results) is tuple else results)  # so that the call itself raises
+            return results
+
+        return run
+
+
+def factorisation(
+    compute: Callable[..., Any], small: Lower, **declared: Unpack[GradientDeclaration]
+) -> Callable[[Infer], Factorisation]:
+    """``on_host``, with a kernel for small matrices."""
+    return lambda infer: Factorisation(infer, compute, small, **declared)
+
+
+def _eliminate(work: Span, size: int, width: int) -> float:
+    """Make the first columns of some rows upper triangular. Gives the sign of the row swaps, or 0 if it is singular."""
+    sign = 1.0
+    for k in range(size):
+        best = k
+        for i in range(k + 1, size):
+            if abs(work[i, k]) > abs(work[best, k]):
+                best = i
+        if best != k:
+            sign = -sign
+            for j in range(k, width):
+                work[k, j], work[best, j] = work[best, j], work[k, j]
+        if work[k, k] == 0:
+            return 0.0
+        for i in range(k + 1, size):
+            factor = work[i, k] / work[k, k]
+            for j in range(k + 1, width):
+                work[i, j] -= factor * work[k, j]
+    return sign
+
+
+def _solve(start: int, stop: int, a: Span, b: Span, out: Span, work: Span, inverts: bool, fault: Span) -> None:
+    """A stack of one serves for all items. With ``inverts``, the identity takes the place of ``b``."""
+    size, columns = out.shape[1], out.shape[2]
+    for n in range(start, stop):
+        left, right = n if len(a) > 1 else 0, n if len(b) > 1 else 0
+        for i in range(size):
+            for j in range(size):
+                work[i, j] = a[left, i, j]
+            for j in range(columns):
+                work[i, size + j] = (1.0 if i == j else 0.0) if inverts else b[right, i, j]
+        if _eliminate(work, size, size + columns) == 0:
+            fault[0] = 1
+        for i in range(size - 1, -1, -1):
+            for k in range(i + 1, size):
+                for j in range(size, size + columns):
+                    work[i, j] -= work[i, k] * work[k, j]
+            for j in range(columns):
+                work[i, size + j] /= work[i, i]
+                out[n, i, j] = work[i, size + j]
+
+
+def _launch(body: Callable[..., None], count: int, size: int, columns: int, *arguments: Any) -> Launch:
+    return Launch(
+        body, *arguments, over=count, cost=20 + size * size * (2 + 0.2 * (size + columns)), real=dtypes.FLOAT64
+    )
+
+
+def solving(a: Slot, b: Slot, out: Slot, inverts: bool = False) -> Launch:
+    _, size, columns = b.shape
+    count, work = max(a.shape[0], b.shape[0]), Scratch((size, size + columns), dtypes.FLOAT64)
+    results, fault = Write(out.reshape(count, size, columns)), Fault(BadMatrix, "Singular matrix")
+    return _launch(_solve, count, size, columns, a, b, results, work, inverts, fault)
+
+
+def inverting(a: Slot, out: Slot) -> Launch:
+    return solving(a, a, out, inverts=True)
+
+
+def _determine(start: int, stop: int, a: Span, signs: Span, out: Span, work: Span, in_logarithms: bool) -> None:
+    size = a.shape[1]
+    for n in range(start, stop):
+        for i in range(size):
+            for j in range(size):
+                work[i, j] = a[n, i, j]
+        sign, product, logarithm = _eliminate(work, size, size), 1.0, 0.0
+        for i in range(size if sign else 0):
+            product *= abs(work[i, i])
+            sign = -sign if work[i, i] < 0 else sign
+        if in_logarithms or not 1e-290 < product < 1e290:  # it may have left the range only on the way
+            for i in range(size if sign else 0):
+                logarithm += math.log(abs(work[i, i]))
+            product = math.exp(logarithm)
+        signs[n] = sign
+        out[n] = sign * product if not in_logarithms else logarithm if sign else -math.inf
+
+
+def determining(a: Slot, *outputs: Slot) -> Launch:
+    """For one output the determinants, and for two their signs and logarithms."""
+    count, size, _ = a.shape
+    signs, out = outputs if len(outputs) == 2 else (outputs[0].temporary(count), outputs[0])
+    work = Scratch((size, size), dtypes.FLOAT64)
+    return _launch(_determine, count, size, 0, a, Write(signs.flat), Write(out.flat), work, len(outputs) == 2)
+
+
+def _factorise(start: int, stop: int, a: Span, out: Span, work: Span, fault: Span) -> None:
+    size = a.shape[1]
+    for n in range(start, stop):
+        for i in range(size):
+            for j in range(i + 1):
+                work[i, j] = a[n, i, j]
+                rest = work[i, j]
+                for k in range(j):
+                    rest -= work[i, k] * work[j, k]
+                if i == j and rest <= 0:
+                    fault[0] = 1
+                work[i, j] = math.sqrt(rest) if i == j else rest / work[j, j]
+            for j in range(size):
+                out[n, i, j] = work[i, j] if j <= i else 0.0
+
+
+def taking_cholesky_factors(a: Slot, out: Slot) -> Launch:
+    count, size, _ = a.shape
+    work, fault = Scratch((size, size), dtypes.FLOAT64), Fault(BadMatrix, "Matrix is not positive definite")
+    return _launch(_factorise, count, size, 0, a, Write(out.reshape(*a.shape)), work, fault)
