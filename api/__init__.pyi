@@ -6,12 +6,14 @@ from gradloom.attribute import AttrScope as AttrScope
 from gradloom.engine.devices import Context as Context
 from gradloom.engine.errors import MXNetError as MXNetError
 NO_GRADIENT: Any
+from gradloom._support.transforms.adopting import NotCompiled as NotCompiled
 __version__: str
 from gradloom._compat.alias import alias_mxnet as alias_mxnet
 from gradloom import attribute as attribute
 from gradloom import autograd as autograd
 from gradloom import base as base
 from gradloom import callback as callback
+from gradloom._support.transforms.control import cond as cond
 from gradloom import context as context
 from gradloom import contrib as contrib
 from gradloom.engine.devices import cpu as cpu
@@ -21,12 +23,13 @@ from gradloom.autograd.derive.custom import custom_vjp as custom_vjp
 from gradloom.autograd.derive.scalar_operators import elementwise as elementwise
 from gradloom import engine as engine
 from gradloom import executor as executor
+from gradloom._support.transforms.control import fori_loop as fori_loop
 from gradloom import gluon as gluon
 from gradloom.engine.devices import gpu as gpu
-from gradloom._support.transforms import grad as grad
+from gradloom._support.transforms.gradients import grad as grad
 from gradloom import graph as graph
-from gradloom._support.transforms import hessian as hessian
-from gradloom._support.transforms import hvp as hvp
+from gradloom._support.transforms.gradients import hessian as hessian
+from gradloom._support.transforms.gradients import hvp as hvp
 from gradloom import image as image
 import gradloom.image
 img = gradloom.image
@@ -36,8 +39,9 @@ from gradloom import initializer as initializer
 from gradloom import io as io
 from gradloom.util import is_np_array as is_np_array
 from gradloom.util import is_np_shape as is_np_shape
-from gradloom._support.transforms import jacobian as jacobian
-from gradloom._support.transforms import jvp as jvp
+from gradloom._support.transforms.gradients import jacobian as jacobian
+from gradloom._support.transforms.jit import jit as jit
+from gradloom._support.transforms.gradients import jvp as jvp
 from gradloom.autograd.derive.user_kernel import kernel as kernel
 import gradloom.kvstore
 kv = gradloom.kvstore
@@ -64,7 +68,9 @@ from gradloom import registry as registry
 import gradloom.random
 rnd = gradloom.random
 from gradloom import runtime as runtime
+from gradloom._support.transforms.control import scan as scan
 from gradloom.util import set_np_shape as set_np_shape
+from gradloom._support.transforms.control import switch as switch
 from gradloom import sym as sym
 import gradloom.sym
 symbol = gradloom.sym
@@ -75,8 +81,10 @@ from gradloom.util import use_np as _use_np_array
 use_np_array = _use_np_array
 from gradloom.util import use_np_shape as use_np_shape
 from gradloom import util as util
-from gradloom._support.transforms import value_and_grad as value_and_grad
+from gradloom._support.transforms.gradients import value_and_grad as value_and_grad
 from gradloom import visualization as visualization
 import gradloom.visualization
 viz = gradloom.visualization
-from gradloom._support.transforms import vjp as vjp
+from gradloom._support.transforms.gradients import vjp as vjp
+from gradloom._support.transforms.vmap import vmap as vmap
+from gradloom._support.transforms.control import while_loop as while_loop

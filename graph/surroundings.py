@@ -11,7 +11,7 @@ import functools
 import random
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -206,6 +206,8 @@ def _parts_of(value: object) -> Sequence[object]:
     """What something holds that cannot change."""
     if isinstance(value, MethodType):
         return value.__func__, value.__self__
+    if isinstance(value, BuiltinMethodType):
+        return (value.__self__,)
     if isinstance(value, functools.partial):
         return value.func, *value.args, *value.keywords.values()
     if isinstance(value, property):

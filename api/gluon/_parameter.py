@@ -328,7 +328,7 @@ class Parameter:
         """Write values into the copy on each device."""
         contexts = self.list_ctx()
         with modes(recorder=None) if self._data and state.tracer is not None else initialising():
-            values = data if isinstance(data, Array) else nd.array(data, dtype=self._dtype)
+            values: Any = data if isinstance(data, Array) else nd.array(data, dtype=self._dtype)
             if merged_shape(self._shape, values.shape) != values.shape or not values.size:
                 raise Refused(f"parameter {self.name!r} has shape {self._shape}, but the data has {values.shape}")
             if not self._data:

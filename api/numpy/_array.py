@@ -12,7 +12,8 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -240,7 +241,8 @@ ArrayLike: TypeAlias = ndarray | NDArray | npt.ArrayLike
 Axes: TypeAlias = int | Sequence[int] | None
 
 
-class _Remaker(NamedTuple):
+@dataclass(frozen=True)
+class _Remaker:
     dtype: DType
     access: Access
 

@@ -104,6 +104,8 @@ def _gathered(items: Any, dtype: DTypeLike, device: Device) -> ndarray:
     """Nested sequences, in which there may be arrays with a history."""
     if isinstance(items, TracedNumber):
         own = np.dtype(weak_kind(items) or items.__class__)
+        if dtype is not None and own.kind in "iu" and as_dtype(dtype).kind in "iu":  # it is checked to fit
+            own = as_dtype(dtype)
         number = wrap(filled(Spec((), own, as_device(device)), items))
         return number if dtype is None else converted(number, as_dtype(dtype))
     try:

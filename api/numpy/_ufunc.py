@@ -173,7 +173,7 @@ class ufunc:
         given = [
             xp.asarray(x, None if loop[-1] == dtypes.BOOL and to.kind in "iu" else to, device=device)[()]
             if weak_kind(x) and type(x) not in _NUMBERS
-            else operand(x)
+            else operand(x)  # type: ignore[arg-type]
             if isinstance(x, TracedNumber)
             else x
             for x, to in zip(operands, loop, strict=False)

@@ -9,6 +9,7 @@ from gradloom.nd._spellings import SyncBatchNorm as _SyncBatchNorm
 from gradloom.nd._spellings import cast_storage as _cast_storage
 from gradloom.operator import Custom as _Custom
 
+from . import _control_flow
 from . import functions as _functions
 from .functions import *  # noqa: F403
 from .namespaces import functions_under, install_methods, submodule
@@ -25,9 +26,8 @@ install_methods(_operators)
 _draws = Distributions(lambda name: functools.partial(_functions.call, f"_{name}")).functions()
 _likes = {name: function for name, function in functions_under("random_").items() if name.endswith("_like")}
 
-contrib = submodule("contrib", {**functions_under("contrib_"), "SyncBatchNorm": _SyncBatchNorm})
-_LOOPS = dict.fromkeys(("cond", "foreach", "while_loop"), "control flow in graphs; use it on arrays, in a Block")
-vars(contrib)["__getattr__"] = lazy_attributes(contrib.__name__, {}, _LOOPS)
+_loops = {name: getattr(_control_flow, name) for name in ("cond", "foreach", "while_loop")}
+contrib = submodule("contrib", {**functions_under("contrib_"), **_loops, "SyncBatchNorm": _SyncBatchNorm})
 image = submodule("image", functions_under("image_"))
 linalg = submodule("linalg", functions_under("linalg_"))
 op = submodule("op", _operators)

@@ -24,10 +24,12 @@ def box_nms(data: Symbol | float | None = ..., overlap_thresh: Any = 0.5, valid_
     r"""Detections by falling score, without those that overlap a better one, and then rows of -1."""
 def box_non_maximum_suppression(data: Symbol | float | None = ..., overlap_thresh: Any = 0.5, valid_thresh: Any = 0, topk: Any = -1, coord_start: Any = 2, score_index: Any = 1, id_index: Any = -1, background_id: Any = -1, force_suppress: Any = False, in_format: Any = 'corner', out_format: Any = 'corner', *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
     r"""Detections by falling score, without those that overlap a better one, and then rows of -1."""
+from gradloom.sym._control_flow import cond as cond
 def ctc_loss(data: Symbol | float | None = ..., label: Symbol | float | None = ..., data_lengths: Symbol | float | None = None, label_lengths: Symbol | float | None = None, use_data_lengths: Any = False, use_label_lengths: Any = False, blank_label: Any = 'first', *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
     r"""For each sequence, minus the logarithm of its label's probability, summed over all alignments."""
 def div_sqrt_dim(data: Symbol | float | None = ..., *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
     r"""The array divided by the square root of the size of its last axis."""
+from gradloom.sym._control_flow import foreach as foreach
 def gradientmultiplier(data: Symbol | float | None = ..., scalar: Any = 1, is_int: Any = None, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
     r"""A copy whose gradient is multiplied by ``scalar``."""
 def index_array(data: Symbol | float | None = ..., axes: Any = None, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
@@ -54,3 +56,4 @@ def round_ste(data: Symbol | float | None = ..., *, name: str | None = None, att
     r"""``round``, through which the gradient passes unchanged."""
 def sign_ste(data: Symbol | float | None = ..., *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
     r"""``sign``, through which the gradient passes unchanged."""
+from gradloom.sym._control_flow import while_loop as while_loop

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from gradloom._support.files.attributes import declared_dtype
-from gradloom._support.symbols.node import Edge, Node
+from gradloom._support.symbols.node import Edge, Node, in_order
 from gradloom._support.symbols.ports import input_names, output_count, ports_of
+from gradloom._support.symbols.subgraphs import Wiring, wiring_of
 from gradloom.engine.errors import BadType
 from gradloom.engine.launch import DType
 from gradloom.ops.core.dtypes import FLOAT16, FLOAT32, FLOAT64, INT64, INTEGERS, as_dtype
@@ -56,6 +57,21 @@ def _output_dtypes(node: Node, data: Any) -> list[Any]:
     return [data if asked is None or name == "Embedding" else asked] * output_count(node)
 
 
+def _of_subgraphs(node: Node, wiring: Wiring, found: Mapping[Edge, Any], is_strict: bool) -> dict[Edge, Any]:
+    """The dtypes of a loop's or a branch's outputs. Those of its inputs are settled by its graphs too."""
+    outputs = {Edge(node, i): Unknown() for i in range(output_count(node))}
+    for part in wiring.parts:
+        outer = {variable: resolved(found[node.inputs[i]]) for variable, i in part.inputs.items()}
+        known = {variable: dtype for variable, dtype in outer.items() if type(dtype) is not Unknown}
+        inner = infer_dtypes(in_order(part.heads), known, is_strict)
+        pairs = [(dtype, inner[Edge(variable)]) for variable, dtype in outer.items()]
+        pairs += [] if part.is_condition else zip(outputs.values(), map(inner.get, part.heads), strict=True)
+        for item, dtype in pairs:
+            if dtype is not None:
+                equate(item, dtype)
+    return outputs
+
+
 def infer_dtypes(nodes: Sequence[Node], given: Mapping[Node, DType], is_strict: bool) -> dict[Edge, DType | None]:
     """Each edge's dtype. Unless it ``is_strict``, conflicts are left for the operators to report."""
     found: dict[Edge, Any] = {}
@@ -64,6 +80,9 @@ def infer_dtypes(nodes: Sequence[Node], given: Mapping[Node, DType], is_strict: 
         if not node.op:
             dtype = given[node] if node in given else declared_dtype(node.notes)
             found[Edge(node)] = Unknown() if dtype is None else dtype
+            continue
+        if wiring := wiring_of(node):
+            found.update(_of_subgraphs(node, wiring, found, is_strict))
             continue
         if node.op.name == "amp_multicast":
             known = [dtype for edge in node.inputs if type(dtype := resolved(found[edge])) is not Unknown]

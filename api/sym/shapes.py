@@ -13,8 +13,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from gradloom._support.symbols.internal_names import BINARY, INTERNAL
-from gradloom._support.symbols.node import Edge, Node
+from gradloom._support.symbols.node import Edge, Node, in_order
 from gradloom._support.symbols.ports import input_names, output_count, ports_of
+from gradloom._support.symbols.subgraphs import Wiring, wiring_of
 from gradloom.engine.devices import cpu
 from gradloom.engine.errors import BAD_INPUT, BadValue, MXNetError, blame
 from gradloom.engine.launch import DType, Shape
@@ -183,6 +184,9 @@ class Inference:
             return infer(lambda *arrays: ports_of(node.op).call(node.attributes, arrays), specs)
 
     def _visit(self, node: Node, outputs: list[Edge]) -> None:
+        if wiring := wiring_of(node):
+            self._visit_subgraphs(node, wiring, outputs)
+            return
         if not all(map(self.is_known, node.inputs)):
             self._tie_inputs(node, outputs[0])
         shapes: list[Any] = [self._sizes(edge) for edge in node.inputs]
@@ -206,6 +210,32 @@ class Inference:
 
             for edge, sizes in zip(outputs, _by_trial(forward, shapes) or (), strict=False):
                 self._learn(edge, sizes)
+
+    def _visit_subgraphs(self, node: Node, wiring: Wiring, outputs: list[Edge]) -> None:
+        """An inner graph is inferred with the same unknown sizes, so what it learns of them holds outside too."""
+        for state, output in zip(wiring.carried, outputs[wiring.stacked :], strict=False):
+            self._tie([node.inputs[state], output])
+        stacks = [sizes for edge in node.inputs[: wiring.scanned] if (sizes := self._sizes(edge))]
+        if not all(equate(stacks[0][0], sizes[0]) for sizes in stacks):
+            raise ValueError("the data have different lengths")
+        length = wiring.length if wiring.length is not None else resolved(stacks[0][0]) if stacks else Unknown()
+        for part in wiring.parts:
+            edges = {variable: node.inputs[i] for variable, i in part.inputs.items()}
+            rows = {variable for variable, i in part.inputs.items() if i < wiring.scanned}
+            shapes = {variable: self._sizes(edge) for variable, edge in edges.items()}
+            shapes |= {variable: sizes[1:] or (1,) for variable in rows if (sizes := shapes[variable])}
+            inner = Inference(
+                in_order(part.heads), shapes, {variable: self.dtypes[edge] for variable, edge in edges.items()}
+            )
+            for variable, edge in edges.items():
+                if variable not in rows and (sizes := inner._sizes(Edge(variable))) is not None:
+                    self._require(edge, sizes)
+            for i, head in enumerate(() if part.is_condition else part.heads):
+                self.dtypes[outputs[i]] = inner.dtypes[head]
+                if (sizes := inner._sizes(head)) is not None:
+                    self._require(outputs[i], (length, *sizes) if i < wiring.stacked else sizes)
+        if all(map(self.is_known, (*node.inputs, *outputs))):
+            del self._pending[node]
 
     def _undo(self, node: Node, result: Sizes) -> None:
         """Give a lone input its output's axes, if the operator keeps or reorders them whatever their number."""

@@ -55,6 +55,7 @@ def check_op(
         checks.append(given(properties.requests, dtype=kinds[0]))
         checks += [given(properties.narrow_gradients)] if np.dtype("float32") in kinds else []
     checks.append(given(properties.out, dtype=kinds[0]))
+    checks.append(given(properties.batching, dtype=kinds[0], with_gradients=order > 0))
     if not isinstance(op, UserKernel) or op.options["boundscheck"]:  # or else these might take the process down
         checks += [given(check, dtype=kinds[0]) for check in (properties.empty_arrays, properties.hostile_indices)]
     for check in checks:

@@ -1,21 +1,27 @@
 """What holds for every operator. Each check draws one call from Hypothesis's ``data``."""
 
 import contextlib
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from gradloom import autograd, nd
+from gradloom._support.transforms.adopting import NotCompiled
+from gradloom._support.transforms.vmap import vmap
 from gradloom.engine.errors import MXNetError
 from gradloom.ops.core import Call, Fixed, Op, ops
 from gradloom.ops.core.sampling import Sampler
+from gradloom.ops.core.thread_state import Observer
 
 from .calls import arrays_of, as_function, gradients_of, invoke, substituted, to_array
 from .gradients import Values, check_gradients, listed, pull_back, variable
 from .references import assert_close, call_reference, is_judge
 from .special_values import NotingDraw, check_special_values
 from .strategies import calls_of, st
+
+_ITEMS = 3  # of a batch
 
 
 def _require(holds: bool, otherwise: str) -> None:
@@ -158,6 +164,40 @@ class Properties:
             _require(result is target, "the result is not the array that was given as out")
             assert_close(target, y.asnumpy(), message="out= changes the result")
 
+    def batching(self, data: st.DataObject, dtype: Any, with_gradients: bool = True) -> None:
+        """Under ``vmap``, with any of the arrays mapped, the values and gradients are those of a loop."""
+        call, training = self._draw(data, dtype, "gradients")
+        if not (items := _items_like(call)):
+            return
+        first = data.draw(st.integers(0, len(items) - 1), label="a mapped array")
+        axes = [0 if i == first or data.draw(st.booleans(), label="mapped") else None for i in range(len(items))]
+        given = [np.stack(x) if axis == 0 else x[0] for x, axis in zip(items, axes, strict=True)]
+        smooth: list[bool] = []
+        substituted(call, lambda values, is_smooth: smooth.append(is_smooth and with_gradients))
+
+        def function(*arrays: Any) -> list[Any]:
+            return invoke(self.op, call, arrays, training)
+
+        def looped(*arrays: Any) -> list[Any]:
+            pairs = list(zip(arrays, axes, strict=True))
+            rows = [
+                function(*[x if axis is None else x[i].reshape(x.shape[1:]) for x, axis in pairs])
+                for i in range(_ITEMS)
+            ]
+            return [nd.stack(*column) for column in zip(*rows, strict=True)]
+
+        try:
+            expected = _outcome(looped, given, smooth, training)
+        except self.refusal:  # the other items need not be valid
+            with contextlib.suppress(self.refusal):
+                nd.waitall()
+            return
+        with warnings.catch_warnings(action="ignore", category=NotCompiled):
+            found = _outcome(vmap(function, axes), given, smooth, training)
+        _require([y.shape for y in found] == [y.shape for y in expected], "vmap gives other shapes than a loop")
+        for actual, wanted in zip(found, expected, strict=True) if not _draws(function, items) else ():
+            assert_close(actual, wanted, message="vmap differs from a loop")
+
     def hostile_indices(self, data: st.DataObject, dtype: Any = "float32") -> None:
         """They are refused or harmless. With bounds checks on, this proves that none takes a kernel out of bounds."""
         call, training = self._draw(data, dtype, "hostile")
@@ -173,6 +213,47 @@ class Properties:
                 raise
             with contextlib.suppress(ValueError, IndexError):
                 nd.waitall()
+
+
+def _items_like(call: Call) -> list[list[Values]]:
+    """For each of a call's arrays, some that are like it: floats are scaled a little, and the others turned round."""
+    items: list[list[Values]] = []
+
+    def add(x: Values, is_smooth: bool) -> None:
+        others = [x * (1 - i / 64) if is_smooth else np.roll(x, i, 0) if x.ndim else x for i in range(1, _ITEMS)]
+        items.append([x, *(other.astype(x.dtype) for other in others)])
+
+    substituted(call, add)
+    return items
+
+
+def _outcome(
+    function: Callable[..., Any], given: Sequence[Values], smooth: Sequence[bool], training: bool
+) -> list[Values]:
+    """A function's results, and the gradients of a weighted sum of them."""
+    arrays = [variable(x) if is_smooth else to_array(x) for x, is_smooth in zip(given, smooth, strict=True)]
+    with autograd.record(training):
+        outputs = function(*arrays)
+    if recorded := [y for y in outputs if y._node and y.spec.dtype.kind == "f"]:
+        autograd.backward(
+            recorded, [to_array(np.cos(np.arange(y.size)).reshape(y.shape).astype(y.dtype)) for y in recorded]
+        )
+    return [x.asnumpy() for x in (*outputs, *(x.grad for x in arrays if x.grad is not None))]
+
+
+def _draws(function: Callable[..., Any], items: Sequence[Sequence[Values]]) -> bool:
+    """Whether a function takes random numbers, of which each item has its own."""
+
+    class Watcher(Observer):
+        has_drawn = False
+
+        def random_key(self, draw: Callable[[], int]) -> int:
+            self.has_drawn = True
+            return super().random_key(draw)
+
+    with Watcher() as watcher:
+        function(*[to_array(x[0]) for x in items])
+    return watcher.has_drawn
 
 
 def _can_repeat(function: Callable[..., Any], points: Sequence[Values], training: bool, refusal: Any) -> bool:

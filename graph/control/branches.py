@@ -105,7 +105,7 @@ def _batch(call: Batched) -> list[Array]:
     results = [filled(of.like((size, *of.shape))) for of in call.plan.outputs]
     for number, body in enumerate(bodies):
         is_active = ops._cast(chosen == number, dtype=dtypes.BOOL)
-        cases = [lambda given: given[1 + len(operands) :], functools.partial(in_turn, body)]
+        cases: list[Function] = [lambda given: given[1 + len(operands) :], functools.partial(in_turn, body)]
         results = branch(any_of(is_active), cases, [is_active, *operands, *results])
     return results
 

@@ -106,7 +106,7 @@ def case_launches(body: Body, inputs: Sequence[Slot | Number], outputs: Sequence
 
 def _hoisted(graph: Graph, varying: set[object]) -> tuple[Graph, Graph]:
     """A loop's body as what is the same for all turns, and the rest. Slices and fills stay where they can fuse."""
-    varying, fixed = set(varying), []
+    varying, fixed = set(varying), list[Value]()
     for step in graph.steps:
         if not varying.isdisjoint(x for x in step.inputs if isinstance(x, Value | TracedNumber)):
             varying.update(step.outputs)

@@ -53,7 +53,7 @@ class Batched(NamedTuple):
         return self.whole(position, (self.size * first, *rest))
 
     def aligned(self, position: int, ndim: int) -> Any:
-        """A mapped input, seen so that its items broadcast with those that have so many axes."""
+        """An input for all items, seen so that its items broadcast with those that have so many axes."""
         shape = self.shape(position)
         return self.whole(position, (self.size, *[1] * (ndim - len(shape)), *shape))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from itertools import compress
 from typing import Any
@@ -28,7 +28,7 @@ class Body:
         self.graph = Graph(inputs, steps, outputs).pruned()
         self.specs = [value.spec.like() for value in outputs]
         places: dict[object, int] = {x: i for i, x in enumerate(inputs)}
-        key: list[Hashable] = [x.spec if isinstance(x, Value) else x.kind for x in inputs]
+        key: list[object] = [x.spec if isinstance(x, Value) else x.kind for x in inputs]
         for step in self.graph.steps:
             taken = [places[x] if isinstance(x, Value | TracedNumber) else (exact_key(x),) for x in step.inputs]
             key.append((step.plan, step.name, step.is_paused, step.place, *taken))

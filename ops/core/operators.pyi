@@ -8,6 +8,7 @@ from gradloom.ops.core.array import Array
 from gradloom.ops.core.op import Op
 from gradloom.ops.families.composites import Composite
 from gradloom.ops.families.scalar_functions import Elementwise
+from gradloom.ops.linalg.small import Factorisation
 from gradloom.ops.families.kernels import Kernel
 from gradloom.ops.families.kernels import OnHost
 from gradloom.ops.families.reducing import Reduction
@@ -19,6 +20,9 @@ class _Composite(Composite, Generic[_P, _R]):
     def __init__(self, function: Callable[_P, _R]) -> None: ...
     def __call__(self, *args: _P.args, **kwargs: _P.kwargs) -> _R: ...  # type: ignore[override]
 class _Elementwise(Elementwise, Generic[_P, _R]):
+    def __init__(self, function: Callable[_P, _R]) -> None: ...
+    def __call__(self, *args: _P.args, **kwargs: _P.kwargs) -> _R: ...  # type: ignore[override]
+class _Factorisation(Factorisation, Generic[_P, _R]):
     def __init__(self, function: Callable[_P, _R]) -> None: ...
     def __call__(self, *args: _P.args, **kwargs: _P.kwargs) -> _R: ...  # type: ignore[override]
 class _Kernel(Kernel, Generic[_P, _R]):
@@ -235,7 +239,7 @@ class Operators:
     @_Elementwise
     @staticmethod
     def _choice(chosen: Array | float, other: Array | float, condition: Array | float, *, out: Array | None = None, name: str | None = None) -> Any: ...
-    @_OnHost
+    @_Factorisation
     @staticmethod
     def _cholesky(a: Array, *, out: Array | None = None, name: str | None = None) -> Any: ...
     @_Kernel
@@ -982,7 +986,7 @@ class Operators:
     @_Elementwise
     @staticmethod
     def lesser_equal(lhs: Array | float, rhs: Array | float, *, out: Array | None = None, name: str | None = None) -> Any: ...
-    @_OnHost
+    @_Factorisation
     @staticmethod
     def linalg_det(A: Array, *, out: Array | None = None, name: str | None = None) -> Any: ...
     @_Composite
@@ -1000,7 +1004,7 @@ class Operators:
     @_Composite
     @staticmethod
     def linalg_gemm2(A: Array, B: Array, transpose_a: bool = False, transpose_b: bool = False, alpha: float = 1.0, axis: int = -2, *, out: Array | None = None, name: str | None = None) -> Any: ...
-    @_OnHost
+    @_Factorisation
     @staticmethod
     def linalg_inverse(A: Array, *, out: Array | None = None, name: str | None = None) -> Any: ...
     @_Composite
@@ -1015,7 +1019,7 @@ class Operators:
     @_Composite
     @staticmethod
     def linalg_potri(A: Array, lower: bool = True, *, out: Array | None = None, name: str | None = None) -> Any: ...
-    @_OnHost
+    @_Factorisation
     @staticmethod
     def linalg_slogdet(A: Array, *, out: Any = None, name: str | None = None) -> Any: ...
     @_Composite

@@ -34,7 +34,7 @@ class Pointwise(Primitive):
     constants: Sequence[float] = ()  # its formula's last inputs
 
     def __init__(self, function: Callable[..., Any], **declared: Any) -> None:
-        super().__init__(function, batch=_batch_formula, **declared)
+        super().__init__(function, batch=declared.pop("batch", _batch_formula), **declared)
 
     def formula(self, dtype: DType, /, **attributes: Any) -> Formula:
         """What it computes for one element of its inputs' dtype."""

@@ -12,6 +12,7 @@ from gradloom.engine.launch import DType
 from gradloom.ops.codegen.formula import Formula, Operation
 from gradloom.ops.core import dtypes
 from gradloom.ops.core.array import Array
+from gradloom.ops.core.batching import BatchRule
 from gradloom.ops.core.gradient import Rules
 from gradloom.ops.core.ndarray import NDArray
 from gradloom.ops.core.op import Declaration
@@ -28,6 +29,7 @@ class ElementwiseDeclaration(Declaration, total=False):
     """What ``elementwise`` accepts."""
 
     grad: Rules | None
+    batch: BatchRule  # only if its gradient is not that of each element alone
     integer: Callable[..., Any]  # replaces the function for integer dtypes
     domain: Real | Sequence[Real]  # where the tests draw each input from
     result: DType  # if it is not the inputs' dtype

@@ -50,7 +50,10 @@ class Factorisation(OnHost):
 
         def run(*values: Any) -> Any:
             results = push(*values)
-            host.wait(results[0] if type(results) is tuple else results)  # so that the call itself raises
+            try:  # the call itself raises, as NumPy's does, under the name of the operator that the user called
+                host.wait(results[0] if type(results) is tuple else results)
+            except BadMatrix as error:
+                raise BadMatrix(*error.args) from None
             return results
 
         return run

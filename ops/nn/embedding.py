@@ -4,7 +4,7 @@ from typing import Any
 
 from gradloom.engine.launch import DType
 from gradloom.ops.core import NO_GRADIENT, Array, Call, Draw, Spec, dtypes
-from gradloom.ops.core.batching import over_leading_axes
+from gradloom.ops.core.batching import over_rows
 from gradloom.ops.core.spec import as_int
 from gradloom.ops.families import composite, indexed
 from gradloom.ops.indexing.selection import checked_indices, taken, whole_index
@@ -48,7 +48,7 @@ def Embedding(
     grad=NO_GRADIENT,
     dtypes=dtypes.ALL,
     numbers_are_elements=True,
-    batch=over_leading_axes,
+    batch=over_rows(),
 )
 def _one_hot(indices: Spec, on: float, off: float, *, depth: int, dtype: DType) -> Spec:
     return indices.like((indices.size, depth), dtype)

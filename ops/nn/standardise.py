@@ -14,11 +14,12 @@ from gradloom.engine.launch import Launch, Number, Scratch, Shape, Slot, Write
 from gradloom.engine.scalar import accumulate, real, sqrt
 from gradloom.ops.codegen.formula import Formula, Operation
 from gradloom.ops.core import NO_GRADIENT, Array, Spec, ops
-from gradloom.ops.core.batching import over_rows
+from gradloom.ops.core.batching import Batched, over_rows
 from gradloom.ops.core.dtypes import FLOAT64
 from gradloom.ops.core.spec import around
 from gradloom.ops.core.window import Window
 from gradloom.ops.families import Fused, elementwise, kernel
+from gradloom.ops.shape.movement import axis_moved
 
 _HALF = cast(float, np.float32(0.5))  # it widens nothing that it multiplies
 _ITEMS = 32  # that a sum is cut into, if it is large enough
@@ -188,7 +189,17 @@ def _statistics_gradient(g: list[Array], data: Array, out0: Array, out2: Array) 
     return (g[0] + offsets * (4 * g[1]) - offsets * out2 * (2 * g[2] * out2 * out2)) * _share(data, out0)
 
 
-@kernel(_lower_statistics, grad=(_statistics_gradient, None))
+def _as_channels(call: Batched, position: int, statistics: Shape) -> Array:
+    """An input with the items along an axis just before its channels, of which they are then a part."""
+    return axis_moved(call.whole(position), 0, len(call.shape(position)) - len(statistics))
+
+
+def _batch_statistics(call: Batched) -> list[Array]:
+    shape = call.attributes["shape"]
+    return call.again(_as_channels(call, 0, shape), call.inputs[1], shape=(call.size, *shape))
+
+
+@kernel(_lower_statistics, grad=(_statistics_gradient, None), batch=_batch_statistics)
 def _statistics(data: Spec, eps: float, *, shape: Shape) -> list[Spec]:
     return [data.like(shape)] * 3
 
@@ -217,6 +228,7 @@ def _lower_projections(head: Slot, data: Slot, mean: Slot, inverse_std: Slot, *o
         lambda g, out0, inverse_std: -g[1] * inverse_std * out0,
         lambda g, head, data, mean: g[1] * head * (data - mean),
     ),
+    batch=lambda call: call.again(*[_as_channels(call, i, call.shape(2)) for i in range(4)]),
 )
 def _projections(head: Spec, data: Spec, mean: Spec, inverse_std: Spec) -> list[Spec]:
     """Each channel's sums of ``head`` and of ``head * (data - mean) * inverse_std``."""
@@ -238,7 +250,14 @@ def _gradients(g: Array, data: Array, gamma: Any, mean: Array, inverse_std: Arra
     return _data_gradient(*arguments) if wanted[0] else None, d_gamma, d_beta, None, None
 
 
-@elementwise(grad=_gradients)
+def _batch_standardised(call: Batched) -> Array:
+    """The gradient rule is not that of each element alone, so the statistics must stay the data's own."""
+    shape = call.shape(3)
+    others = [call.aligned(i, len(shape)) if isinstance(x, Array) else x for i, x in enumerate(call.inputs) if i]
+    return axis_moved(call.again(_as_channels(call, 0, shape), *others), len(call.shape(0)) - len(shape), 0)
+
+
+@elementwise(grad=_gradients, batch=_batch_standardised)
 def _standardised(data: float, gamma: float, beta: float, mean: float, inverse_std: float) -> float:
     """The statistics must be the data's own: their share of the gradient is in the data's, which saves two passes."""
     return _score(data, mean, inverse_std) * gamma + beta

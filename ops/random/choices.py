@@ -34,7 +34,7 @@ def _sample_randint(draw: Draw) -> Call:
     return Call(low, low + draw.integer(1, 20), shape=shape, dtype=draw.dtype.name)
 
 
-@composite(dtypes=dtypes.INTEGERS[::-1], sample=_sample_randint, draws=True)
+@composite(dtypes=(*dtypes.INTEGERS[3::-1], *dtypes.INTEGERS[4:]), sample=_sample_randint, draws=True)
 def random_randint(
     low: int, high: int, shape: Any = None, ctx: Context | None = None, dtype: Any = None, out: Any = None
 ) -> Array:

@@ -9,6 +9,7 @@ import pytest
 import gradloom as mx
 from gradloom import nd, sym
 from gradloom._support.symbols.internal_names import spelling
+from tests.api.sym import control_flow
 from tests.api.sym.samples import OPERATORS, as_symbol, sample_calls
 
 ITS_DTYPES = "float32", "float64", "float16", "int8", "uint8", "int32", "int64", "bool"
@@ -105,3 +106,45 @@ def test_each_operator_goes_both_ways(mxnet, op):
         assert (outputs, states) == (net.list_outputs(), net.list_auxiliary_states())
         assert json.loads(text)["nodes"][-1]["op"] == ours["op"]
         assert sym.load_json(text).tojson() == net.tojson()
+
+
+def run_symbol(mx, text, arrays):
+    """A graph's outputs, and then the gradients of their sum."""
+    net = mx.sym.load_json(text)
+    given = {name: mx.nd.array(x) for name, x in arrays.items() if name in net.list_arguments()}
+    gradients = {name: mx.nd.zeros(x.shape) for name, x in arrays.items()}
+    bound = net.bind(mx.cpu(), given, {name: gradients[name] for name in given})
+    outputs = bound.forward(is_train=True)
+    bound.backward([mx.nd.ones_like(y) for y in outputs])
+    return [x.asnumpy() for x in (*outputs, *gradients.values())]
+
+
+ON_ARRAYS = """
+given = [nd.array(x) for x in arrays.values()]
+for x in given:
+    x.attach_grad()
+with mx.autograd.record():
+    outputs = list(program(nd, *given))
+mx.autograd.backward(outputs)
+result = [y.asnumpy() for y in outputs], [x.grad.asnumpy() for x in given]
+"""
+
+
+@pytest.mark.parametrize("name", control_flow.PROGRAMS)
+def test_loops_and_branches_go_both_ways(mxnet, name):
+    """MXNet's run on arrays is the judge. Its graphs lose gradients in a while loop, and cannot branch in a foreach."""
+    arrays, program = control_flow.inputs_for(), control_flow.PROGRAMS[name]
+    source = f"{inspect.getsource(program)}\nprogram = {name}\n"
+    outputs, gradients = mxnet.run(source + ON_ARRAYS, arrays=arrays)
+    built = "result = mx.sym.Group(program(mx.sym, *map(mx.sym.var, names))).tojson()"
+    theirs, ours = (
+        mxnet.run(source + built, names=list(arrays)),
+        sym.Group(program(sym, *map(sym.var, arrays))).tojson(),
+    )
+    written = mxnet.run("result = mx.sym.load_json(text).tojson()", text=ours)
+    runs = [(run_symbol(mx, text, arrays), [*outputs, *gradients]) for text in (theirs, written)]
+    runs += [(mxnet.apply(run_symbol, ours, arrays)[: len(outputs)], outputs)] if name != "nested" else []
+    for found, expected in runs:
+        for actual, wanted in zip(found, expected, strict=True):
+            turns = slice(2 if name == "while_loop" and actual.shape == (6, 3) else None)  # it leaves the rest unset
+            np.testing.assert_allclose(actual[turns], wanted[turns], rtol=1e-5)

@@ -82,6 +82,12 @@ def test_out_may_be_an_input(op, data):
     properties(op).out(data, op.dtypes[0])
 
 
+@pytest.mark.parametrize("op", [op for op in OPERATORS if op.inputs], ids=label)
+@given(data=st.data())
+def test_vmap_equals_a_loop(op, data):
+    properties(op).batching(data, op.dtypes[0])
+
+
 @each_differentiable
 @given(data=st.data())
 def test_hostile_indices_are_refused_or_harmless(op, data):

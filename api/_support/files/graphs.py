@@ -7,7 +7,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from gradloom._support.symbols.internal_names import find, spelling
+from gradloom._support.symbols.internal_names import CONTROL, find, spelling
 from gradloom._support.symbols.node import Edge, Node, in_order
 from gradloom._support.symbols.ports import attribute_text, output_count, ports_of, state_positions
 from gradloom.engine.errors import BAD_INPUT, Unsupported
@@ -30,8 +30,7 @@ def _without_casts(edge: Edge) -> Edge:
     return edge
 
 
-def write(heads: Sequence[Edge], remove_amp_cast: bool) -> str:
-    """A graph's JSON text, with a line for each node."""
+def _graph_record(heads: Sequence[Edge], remove_amp_cast: bool) -> dict[str, list[Any]]:
     nodes = [node for node in in_order(heads) if not (remove_amp_cast and node.op and node.op.name in _AMP_CASTS)]
     numbers = {node: i for i, node in enumerate(nodes)}
 
@@ -45,17 +44,23 @@ def write(heads: Sequence[Edge], remove_amp_cast: bool) -> str:
         if node.op and find(op) is not node.op:
             raise Unsupported(f"the operator {op} is not in the registry, so the graph could not be loaded", "tojson")
         record: dict[str, Any] = {"op": op, "name": node.name} | ({"attrs": dict(sorted(text.items()))} if text else {})
-        records.append(
-            json.dumps(record | {"inputs": [entry(edge, i in states) for i, edge in enumerate(node.inputs)]})
-        )
+        record["inputs"] = [entry(edge, i in states) for i, edge in enumerate(node.inputs)]
+        if "subgraphs" in node.attributes:
+            record["subgraphs"] = [_graph_record(inner, remove_amp_cast) for inner in node.attributes["subgraphs"]]
+        records.append(record)
         counts.append(_ALL_OUTPUTS.get(op) or output_count(node))
-    rest = {
+    return {
+        "nodes": records,
         "arg_nodes": [i for i, node in enumerate(nodes) if not node.op],
         "node_row_ptr": [0, *itertools.accumulate(counts)],
         "heads": [entry(edge) for edge in heads],
-        "attrs": {"mxnet_version": ["int", VERSION]},
     }
-    fields = ['"nodes": [\n    ' + ",\n    ".join(records) + "\n  ]"]
+
+
+def write(heads: Sequence[Edge], remove_amp_cast: bool) -> str:
+    """A graph's JSON text, with a line for each node."""
+    rest = {**_graph_record(heads, remove_amp_cast), "attrs": {"mxnet_version": ["int", VERSION]}}
+    fields = ['"nodes": [\n    ' + ",\n    ".join(map(json.dumps, rest.pop("nodes"))) + "\n  ]"]
     fields += [f'"{key}": {json.dumps(value)}' for key, value in rest.items()]
     return "{\n  " + ",\n  ".join(fields) + "\n}"
 
@@ -115,7 +120,7 @@ def _node(record: Any, nodes: Sequence[Node], total: int, version: int) -> Node:
             raise ValueError("a variable cannot have inputs")
         return _variable(name, text)
     op = find(op_name)
-    if op is None or record.get("subgraphs"):
+    if op is None or (record.get("subgraphs") and op_name not in CONTROL):
         raise NotImplementedError(f"the operator {op_name[:60]!r} is unknown")
     ports, suffixes = ports_of(op), tuple(f"_{key}" for key in BARE_NOTES)
     # Version 0.8 kept annotations apart from "param", and an operator without attributes takes any key as one.
@@ -128,7 +133,8 @@ def _node(record: Any, nodes: Sequence[Node], total: int, version: int) -> Node:
         and (is_dunder(key) or key in BARE_NOTES or key.endswith(suffixes) or key in apart or is_plain)
     }
     _modernise(spelling(op), text, version)
-    attributes = ports.checked(text)
+    inner = [tuple(_heads(graph, version)) for graph in _field(record, "subgraphs", list)] if op_name in CONTROL else []
+    attributes = ports.checked(text | ({"subgraphs": inner} if op_name in CONTROL else {}))
     ports.output_count(attributes)
     names = ports.inputs(attributes, len(inputs))
     missing = names[len(inputs) :]  # states were left out before version 0.9
@@ -148,14 +154,19 @@ def read(text: str | bytes) -> list[Edge]:
         graph = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"it is not valid JSON: {error}") from None
-    records, settings = _field(graph, "nodes", list), _field(graph, "attrs", dict, {})
-    version = settings.get("mxnet_version", ["int", _OLDEST])
+    _field(graph, "nodes", list)
+    version = _field(graph, "attrs", dict, {}).get("mxnet_version", ["int", _OLDEST])
     if not (isinstance(version, list) and len(version) == 2 and type(version[1]) is int):
         raise ValueError('mxnet_version must be of the form ["int", 10901]')
+    return _heads(graph, version[1])
+
+
+def _heads(graph: Any, version: int) -> list[Edge]:
+    records = _field(graph, "nodes", list)
     nodes: list[Node] = []
     for number, record in enumerate(records):
         try:
-            nodes.append(_node(record, nodes, len(records), version[1]))
+            nodes.append(_node(record, nodes, len(records), version))
         except BAD_INPUT as error:
             name = record.get("name") if isinstance(record, dict) else None
             kind = NotImplementedError if isinstance(error, NotImplementedError) else ValueError

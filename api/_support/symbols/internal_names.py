@@ -13,6 +13,7 @@ from gradloom.ops.families import composite
 
 # Operators that exist only under an internal name, by each of their names. They are not in the registry.
 INTERNAL: dict[str, Op] = {}
+CONTROL: dict[str, Op] = {}  # those that hold graphs, which ``sym`` declares
 
 
 def _internal(name: str, *aliases: str, **declared: Any) -> Callable[[Callable[..., Any]], Op]:
@@ -175,8 +176,8 @@ def _is_underscored(name: str) -> bool:
 
 def find(name: str) -> Op | None:
     """The operator that MXNet knows by a name. gradloom's own internal operators are never found."""
-    if name in INTERNAL:
-        return INTERNAL[name]
+    if name in INTERNAL or name in CONTROL:
+        return INTERNAL.get(name) or CONTROL[name]
     if name == "Custom":
         from gradloom.operator import Custom
 

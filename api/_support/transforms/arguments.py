@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -53,7 +53,7 @@ class Arguments:
     def add(self, nest: Any) -> tuple[Any, ...]:
         """Take a nest's leaves, and give its key. The nesting comes first in that."""
         leaves, arrays, start = self.leaves, self.arrays, len(self.leaves)
-        key: list[Hashable] = [flatten(nest, leaves)]
+        key: list[object] = [flatten(nest, leaves)]
         for x in leaves[start:] if start else leaves:
             kind = type(x)
             if kind is NDArray:
@@ -76,7 +76,7 @@ class Arguments:
                 arrays += [sink.grad] if sink else []
         return tuple(key)
 
-    def _copied(self, x: Any, key: list[Hashable]) -> Any:
+    def _copied(self, x: Any, key: list[object]) -> Any:
         """The values of a view or of NumPy's array, or ``None`` for what is no array."""
         if isinstance(x, Array):
             raise escaped()

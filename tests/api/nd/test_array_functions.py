@@ -29,8 +29,6 @@ def test_while_loop_and_cond():
         assert [x.asnumpy().tolist() for x in count(limit)] == [outputs, last]
     assert count(0)[0] == []
     assert [nd.contrib.cond(nd.array([flag]), lambda: "then", lambda: "else") for flag in (1, 0)] == ["then", "else"]
-    with pytest.raises(NotImplementedError, match="control flow in graphs"):
-        sym.contrib.foreach(None, None, None)
 
 
 def test_special_cases_work_and_the_rest_raises():

@@ -168,3 +168,27 @@ def test_gradients_of_two_orders(name):
                     np.testing.assert_allclose(
                         found, expected, atol=tolerance, equal_nan=False, err_msg=f"{call} {dtype}"
                     )
+
+
+@each_function
+@pytest.mark.filterwarnings("ignore")
+def test_jit_and_vmap_equal_plain_calls(name):
+    """A function whose shapes depend on values runs without a plan, and must be right too."""
+    for call in DECLARED[name].examples:
+        takes_floats = "d" * getattr(reference(name), "nin", 0) in {
+            x.split("->")[0] for x in getattr(reference(name), "types", [""])
+        }
+        example = Example(name, call, "float64" if takes_floats else "int32")
+
+        def function(*arrays, example=example):
+            results = leaves_of([example(DECLARED[name].function, arrays), arrays])
+            return [y for y in results if isinstance(y, xp.ndarray)]
+
+        items = [[x.copy() for x in example.arrays], [np.asarray(x * 0.99, x.dtype) for x in example.arrays]]
+        expected = [function(*map(xp.asarray, item)) for item in items]
+        pairs = list(zip(mx.jit(function)(*map(xp.asarray, items[0])), expected[0], strict=True))
+        if example.arrays and [y.shape for y in expected[0]] == [y.shape for y in expected[1]]:
+            found = mx.vmap(function)(*map(xp.stack, zip(*items, strict=True)))
+            pairs += zip(found, map(xp.stack, zip(*expected, strict=True)), strict=True)
+        for ours, theirs in pairs:
+            assert_same(ours, theirs.asnumpy(), "float64")
