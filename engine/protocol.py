@@ -54,9 +54,9 @@ CODE_AT, ENGINE_AT = 0, 2  # the byte offset of its code from the first word, an
     DECIDER,  # the register that points to a while loop's flag, or to the index of a case
     COUNTER,  # the register that points to where a while loop's count of turns goes
     POLL_EVERY,  # so many turns
-    BLOCKS,  # from here on, where each block is in the code: the cases, or else a loop's first, repeated and last
+    BLOCKS,  # from here on, where each block begins: a sequence, the cases, or a loop's start, turn and end
 ) = range(7)
-COUNTED, WHILE, CHOICE = range(3)
+COUNTED, WHILE, CHOICE, SEQUENCE = range(4)
 # The instructions of a block. All but CALL have four operands, some of them unused.
 END = 0
 CALL = 1  # kernel, items, grain, scratch bytes, label, counts of operands and words; operands; words

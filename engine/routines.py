@@ -1,4 +1,4 @@
-"""Routines: a loop or a choice of launches, as one launch. No Python runs between its kernels.
+"""Routines: a loop, a choice or a sequence of launches, as one launch. No Python runs between its kernels.
 
 A routine has **parameters**: regions and numbers that stand for its launch's arguments. All other regions that its
 launches name are its own, and lie in one temporary array.
@@ -6,6 +6,7 @@ launches name are its own, and lie in one temporary array.
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -14,7 +15,7 @@ import numpy as np
 
 from . import protocol
 from .assembler import encode
-from .launch import INLINE_COST, Launch, Linked, Number, Region, Scratch, Slot, Table, Write
+from .launch import INLINE_COST, Launch, Linked, Number, Program, Region, Scratch, Slot, Table, Write, named
 from .runtime import native, scheduler_entry
 
 Name = Region | Number
@@ -22,6 +23,7 @@ Arguments = Mapping[Name, Slot | Write | Number | float]  # by the parameters
 
 _CALL_COST = 20  # nanoseconds, beyond the kernel's own
 _POLL_COST = 100_000  # the work between two looks for Ctrl-C
+_FEWEST = 4  # launches that are worth a sequence
 _CACHE_LINE = 64
 _WORD = (1 << 64) - 1
 
@@ -76,6 +78,41 @@ def choice(cases: Sequence[Sequence[Launch]], index: Region, arguments: Argument
     return coder.launch(header, list(map(coder.calls, cases)), max(map(_cost, cases)))
 
 
+def as_one_launch(program: Program) -> Program:
+    """A program of many small kernels as one routine, which spares each its task and its allocations.
+
+    Its outputs then fail together. Any other program is left as it is.
+    """
+    launches = program.launches
+    if len(launches) < _FEWEST or not all(launch.is_small and not _is_routine(launch) for launch in launches):
+        return program
+    given = {name_of(x) for x in program.inputs}
+    outer = given | {slot.region for slot in (*program.targets, *program.outputs)}
+    arguments: dict[Name, Slot | Write | Number] = {}
+    for launch in launches:
+        arguments.update({x: x for x in launch.args if isinstance(x, Number)})
+        for region in (slot.region for slot, _, _ in launch.uses() if slot.region in outer):
+            whole = Slot(region, (region.nbytes,), np.dtype(np.uint8), on_gpu=False)
+            arguments[region] = whole if region in given else Write(whole)
+    coder = _Coder(arguments)
+    routine = coder.launch({protocol.FORM: protocol.SEQUENCE}, [coder.calls(launches)], cost=0)
+    return program._replace(launches=named(launches[0].operator, [routine]))
+
+
+def name_of(argument: Slot | Number) -> Name:
+    """What a routine calls an input of its launches."""
+    return argument.region if isinstance(argument, Slot) else argument
+
+
+def _is_routine(launch: Launch) -> bool:
+    return launch.body == Linked(_kernel())
+
+
+@functools.cache
+def _kernel() -> int:
+    return scheduler_entry("routines", "run_routine")[1]
+
+
 def _cost(launches: Iterable[Launch]) -> float:
     return sum(_CALL_COST + launch.over * launch.cost for launch in launches)
 
@@ -115,7 +152,6 @@ class _Coder:
     _ARENA = protocol.ENGINE_AT + 1  # the register of the temporary array
 
     def __init__(self, arguments: Arguments) -> None:
-        self.kernel = scheduler_entry("routines", "run_routine")[1]
         self.arena, self.scratch_bytes = _Arena(), 0
         self.registers: dict[Name, int] = {}
         self.arguments: list[object] = []
@@ -162,7 +198,7 @@ class _Coder:
     def _call(self, launch: Launch) -> list[int]:
         kernel, words, operands, scratch_bytes, label = encode(launch)
         self.scratch_bytes = max(self.scratch_bytes, scratch_bytes)
-        label = protocol.NO_LABEL if kernel == self.kernel else label
+        label = protocol.NO_LABEL if _is_routine(launch) else label
         code = [protocol.CALL, kernel, launch.over, launch.grain, scratch_bytes, label, len(operands), len(words)]
         for name, position in operands:
             if name in self.registers:
@@ -182,4 +218,4 @@ class _Coder:
         arena = Write(Slot.new((self.arena.nbytes,), np.uint8, on_gpu=False))
         scratch = Scratch((self.scratch_bytes,), np.dtype(np.uint8))
         arguments = Table(code), native.engine_address, arena, *self.arguments, scratch
-        return Launch(Linked(self.kernel), *arguments, over=1, cost=cost)
+        return Launch(Linked(_kernel()), *arguments, over=1, cost=cost)

@@ -7,9 +7,11 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from gradloom.engine import cpu as host
 from gradloom.engine.backend import Backend, Buffer
 from gradloom.engine.errors import BAD_INPUT, blame, placed
 from gradloom.engine.launch import Program, Slot, named
+from gradloom.engine.routines import as_one_launch
 from gradloom.ops.codegen.loops import convert_launch
 from gradloom.ops.core.body import Body, narrowed
 from gradloom.ops.core.lowering import Lowering
@@ -104,9 +106,10 @@ def _program(backend: Backend, graph: Graph, groups: Sequence[Group], owned: int
     contents = [copied_if(slots[value].region in overwritten, slots[value]) for value in graph.writes.values()]
     targets = [target.spec.slot() for target in graph.writes]
     launches += named("state update", map(convert_launch, contents, targets))
-    push = backend.compile(Program(launches, lowering.inputs, targets, outputs))
-    if not targets and len(outputs) != 1:
-        return push
+    program = Program(launches, lowering.inputs, targets, outputs)
+    push = backend.compile(as_one_launch(program) if backend is host else program)
+    if not targets:
+        return push if len(outputs) != 1 else lambda *arguments: (push(*arguments),)
     positions = {x: i for i, x in enumerate(graph.inputs)}
     written = [positions[target] for target in graph.writes]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ from gradloom.ops.core.record import Value, run_step
 from .planning import GraphPlan
 
 _new = object.__new__
+_DATA = operator.attrgetter("_data")
 
 
 def replayed(plan: GraphPlan, arrays: Sequence[NDArray], numbers: Sequence[float], name: str) -> list[NDArray]:
@@ -26,8 +28,7 @@ def replayed(plan: GraphPlan, arrays: Sequence[NDArray], numbers: Sequence[float
     given, observer = (*arrays, *plan.captured) if plan.captured else arrays, state.observer
     for i in plan.written if observer else ():
         observer.will_write(given[i])  # type: ignore[union-attr]
-    arguments = [x._data for x in given]
-    arguments += numbers
+    arguments = [*map(_DATA, given), *numbers]
     for source, _ in plan.fresh:
         arguments += source()
     is_recorded, kept, started = True in plan.recorded, arguments, 0
@@ -36,9 +37,9 @@ def replayed(plan: GraphPlan, arrays: Sequence[NDArray], numbers: Sequence[float
             kept = [*(safe_to_keep(x._data, x.spec) for x in given), *arguments[len(given) :]]
         started = native.tick()
     results, outputs = plan.forward.run(*arguments), []
-    for spec, result in zip(plan.specs, results, strict=False):
+    for i, spec in enumerate(plan.specs):
         output = _new(NDArray)  # NDArray.wrap, without the cost of calling it
-        output._data, output.spec, output._node = result, spec, None
+        output._data, output.spec, output._node = results[i], spec, None
         outputs.append(output)
     if is_recorded:
         parents = [x._node for x in given]

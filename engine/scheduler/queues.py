@@ -197,7 +197,7 @@ def execute(engine: int, task: int, start: int, stop: int, workspace: int) -> No
     began = now() if t.call else 0
     s.task = task
     exception = call_kernel(t.kernel, t.words, start, stop, s.scratch, workspace)
-    if t.call:
+    if t.call:  # a routine may have cleared it
         log_chunk(engine, task, began, start == 0)
     if exception:
         s.reason, s.first, s.second = EXCEPTION, exception, t.serial

@@ -1,10 +1,11 @@
-"""The kernel of a routine: it runs a loop or a choice of other launches. ``protocol.py`` has the form of its code."""
+"""The kernel of a routine, which runs other launches. ``protocol.py`` has the form of its code."""
 
 import numpy as np
 
 from .. import protocol
 from ..protocol import BLOCKS, CALL_HEADER, COUNT, DECIDER, INSTRUCTION_WORDS, OPERAND_WORDS
 from .linking import inline, routine
+from .queues import log_chunk, now
 from .records import TASK_BYTES, Engine, Task, Workspace
 from .sharing import share_task
 from .stopping import must_stop
@@ -36,21 +37,34 @@ def call_shared(engine: int, instruction: int, arguments: int, workspace: int) -
 
 
 @routine
+def log_call(engine: int, task: int, label: int, began: int) -> None:
+    """Note a launch for a profile, as if it had been a task of its own."""
+    t = Task(task)
+    own_label, own_serial = t.label, t.serial
+    t.label, t.serial = t.label if label == protocol.NO_LABEL else label, began
+    log_chunk(engine, task, began, True)
+    t.label, t.serial, t.created = own_label, own_serial, 0
+
+
+@routine
 def run_block(registers: int, block: int, turn: int, workspace: int) -> int:
     held, s = words(registers), Workspace(workspace)
     engine, start = held[protocol.ENGINE_AT], registers + held[protocol.CODE_AT]
     instruction = start + 8 * words(start)[BLOCKS + block]
+    is_profiled = Task(s.task).call and words(start)[protocol.FORM] == protocol.SEQUENCE
     while True:
         code = words(instruction)
         if code[0] == protocol.CALL:
             operands_end = CALL_HEADER + code[6] * OPERAND_WORDS
-            arguments, raised = instruction + 8 * operands_end, 0
+            arguments, raised, began = instruction + 8 * operands_end, 0, now() if is_profiled else 0
             for i in range(CALL_HEADER, operands_end, OPERAND_WORDS):
                 words(arguments)[code[i + 1]] = held[code[i]] + code[i + 2]
             if code[3] < code[2] and Engine(engine).threads > 1:
                 call_shared(engine, instruction, arguments, workspace)
             else:
                 raised = call_kernel(code[1], arguments, 0, code[2], s.scratch, workspace)
+            if is_profiled:
+                log_call(engine, s.task, code[5], began)
             if raised or s.reason:
                 if code[5] != protocol.NO_LABEL:
                     Task(s.task).label = code[5]
@@ -91,7 +105,10 @@ def run_routine(registers: int, start: int, stop: int, scratch: int, workspace: 
     """It is called as any kernel is."""
     held = words(registers)
     header = words(registers + held[protocol.CODE_AT])
-    if header[protocol.FORM] == protocol.CHOICE:
+    if header[protocol.FORM] == protocol.SEQUENCE:
+        outcome = run_block(registers, 0, 0, workspace)
+        Task(Workspace(workspace).task).call = 0  # a profile has had its parts
+    elif header[protocol.FORM] == protocol.CHOICE:
         case = min(max(words(held[header[DECIDER]])[0], 0), header[COUNT] - 1)
         outcome = run_block(registers, case, 0, workspace)
     else:

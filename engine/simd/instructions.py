@@ -64,6 +64,25 @@ def multiply_add(target: Target) -> Any:
     return _llvm("llvm.fmuladd", target.real, 3)
 
 
+@Builtin
+def assume_elementwise(target: Target) -> Any:
+    """Tells the compiler that no array which the calling body writes is any other that it takes. CPU only.
+
+    A loop over many arrays then needs no checks for overlap, and it is given the widest vectors that there are.
+    """
+
+    def emit(builder: Any) -> Any:
+        from llvmlite import ir
+
+        for argument in builder.function.args:
+            if isinstance(argument.type, ir.PointerType):
+                argument.add_attribute("noalias")
+        set.add(builder.function.attributes, '"prefer-vector-width"="512"')  # llvmlite's own add knows no such name
+        return ir.IntType(64)(0)
+
+    return _instruction(np.int64, [], emit)
+
+
 def _assembly(dtype: Any, text: str) -> Any:
     """A function of one float for CUDA, which no optimiser can look into."""
     register = "f" if dtype == np.float32 else "d"

@@ -21,7 +21,7 @@ from gradloom.ops.indexing.selection import checked_indices
 from gradloom.ops.shape.creation import filled
 
 from .carries import places_of
-from .lowering import Control, case_launches, name_of, replay_of
+from .lowering import Control, case_launches, replay_of
 from .masking import any_of, merged, where_active
 
 
@@ -124,7 +124,7 @@ class _Branch(Control):
     def lower(self, plan: Plan, inputs: Sequence[Any], outputs: Sequence[Slot]) -> Iterable[Launch]:
         own: list[Slot | Number] = plan.input_slots()
         results = [spec.slot() for spec in plan.outputs]
-        arguments = dict(zip(map(name_of, (*own, *results)), (*inputs, *map(Write, outputs)), strict=True))
+        arguments = dict(zip(map(routines.name_of, (*own, *results)), (*inputs, *map(Write, outputs)), strict=True))
         cases = [case_launches(body, own[1:], results) for body in self.bodies(plan)]
         assert isinstance(own[0], Slot)
         return [routines.choice(cases, own[0].region, arguments)]

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from gradloom.engine.launch import Fault, Launch, Linked, Number, Region, Slot, Write, named
-from gradloom.engine.routines import Carry, Loop, Name
+from gradloom.engine.routines import Carry, Loop, Name, name_of
 from gradloom.ops.codegen.loops import convert_launch
 from gradloom.ops.core import Spec, ops
 from gradloom.ops.core.body import Body, Holder, narrowed
@@ -71,11 +71,6 @@ class Control(Holder):
             return results[0] if len(results) == 1 else tuple(results)
 
         return run
-
-
-def name_of(argument: Slot | Number) -> Name:
-    """What a routine calls one of a lowering's inputs."""
-    return argument.region if isinstance(argument, Slot) else argument
 
 
 def _copies(pairs: Iterable[tuple[Slot, Slot]]) -> list[Launch]:

@@ -12,8 +12,10 @@ from gradloom.engine.compiler.builtin import Scalar
 from gradloom.engine.launch import DType, compute_type
 from gradloom.engine.scalar import real
 from gradloom.engine.simd.instructions import rounding_to
+from gradloom.ops.core import ops
 
 from .layout import origin
+from .underflow import has_long_chain, steady_product
 
 
 class Operation(NamedTuple):
@@ -93,7 +95,11 @@ class Formula(NamedTuple):
         """The function named ``body`` in some source that uses ``lines``."""
         scope |= {"float32": np.float32, "float64": np.float64, "int64": np.int64, "uint64": np.uint64}
         scope |= {"real": real, "origin": origin, "__name__": __name__}
-        for number, (function, _, dtype, result, _) in enumerate(self.operations, self.arity):
+        numbered, product = list(enumerate(self.operations, self.arity)), (ops.broadcast_mul.function, np.float32)
+        products = {number: each.operands for number, each in numbered if (each.function, each.dtype) == product}
+        steadied = products if has_long_chain(products) else {}
+        for number, (function, _, dtype, result, _) in numbered:
+            function = steady_product if number in steadied else function
             scope[f"f{number}"] = function and Scalar(function, compute_type(dtype))
             scope[f"round_{result.name}"] = rounding_to(result)
         exec("\n".join(lines), scope)

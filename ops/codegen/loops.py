@@ -9,7 +9,7 @@ import numpy as np
 
 from gradloom.engine.launch import Launch, Number, Shape, Slot, Update, Write
 from gradloom.engine.simd import gemm
-from gradloom.engine.simd.instructions import copy_elements
+from gradloom.engine.simd.instructions import assume_elementwise, copy_elements
 from gradloom.ops.core.window import Window
 
 from . import cuda_loops
@@ -103,8 +103,10 @@ def _body(
             "start += lines * count",
         ]
         walk = ["while start < stop:", *indent(block)]
-    lines = [f"def body(start, stop, {', '.join(parameters)}):", *indent(walk)]
-    return formula.define(lines, next_block=_next_block, copy_elements=copy_elements)
+    lines = [f"def body(start, stop, {', '.join(parameters)}):", *indent(["assume_elementwise()", *walk])]
+    return formula.define(
+        lines, next_block=_next_block, copy_elements=copy_elements, assume_elementwise=assume_elementwise
+    )
 
 
 def _next_block(start: int, stop: int, rows: int, columns: int) -> tuple[int, int]:

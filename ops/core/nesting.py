@@ -1,7 +1,8 @@
 """Arguments and results that are nested lists, tuples, named tuples and dicts, as flat lists and back."""
 
+import functools
 from collections.abc import Callable, Hashable, Iterator
-from types import MappingProxyType
+from types import MappingProxyType, NoneType
 from typing import Any, NamedTuple
 
 
@@ -18,32 +19,52 @@ Nesting = Branch | bool | None
 
 LEAF = True
 _SEQUENCES, _MAPPINGS = (list, tuple), (dict, MappingProxyType)  # a test against ``Mapping`` would be slow
+_NESTS = (*_SEQUENCES, *_MAPPINGS, NoneType)
+_new_tuple = tuple.__new__
 IsLeaf = Callable[[Any], bool] | None
+
+
+@functools.lru_cache(maxsize=1024)
+def _in_order(keys: tuple[Hashable, ...]) -> list[Hashable]:
+    return sorted(keys, key=repr)
 
 
 def flatten(value: Any, leaves: list[Any], is_leaf: IsLeaf = None) -> Nesting:
     """Append a nest's leaves to a list, and return how they were nested. A dict's come in the order of their keys."""
-    if value is None:
-        return None
-    if isinstance(value, _SEQUENCES) and not (is_leaf and is_leaf(value)):
-        kind = type(value) if hasattr(value, "_fields") else list if isinstance(value, list) else tuple
-        return Branch(kind, tuple([flatten(item, leaves, is_leaf) for item in value]))
+    kind, keys = type(value), ()
     if isinstance(value, _MAPPINGS):
-        items = [flatten(value[key], leaves, is_leaf) for key in sorted(value, key=repr)]
-        return Branch(dict, tuple(items), tuple(value))
-    leaves.append(value)
-    return LEAF
+        kind, keys = dict, tuple(value)
+        value = map(value.__getitem__, _in_order(keys)) if keys else ()
+    elif value is None:
+        return None
+    elif not isinstance(value, _SEQUENCES) or (is_leaf and is_leaf(value)):
+        leaves.append(value)
+        return LEAF
+    elif kind is not tuple and not hasattr(kind, "_fields"):
+        kind = list if isinstance(value, list) else tuple
+    items = []
+    for item in value:
+        if isinstance(item, _NESTS):
+            items.append(flatten(item, leaves, is_leaf))
+        else:  # what that call would do. Every call of a compiled function comes through here
+            leaves.append(item)
+            items.append(LEAF)
+    return _new_tuple(Branch, (kind, tuple(items), keys))
 
 
 def regroup(nesting: Nesting, leaves: Iterator[Any]) -> Any:
     """Undo ``flatten``."""
     if not isinstance(nesting, Branch):
         return None if nesting is None else next(leaves)
-    items = [regroup(item, leaves) for item in nesting.items]
-    if nesting.kind is dict:
-        by_key = dict(zip(sorted(nesting.keys, key=repr), items, strict=True))
-        return {key: by_key[key] for key in nesting.keys}
-    return getattr(nesting.kind, "_make", nesting.kind)(items)
+    kind, parts, keys = nesting
+    items = []
+    for part in parts:
+        items.append(next(leaves) if part is LEAF else regroup(part, leaves))
+    if kind is dict:
+        by_key = dict.fromkeys(keys)
+        by_key.update(zip(_in_order(keys), items))  # noqa: B905  (the keyword would double its time)
+        return by_key
+    return items if kind is list else tuple(items) if kind is tuple else kind._make(items)  # type: ignore[attr-defined]
 
 
 def leaves_of(value: Any, is_leaf: IsLeaf = None) -> list[Any]:
@@ -57,7 +78,7 @@ def outline(nesting: Nesting) -> Nesting:
     """A nesting without what does not move its leaves: the classes of its sequences, and the order of its keys."""
     if not isinstance(nesting, Branch):
         return nesting
-    keys = tuple(sorted(nesting.keys, key=repr))
+    keys = tuple(_in_order(nesting.keys))
     return Branch(dict if nesting.kind is dict else tuple, tuple(map(outline, nesting.items)), keys)
 
 

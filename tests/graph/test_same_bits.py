@@ -59,6 +59,17 @@ def test_a_fused_program_equals_the_eager_one(dtype, program, shape):
         assert_same_bits(actual, expected)
 
 
+def test_a_long_chain_of_products_keeps_its_bits_among_the_subnormals():
+    def function(x):
+        y = x
+        for _ in range(40):
+            y = y * x
+        return [y]
+
+    x = nd.array(np.append(np.linspace(-0.13, 0.13, 999), [np.inf, 9, np.nan, -0.0]))
+    assert_same_bits(CachedFunction(function)(x)[0], function(x)[0])
+
+
 def test_casts_and_booleans_fuse_with_their_neighbours():
     def function(x, ids):
         return [nd.where(ids.astype("int8"), x.astype("float64") / 3, ids.astype("float64")).astype("float16") + 1]

@@ -113,6 +113,7 @@ class Compiled:
             if id(x) not in makers or (not isinstance(x, (*OURS, Varying)) and isinstance(x, _CONSTANTS)):
                 makers[id(x)] = self._maker(x)
         self._makers = [makers[id(x)] for x in results]
+        self._gives_outputs = len(self._outputs) == len(results) and not self.changes_nests  # as most functions do
 
     def _check_surroundings(self) -> None:
         around = self.surroundings
@@ -142,7 +143,8 @@ class Compiled:
         is_on_tape = entry is not None and not entry[0].freed_at
         with modes(recorder=TAPE if is_on_tape else None):
             self._outputs.append((x if isinstance(x, Array) else x._stored()).copy())
-        self._remakers.append(None if isinstance(x, Array) else x._remaker())
+        if isinstance(x, xp.ndarray):
+            self._remakers.append((len(self._outputs) - 1, x._remaker()))
         return len(self._outputs) - 1
 
     def _note_gradients(self, stand_ins: StandIns) -> None:
@@ -172,19 +174,18 @@ class Compiled:
     def run(self, arguments: Arguments, numbers: list[Any], given: tuple[Any, ...]) -> Any:
         """``given`` are the positional arguments and the keywords."""
         plan, arrays = self.plan, arguments.arrays
-        outputs: list[Any] = replayed(plan, arrays, [numbers[i] for i in self._number_places], self.name)
-        for position in plan.written if arguments.owners else ():
-            if position in arguments.owners:
+        outputs: list[Any] = replayed(plan, arrays, numbers and [numbers[i] for i in self._number_places], self.name)
+        if arguments.owners:
+            for position in arguments.owners.keys() & plan.written:
                 arguments.write_back(position)
         for position, output, req in self._attached:
             mark_variables(arrays[position], outputs[output], req)
         for position in self._reached:
             sink_of(arrays[position]._node).is_fresh = True  # type: ignore[union-attr]
-        for i, remaker in enumerate(self._remakers):
-            if remaker is not None:
-                outputs[i] = remaker(outputs[i])
-        if self._nesting is LEAF:
-            return self._makers[0](outputs, arguments, numbers)
+        for i, remaker in self._remakers:
+            outputs[i] = remaker(outputs[i])
+        if self._gives_outputs:
+            return outputs[0] if self._nesting is LEAF else regroup(self._nesting, iter(outputs))
         result = regroup(self._nesting, iter([make(outputs, arguments, numbers) for make in self._makers]))
         if not self.changes_nests:
             return result

@@ -15,7 +15,7 @@ from gradloom.graph.numbers import NUMBER_CLASSES
 from gradloom.graph.surroundings import MISSING, Place, Surroundings
 from gradloom.ops.core import state
 from gradloom.ops.core.caching import Cache
-from gradloom.ops.core.nesting import leaves_of, mapped
+from gradloom.ops.core.nesting import flatten, leaves_of, mapped
 from gradloom.ops.core.unknown import NeedsValues, NotYet
 
 from .adopting import OURS, Company, Function, is_numpys, on_our_arrays, warn_not_compiled
@@ -79,7 +79,7 @@ class Jitted:
         active = state.__dict__
         if active["tracer"] is None and not (active["observer"] and active["observer"].sees_primitives):
             compiled, arguments, numbers = self._prepared(args, kwargs)
-            if isinstance(compiled, Compiled) and (not compiled.plan.written or compiled.can_run(arguments)):
+            if type(compiled) is Compiled and (not compiled.plan.written or compiled.can_run(arguments)):
                 result = compiled.run(arguments, numbers, (args, kwargs))
                 return Company(leaves_of((args, kwargs))).handed_out(result) if arguments.has_numpys else result
         return self._plainly(args, kwargs)
@@ -112,7 +112,13 @@ class Jitted:
         given = self._marked(args, kwargs) if self._positions or self._keywords else (args, kwargs)
         while True:
             arguments, active = Arguments(), state.__dict__
-            key = arguments.add(given), active["training"], active["recorder"] is None, current_context()
+            key = (
+                arguments.add(given if kwargs else given[0]),
+                not kwargs,
+                active["training"],
+                active["recorder"] is None,
+                current_context(),
+            )
             kind = self._kinds.get(key) or self._kinds.keep(key, _Kind())
             moving = kind.moving
             held = arguments.add([place.get() for place in moving]) if moving else None
@@ -125,7 +131,7 @@ class Jitted:
             if kind.move(filter(_can_move, changed)):
                 continue
             try:
-                compiled = self._compiled(arguments, [key[0][0], *(held or ())[:1]], moving)
+                compiled = self._compiled(arguments, [flatten(given, []), *(held or ())[:1]], moving)
             except Moves as moves:
                 kind.move(moves.places)
             except NotYet as reason:

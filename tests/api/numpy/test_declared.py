@@ -179,6 +179,8 @@ def test_jit_and_vmap_equal_plain_calls(name):
             x.split("->")[0] for x in getattr(reference(name), "types", [""])
         }
         example = Example(name, call, "float64" if takes_floats else "int32")
+        if not takes_floats and float in map(type, call.args):  # as test_values has found, that is refused
+            continue
 
         def function(*arrays, example=example):
             results = leaves_of([example(DECLARED[name].function, arrays), arrays])
