@@ -15,11 +15,12 @@ import numpy as np
 
 from . import protocol
 from .assembler import encode
-from .launch import INLINE_COST, Launch, Linked, Number, Program, Region, Scratch, Slot, Table, Write, named
+from .launch import INLINE_COST, Launch, Linked, Number, Program, Region, Scratch, Slot, Table, Update, Write, named
 from .runtime import native, scheduler_entry
 
 Name = Region | Number
-Arguments = Mapping[Name, Slot | Write | Number | float]  # by the parameters
+Argument = Slot | Write | Update | Number | float
+Arguments = Mapping[Name, Argument]  # by the parameters
 
 _CALL_COST = 20  # nanoseconds, beyond the kernel's own
 _POLL_COST = 100_000  # the work between two looks for Ctrl-C
@@ -88,12 +89,13 @@ def as_one_launch(program: Program) -> Program:
         return program
     given = {name_of(x) for x in program.inputs}
     outer = given | {slot.region for slot in (*program.targets, *program.outputs)}
-    arguments: dict[Name, Slot | Write | Number] = {}
-    for launch in launches:
-        arguments.update({x: x for x in launch.args if isinstance(x, Number)})
-        for region in (slot.region for slot, _, _ in launch.uses() if slot.region in outer):
-            whole = Slot(region, (region.nbytes,), np.dtype(np.uint8), on_gpu=False)
-            arguments[region] = whole if region in given else Write(whole)
+    uses = [use for launch in launches for use in launch.uses()]
+    written = {slot.region for slot, _, writes in uses if writes}
+    read = {slot.region for slot, reads, _ in uses if reads} & (given | {slot.region for slot in program.targets})
+    arguments: dict[Name, Argument] = {x: x for launch in launches for x in launch.args if isinstance(x, Number)}
+    for region in (slot.region for slot, _, _ in uses if slot.region in outer):
+        whole = Slot(region, (region.nbytes,), np.dtype(np.uint8), on_gpu=False)
+        arguments[region] = whole if region not in written else Update(whole) if region in read else Write(whole)
     coder = _Coder(arguments)
     routine = coder.launch({protocol.FORM: protocol.SEQUENCE}, [coder.calls(launches)], cost=0)
     return program._replace(launches=named(launches[0].operator, [routine]))
@@ -159,10 +161,10 @@ class _Coder:
         for name, argument in arguments.items():
             self._add(name, argument)
 
-    def _add(self, name: Name, argument: Slot | Write | Number | float = 0) -> int:
+    def _add(self, name: Name, argument: Argument = 0) -> int:
         self.registers[name] = self._word_count
-        if isinstance(argument, Slot | Write):  # an address and a size
-            self.arguments.append(argument.flat if isinstance(argument, Slot) else Write(argument.slot.flat))
+        if isinstance(argument, Slot | Write | Update):  # an address and a size
+            self.arguments.append(argument.flat if isinstance(argument, Slot) else type(argument)(argument.slot.flat))
             self._word_count += 2
         else:
             self.arguments.append(argument)

@@ -21,7 +21,8 @@ from gradloom.ops.core.unknown import TracedNumber
 
 from .bundle import Bundle
 from .fusion import Group, fuse
-from .lowering import launches_of, name_of
+from .lowering import name_of
+from .placement import Placement
 from .simplify import simplified
 
 Run = Callable[..., tuple[Buffer, ...]]
@@ -90,7 +91,11 @@ def _program(backend: Backend, graph: Graph, groups: Sequence[Group], owned: int
     slots, taken = lowering.slots, {slot.region for slot in lowering.slots.values()}
     if bundle:
         slots |= bundle.slots_in(*lowering.room_for([bundle.whole]))
-    launches = [launch for group in groups for launch in launches_of(group, lowering)]
+    targets = {target: target.spec.slot() for target in graph.writes}
+    slots |= targets  # so that a kernel which updates one sees a single array
+    taken |= {slot.region for slot in targets.values()}
+    kept = [*graph.outputs, *(bundle.offsets if bundle else ())]
+    launches = Placement(groups, lowering, kept).launches(writes=graph.writes)
     overwritten = {slots[target].region for target in graph.writes}
 
     def copied_if(must_copy: bool, slot: Slot) -> Slot:
@@ -102,11 +107,11 @@ def _program(backend: Backend, graph: Graph, groups: Sequence[Group], owned: int
     for i, slot in enumerate(slots[value] for value in graph.outputs):
         outputs.append(copied_if(slot.region in (taken if i < owned else overwritten), slot))
         taken.add(slot.region)
-    # The writes come last, and all their values are read before the first of them.
-    contents = [copied_if(slots[value].region in overwritten, slots[value]) for value in graph.writes.values()]
-    targets = [target.spec.slot() for target in graph.writes]
-    launches += named("state update", map(convert_launch, contents, targets))
-    program = Program(launches, lowering.inputs, targets, outputs)
+    # The other writes come last, and all their values are read before the first of them.
+    left = {targets[target]: slots[value] for target, value in graph.writes.items() if slots[value] != targets[target]}
+    contents = [copied_if(slot.region in overwritten, slot) for slot in left.values()]
+    launches += named("state update", map(convert_launch, contents, left))
+    program = Program(launches, lowering.inputs, list(targets.values()), outputs)
     push = backend.compile(as_one_launch(program) if backend is host else program)
     if not targets:
         return push if len(outputs) != 1 else lambda *arguments: (push(*arguments),)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import gradloom.numpy as xp
-from gradloom.ops.linalg import small
+from gradloom.ops.linalg import elimination
 from gradloom.ops.linalg.factorisations import cofactor_matrices
 
 from ._array import is_complex, ndarray
@@ -89,8 +89,10 @@ def _solve_rule(g: ndarray, a: ndarray, b: ndarray, x: ndarray) -> list[ndarray]
     return [-to_b @ adjoint(x), to_b]
 
 
-solve = HostFunction("solve", np.linalg.solve, _solve_rule, small=small.solving)
-inv = HostFunction("inv", np.linalg.inv, lambda g, a, out: -adjoint(out) @ g @ adjoint(out), small=small.inverting)
+solve = HostFunction("solve", np.linalg.solve, _solve_rule, small=elimination.solving)
+inv = HostFunction(
+    "inv", np.linalg.inv, lambda g, a, out: -adjoint(out) @ g @ adjoint(out), small=elimination.inverting
+)
 
 
 def _cofactors_rule(g: ndarray, a: ndarray, out: ndarray) -> ndarray:
@@ -103,7 +105,7 @@ det = HostFunction(
     "det",
     np.linalg.det,
     lambda g, a, out: g[..., None, None] * conjugated(_cofactors(a, results=[(a.shape, a.dtype)])[0]),
-    small=small.determining,
+    small=elimination.determining,
 )
 
 
@@ -114,7 +116,7 @@ def _slogdet_rule(to_sign: Head, to_size: Head, a: ndarray, sign: ndarray, size:
     return g[..., None, None] * adjoint(xp.linalg.inv(a))
 
 
-slogdet = HostFunction("slogdet", np.linalg.slogdet, _slogdet_rule, small=small.determining)
+slogdet = HostFunction("slogdet", np.linalg.slogdet, _slogdet_rule, small=elimination.determining)
 
 
 def _cholesky_rule(g: ndarray, a: ndarray, lower: ndarray) -> ndarray:
@@ -123,7 +125,7 @@ def _cholesky_rule(g: ndarray, a: ndarray, lower: ndarray) -> ndarray:
     return _to_lower_triangle(xp.linalg.solve_triangular(upper, adjoint(half)))
 
 
-cholesky = HostFunction("cholesky", np.linalg.cholesky, _cholesky_rule, small=small.taking_cholesky_factors)
+cholesky = HostFunction("cholesky", np.linalg.cholesky, _cholesky_rule, small=elimination.taking_cholesky_factors)
 
 
 def _eigh_rule(to_values: Head, to_vectors: Head, a: ndarray, values: ndarray, vectors: ndarray, UPLO: str) -> ndarray:

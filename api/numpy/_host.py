@@ -13,7 +13,7 @@ from gradloom.ops.core import NO_GRADIENT, Array, Call, Spec
 from gradloom.ops.core.batching import Batched
 from gradloom.ops.core.nesting import mapped
 from gradloom.ops.families.kernels import OnHost
-from gradloom.ops.linalg.small import Factorisation, Lower
+from gradloom.ops.linalg.elimination import Factorisation, Lower
 
 from ._array import PART_OF, as_array, ndarray, stored, wrap, wrap_pairs
 from ._conversion import SUPPORTED, converted, from_values

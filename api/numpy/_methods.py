@@ -71,6 +71,19 @@ def _operator(op: ufunc, is_reflected: bool = False) -> Callable[[ndarray, Any],
     return operate
 
 
+def _squaring(power: Callable[[ndarray, Any], ndarray]) -> Callable[[ndarray, Any], ndarray]:
+    """``x ** 2`` is a square, whose gradient is one product."""
+
+    def operate(self: ndarray, other: Any) -> ndarray:
+        return (
+            xp.square(self)
+            if type(other) in (int, float) and other == 2 and self.dtype.kind == "f"
+            else power(self, other)
+        )
+
+    return operate
+
+
 def _in_place(op: ufunc) -> Callable[[ndarray, Any], ndarray]:
     operate = _operator(op)
 
@@ -245,6 +258,7 @@ def install() -> None:
     orders = {"lt": xp.less, "le": xp.less_equal, "gt": xp.greater, "ge": xp.greater_equal, "divmod": xp.divmod}
     members |= {f"__{name}__": _operator(op) for name, op in orders.items()}
     members |= {"__eq__": _equality(xp.equal, False), "__ne__": _equality(xp.not_equal, True)}
+    members["__pow__"] = _squaring(members["__pow__"])
     members |= {"__rdivmod__": _operator(xp.divmod, True), "__matmul__": _matmul}
     members["__rmatmul__"] = lambda self, other: xp.matmul(other, self) if _is_operand(other) else NotImplemented
     members["__imatmul__"] = lambda self, other: xp.matmul(self, other, out=self)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +19,7 @@ from gradloom.ops.core.thread_state import for_real
 from gradloom.ops.core.unknown import TracedNumber
 
 from ..fusion import fuse
-from ..lowering import launches_of
+from ..placement import Placement
 from ..replay import Replay
 from ..simplify import simplified
 
@@ -77,26 +77,21 @@ def _copies(pairs: Iterable[tuple[Slot, Slot]]) -> list[Launch]:
     return named("copy", [convert_launch(x, out) for x, out in pairs if out.size and x.region is not out.region])
 
 
-def _launches(graph: Graph, lowering: Lowering) -> list[Launch]:
-    return [launch for group in fuse(graph) for launch in launches_of(group, lowering)]
-
-
-def _launches_into(graph: Graph, lowering: Lowering, targets: Sequence[Slot]) -> list[Launch]:
-    """What leaves a graph's outputs in some slots. Most are computed there, and need no copy."""
-    makers = graph.makers()
-    for value, target in zip(graph.outputs, targets, strict=True):
-        while value in makers and makers[value].op.is_view and makers[value].source.spec.size == value.spec.size:
-            value = makers[value].source
-        if value in makers and not makers[value].op.is_view:
-            lowering.slots.setdefault(value, target.reshape(*value.spec.shape))
-    launches = _launches(graph, lowering)
-    return launches + _copies(zip([lowering.slots[value] for value in graph.outputs], targets, strict=True))
+def _launches(
+    graph: Graph, lowering: Lowering, targets: Sequence[Slot] = (), spare: Collection[Value] = ()
+) -> list[Launch]:
+    """What computes a graph's outputs, most of them in the targets if there are any."""
+    wishes = zip(graph.outputs, targets, strict=False)
+    return Placement(fuse(graph), lowering, graph.outputs).launches(wishes, spare)
 
 
 def case_launches(body: Body, inputs: Sequence[Slot | Number], outputs: Sequence[Slot]) -> list[Launch]:
     """A branch's body, between given slots."""
     graph = _prepared(body)
-    return _launches_into(graph, Lowering(graph.inputs, inputs), outputs)
+    lowering = Lowering(graph.inputs, inputs)
+    return _launches(graph, lowering, outputs) + _copies(
+        zip(map(lowering.argument, graph.outputs), outputs, strict=True)
+    )
 
 
 def _hoisted(graph: Graph, varying: set[object]) -> tuple[Graph, Graph]:
@@ -142,9 +137,8 @@ def loop_of(
         arguments[slot.region] = argument
         return slot
 
-    presents, is_kept = own[:carried], [y is x for x, y in zip(graph.inputs[:carried], graph.outputs, strict=False)]
-    targets = [slot if kept else slot.temporary(*slot.shape) for slot, kept in zip(presents, is_kept, strict=True)]
-    carries = [Carry(present.region, target.region) for present, target in zip(presents, targets, strict=True)]
+    presents = own[:carried]
+    targets = [slot.temporary(*slot.shape) for slot in presents]
     rows: dict[Region, Region] = {own[i].region: parameter(inputs[i]).region for i in range(carried, carried + scanned)}
     for stack in outputs[carried:]:
         targets.append(stack.temporary(*stack.shape[1:]))
@@ -155,7 +149,14 @@ def loop_of(
     hoisted = _launches(once, lowering)
     for value in turn.makers():  # a view or a slice may be made in both
         lowering.slots.pop(value, None)
-    repeated = _launches_into(turn, lowering, targets)
+    repeated = _launches(turn, lowering, targets, [x for x in graph.inputs[:carried] if isinstance(x, Value)])
+    results = list(map(lowering.argument, turn.outputs))
+    # A carry that is left alone, or is changed in place, needs no second region.
+    targets[:carried] = [
+        present if y == present else target for present, y, target in zip(presents, results, targets, strict=False)
+    ]
+    repeated += _copies(zip(results, targets, strict=True))
+    carries = [Carry(present.region, target.region) for present, target in zip(presents, targets, strict=False)]
     if may_not_turn and _may_fail(hoisted):
         hoisted, repeated = [], hoisted + repeated
     before = _copies(zip(map(parameter, inputs[:carried]), presents, strict=True))

@@ -31,6 +31,7 @@ from gradloom.ops.core.spec import Mask, Spec, with_size
 from gradloom.ops.core.window import Window, broadcast_strides, contiguous_strides
 
 _ROW_SEGMENT = 4096
+_SHORT_ROW = 8
 _COLUMN_SEGMENT = 128
 _COLUMN_BLOCK = 1024
 _MANY_WARPS = 4096  # enough to keep a GPU busy
@@ -91,6 +92,9 @@ class Reduction(Primitive):
                 shape, strides, kept = (out.size, 0), [(0, 1)] * len(arrays), (1, 0)
             elif all(kept):
                 shape, strides, kept = (*shape, 1), [(*each, 1) for each in strides], (*kept, 0)
+            elif not (kept[-1] or out.on_gpu) and shape[-1] <= _SHORT_ROW < math.prod(shape[-2:-1]):
+                # Short rows are better reduced side by side, as columns are.
+                shape, kept, *strides = ((*each[:-2], each[-1], each[-2]) for each in (shape, kept, *strides))
             restrided = iter(strides)
             inputs = [x._replace(strides=next(restrided)) if isinstance(x, Window) else x for x in inputs]
             axes = [axis for axis, stride in enumerate(kept) if not stride]

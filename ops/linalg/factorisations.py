@@ -1,4 +1,4 @@
-"""Factorisations, inverses and determinants. LAPACK computes them on the host; their gradients are operators."""
+"""Factorisations, inverses and determinants. LAPACK computes large ones on the host; gradients are operators."""
 
 import math
 from typing import Any
@@ -12,10 +12,10 @@ from gradloom.ops.families import composite, kernel, on_host
 from gradloom.ops.shape.creation import filled
 from gradloom.ops.shape.movement import reshaped
 
-from . import small
+from . import elimination
+from .elimination import factorisation
 from .matrices import PRECISE, order_of, sample_square, transposed, triangle
 from .products import product
-from .small import factorisation
 
 _LEAST_GAP = 64  # between two eigenvalues that count as distinct, in rounding errors
 
@@ -57,7 +57,11 @@ def _cholesky_gradient(g: Array, out: Array) -> Array:
 
 
 @factorisation(
-    np.linalg.cholesky, small.taking_cholesky_factors, grad=_cholesky_gradient, dtypes=PRECISE, batch=over_leading_axes
+    np.linalg.cholesky,
+    elimination.taking_cholesky_factors,
+    grad=_cholesky_gradient,
+    dtypes=PRECISE,
+    batch=over_leading_axes,
 )
 def _cholesky(a: Spec) -> Spec:
     return _square(a)
@@ -83,7 +87,7 @@ def linalg_potri(A: Array, lower: bool = True) -> Array:
 
 @factorisation(
     np.linalg.inv,
-    small.inverting,
+    elimination.inverting,
     grad=lambda g, out: -product(product(out, g, True), out, False, True),
     dtypes=PRECISE,
     sample=_sample_invertible,
@@ -124,7 +128,7 @@ def _cofactors(a: Spec) -> Spec:
 
 @factorisation(
     _determinants,
-    small.determining,
+    elimination.determining,
     grad=lambda g, A: _beside(g, A) * _cofactors(A),
     dtypes=PRECISE,
     sample=_sample_invertible,
@@ -142,7 +146,7 @@ def _signs_and_logarithms(a: Any) -> Any:
 
 @factorisation(
     _signs_and_logarithms,
-    small.determining,
+    elimination.determining,
     grad=lambda g, A: _beside(g[1], A) * transposed(linalg_inverse(A)),
     dtypes=PRECISE,
     sample=_sample_invertible,

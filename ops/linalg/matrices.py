@@ -4,7 +4,9 @@ import functools
 import math
 from typing import Any
 
+from gradloom.engine.compiler.kernel_types import Span
 from gradloom.engine.launch import Launch, Shape, Slot, Write
+from gradloom.engine.simd import gemm
 from gradloom.ops.core import NO_GRADIENT, Array, Call, Draw, Spec, dtypes, ops
 from gradloom.ops.core.batching import over_rows
 from gradloom.ops.core.spec import as_axis, as_int
@@ -16,7 +18,8 @@ from gradloom.ops.shape.shaping import check_count
 from .products import product
 
 PRECISE = (dtypes.FLOAT32, dtypes.FLOAT64)
-_LARGEST_SUBSTITUTION = 96  # larger systems are halved, which turns most of the work into matrix products
+_LARGEST_SUBSTITUTION = 96  # on a GPU larger systems are halved, which turns most of the work into matrix products
+_ROWS_AT_ONCE = 2 * gemm.ROWS
 
 
 def order_of(a: Array | Spec) -> int:
@@ -124,31 +127,69 @@ def linalg_trmm(
     return _scaled(product(B, a, False, transpose) if rightside else product(a, B, transpose), alpha)
 
 
-def _substitute_columns(start: int, stop: int, a: Any, b: Any, out: Any, block: int, lower: bool) -> None:
-    """An item is a block of columns of one system."""
-    size, columns = b.shape[1], b.shape[2]
+def _substitute_rows(
+    a: Span, out: Span, sizes: Shape, top: int, bottom: int, first: int, last: int, lower: bool
+) -> None:
+    """Some rows and columns of a right-hand side, which are given negated, become those of the solution."""
+    size, columns = sizes
+    for step in range(top, bottom):
+        i = step if lower else top + bottom - 1 - step
+        for k in range(top if lower else i + 1, i if lower else bottom):
+            factor = a[i * size + k]
+            for j in range(first, last):
+                out[i * columns + j] += factor * out[k * columns + j]
+        pivot = -a[i * size + i]
+        for j in range(first, last):
+            out[i * columns + j] /= pivot
+
+
+def _substitute_column(start: int, stop: int, a: Span, b: Span, out: Span, sizes: Shape, lower: bool) -> None:
+    """A GPU thread's one column."""
+    size, columns = sizes
+    n, j = start // columns, start % columns
+    for i in range(size):
+        out[n, i * columns + j] = -b[n, i * columns + j]
+    _substitute_rows(a[n], out[n], sizes, 0, size, j, j + 1, lower)
+
+
+def _substitute_columns(
+    start: int, stop: int, a: Span, b: Span, out: Span, sizes: Shape, lower: bool, block: int, space: Span
+) -> None:
+    """An item is a block of columns of one system. A product brings the rows that are done into the next few."""
+    size, columns = sizes
     blocks = (columns + block - 1) // block
     for item in range(start, stop):
         n, first = item // blocks, item % blocks * block
-        last = min(first + block, columns)
-        for step in range(size):
-            i = step if lower else size - 1 - step
+        last, x = min(first + block, columns), out[n]
+        for i in range(size):
             for j in range(first, last):
-                out[n, i, j] = b[n, i, j]
-            for k in range(0 if lower else i + 1, i if lower else size):
-                factor = a[n, i, k]
-                for j in range(first, last):
-                    out[n, i, j] -= factor * out[n, k, j]
-            pivot = a[n, i, i]
-            for j in range(first, last):
-                out[n, i, j] /= pivot
+                x[i * columns + j] = -b[n, i * columns + j]
+        for done in range(0, size, _ROWS_AT_ONCE):
+            count = min(_ROWS_AT_ONCE, size - done)
+            top, known = (done, 0) if lower else (size - done - count, size - done)
+            if done:
+                factors, solved, rows = (
+                    a[n][top * size + known :],
+                    x[known * columns + first :],
+                    x[top * columns + first :],
+                )
+                gemm.multiply(
+                    count, last - first, done, factors, size, 1, solved, columns, 1, rows, columns, rows, columns, space
+                )
+            _substitute_rows(a[n], x, sizes, top, top + count, first, last, lower)
 
 
 def _lower_substitute(a: Slot, b: Slot, out: Slot, *, lower: bool) -> Launch:
     batch, size, columns = b.shape
-    block = 1 if out.on_gpu else min(columns, 128)
-    items, cost = batch * -(-columns // block), size * size * (1 + 0.04 * block)
-    return Launch(_substitute_columns, a, b, Write(out), block, lower, over=items, cost=cost)
+    a, b, out = (x.reshape(batch, x.size // batch) for x in (a, b, out))
+    arguments = a, b, Write(out), (size, columns), lower
+    if out.on_gpu:
+        return Launch(_substitute_column, *arguments, over=batch * columns, cost=size * size)
+    block = min(columns, 2 * gemm.panel_width(out.dtype))
+    cost = size * (30 + 2 * block + size * max(block, 16) * gemm.flop_cost(out.dtype))
+    return Launch(
+        _substitute_columns, *arguments, block, gemm.workspace(out.dtype), over=batch * -(-columns // block), cost=cost
+    )
 
 
 def _substitute_gradient(g: Array, a: Array, out: Array, lower: bool, wanted: tuple[bool, ...]) -> list[Any]:
@@ -163,7 +204,7 @@ def _substitute(a: Spec, b: Spec, *, lower: bool) -> Spec:
 
 def _solved(a: Array, b: Array, lower: bool) -> Any:
     size = a.shape[1]
-    if size <= _LARGEST_SUBSTITUTION:
+    if size <= _LARGEST_SUBSTITUTION or not a.context.is_gpu:
         return _substitute(a, b, lower=lower)
     halves, (first, second) = (size // 2, size - size // 2), (0, 1) if lower else (1, 0)
     blocks, parts = [divided(rows, 2, halves) for rows in divided(a, 1, halves)], list(divided(b, 1, halves))

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 import gradloom.numpy as xp
 from gradloom.autograd import mark_variables
-from gradloom.autograd.tape import TAPE, is_live, sink_of
+from gradloom.autograd.gradients import deliver
+from gradloom.autograd.tape import TAPE, Sink, is_live, sink_of
 from gradloom.engine.devices import Context
 from gradloom.engine.errors import BadType
 from gradloom.graph.numbers import Varying, value_of
@@ -18,7 +20,8 @@ from gradloom.graph.running import can_replay, replayed
 from gradloom.graph.surroundings import MISSING, Place, Surroundings
 from gradloom.ops.core import Array, dtypes, modes
 from gradloom.ops.core.nesting import LEAF, Nesting, flatten, leaves_of, regroup
-from gradloom.ops.core.trace import Traced
+from gradloom.ops.core.record import Graph
+from gradloom.ops.core.trace import Trace, Traced
 from gradloom.ops.core.unknown import NeedsValues
 
 from .adopting import OURS, Function
@@ -84,8 +87,10 @@ class Compiled:
             self.ledger.is_open = False
         self._number_places = [self.ledger.places[number] for number in stand_ins.trace.borrowed]
         tracked = [x._node and is_live(x._node) for x in arguments.arrays] if is_recorded else None
+        graph, delivered = self._with_gradients_as_outputs(stand_ins.trace, graph)
         with lock:
             self.plan = GraphPlan(stand_ins.trace, graph, tracked)
+        self.plan.written += delivered
         self._outputs = []
         surroundings.accept_changes()
 
@@ -158,6 +163,17 @@ class Compiled:
             if sink in stand_ins.trace.notes:
                 self._reached.append(position)
 
+    def _with_gradients_as_outputs(self, trace: Trace, graph: Graph) -> tuple[Graph, list[int]]:
+        """As after any backward pass, a captured ``grad`` takes its new storage or fails. Gives their positions."""
+        sinks = [sink for sink in trace.notes if isinstance(sink, Sink) and sink.grad in trace.captured]
+        inputs = {sink: trace.captured[sink.grad]._storage.origin for sink in sinks}
+        inputs = {sink: x for sink, x in inputs.items() if x in graph.writes}
+        self._sinks = [Sink(sink.grad, "write") for sink in inputs]
+        writes = dict(graph.writes)
+        outputs = [*graph.outputs, *map(writes.pop, inputs.values())]
+        positions = {x: i for i, x in enumerate(graph.inputs)}
+        return replace(graph, outputs=outputs, writes=writes), [positions[x] for x in inputs.values()]
+
     def numbers_for(self, arguments: Arguments) -> list[Any] | None:
         """The ledger's values, or ``None`` if the plan does not hold for this call."""
         if not (self.surroundings.are_current() and self.plan.is_current()):
@@ -175,6 +191,8 @@ class Compiled:
         """``given`` are the positional arguments and the keywords."""
         plan, arrays = self.plan, arguments.arrays
         outputs: list[Any] = replayed(plan, arrays, numbers and [numbers[i] for i in self._number_places], self.name)
+        for sink in reversed(self._sinks):
+            deliver(sink, outputs.pop())
         if arguments.owners:
             for position in arguments.owners.keys() & plan.written:
                 arguments.write_back(position)

@@ -57,3 +57,20 @@ def test_numpys_own_eig_stays_real_where_it_can():
     a = xp.array([[1.0, 2], [0, 3]])
     assert xp.linalg.eigvals(a).dtype == complex and np.linalg.eigvals(a).dtype == float
     assert_right(lambda a: np.sum(np.linalg.eig(a)[1] ** 3), np.array([[1.0, 2], [0.5, 3]]))
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("size", [1, 16, 17, 75, 513])
+def test_every_size_of_block_agrees_with_lapack(size, dtype):
+    rng, tolerance = np.random.default_rng(size), 200 * np.finfo(dtype).eps
+    a = (np.linalg.qr(rng.normal(size=(2, size, size))).Q * rng.uniform(0.9, 1.1, size)).astype(dtype)
+    b, positive = rng.normal(size=(size, 70)).astype(dtype), a @ a.mT
+    calls = [("solve", a, b), ("solve", a[0], a), ("inv", a), ("det", a), ("slogdet", a), ("cholesky", positive)]
+    for name, *arrays in calls:
+        found = getattr(xp.linalg, name)(*map(xp.asarray, arrays))
+        np.testing.assert_allclose(
+            found, getattr(np.linalg, name)(*arrays), tolerance, tolerance, strict=name != "slogdet"
+        )
+    for triangle, lower in ((np.tril(positive[0]), True), (np.triu(positive[0]), False)):
+        found = xp.linalg.solve_triangular(xp.asarray(positive[0]), b, lower=lower)
+        np.testing.assert_allclose(found, np.linalg.solve(triangle, b), tolerance, tolerance)
