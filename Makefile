@@ -67,6 +67,7 @@ bench: .venv-peers/.ready .venv-mxnet/.ready
 		.venv-peers/bin/python benchmarks/core.py; \
 		.venv-peers/bin/python benchmarks/operators.py; \
 		.venv-peers/bin/python benchmarks/numpy_functions.py; \
+		.venv-peers/bin/python benchmarks/functions.py; \
 		.venv-peers/bin/python benchmarks/convolution.py; \
 		.venv-peers/bin/python benchmarks/graphs.py; \
 		.venv-peers/bin/python benchmarks/loops/race.py; \

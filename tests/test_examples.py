@@ -67,3 +67,10 @@ def test_the_warped_average_keeps_the_peak_that_the_mean_smears(run):
 def test_the_wave_speed_is_recovered(run, tmp_path):
     assert int(re.search(r"explains (\d+)%", run("wave_inversion.py", "--side=48", "--steps=30"))[1]) > 70
     assert (tmp_path / "wave_speed.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_posterior_covers_the_truth(run, tmp_path):
+    found = np.array(re.findall(r"([\d.]+) \+- ([\d.]+) \(true ([\d.]+)", run("hmc.py", "--draws=500")), float)
+    mean, spread, truth = found.T
+    assert len(found) == 3 and all(abs(mean - truth) < 3 * spread) and all(spread < 0.15 * truth)
+    assert (tmp_path / "posterior.png").read_bytes().startswith(b"\x89PNG")
