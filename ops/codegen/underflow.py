@@ -5,7 +5,7 @@ rounding that gives the very same bits, in about twice the usual time.
 """
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ def steady_product(lhs: float, rhs: float) -> float:
     return _widened_product(lhs, rhs)
 
 
-def has_long_chain(products: dict[int, Sequence[int]]) -> bool:
+def has_long_chain(products: Mapping[int, Sequence[int]]) -> bool:
     """``products`` are the operands of each of a formula's products, by the number of its value."""
     lengths: dict[int, int] = {}
     for number, operands in products.items():

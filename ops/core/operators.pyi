@@ -8,7 +8,7 @@ from gradloom.ops.core.array import Array
 from gradloom.ops.core.op import Op
 from gradloom.ops.families.composites import Composite
 from gradloom.ops.families.scalar_functions import Elementwise
-from gradloom.ops.linalg.small import Factorisation
+from gradloom.ops.linalg.elimination import Factorisation
 from gradloom.ops.families.kernels import Kernel
 from gradloom.ops.families.kernels import OnHost
 from gradloom.ops.families.reducing import Reduction
