@@ -39,7 +39,7 @@ def _as_array(value: Any, like: Array | None = None) -> Array:
 
 def _is_one_array(value: Any) -> bool:
     """Lists of plain numbers are no nest."""
-    return all(isinstance(x, dtypes.REAL) or (isinstance(x, list | tuple) and _is_one_array(x)) for x in value)
+    return isinstance(value, list | tuple) and all(isinstance(x, dtypes.REAL) or _is_one_array(x) for x in value)
 
 
 def mapped_arrays(change: Function, nest: Any) -> Any:

@@ -25,6 +25,7 @@ Arguments = Mapping[Name, Argument]  # by the parameters
 _CALL_COST = 20  # nanoseconds, beyond the kernel's own
 _POLL_COST = 100_000  # the work between two looks for Ctrl-C
 _FEWEST = 4  # launches that are worth a sequence
+_LONG_KERNEL = 3_000  # beside such kernels a task costs little, and tasks free their memory sooner
 _CACHE_LINE = 64
 _WORD = (1 << 64) - 1
 
@@ -86,6 +87,8 @@ def as_one_launch(program: Program) -> Program:
     """
     launches = program.launches
     if len(launches) < _FEWEST or not all(launch.is_small and not _is_routine(launch) for launch in launches):
+        return program
+    if _cost(launches) > len(launches) * _LONG_KERNEL:
         return program
     given = {name_of(x) for x in program.inputs}
     outer = given | {slot.region for slot in (*program.targets, *program.outputs)}

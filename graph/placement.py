@@ -50,13 +50,14 @@ class Placement:
         targets = {value: target for target, value in (writes or {}).items() if contents.count(value) == 1}
         free = {*spare, *self._made} - slots.keys() | set(spare)
         for position, group in enumerate(self.groups):
+            overwritten = self._overwritten(position, contents)
             for value in () if group.steps[0].op.is_view else group.outputs:
                 if value in slots:
                     continue
                 if value in targets and self._can_update(position, targets[value], value, contents):
                     slots[value] = slots[targets[value]]
-                elif (old := self._overwritten(position, contents)) in free:
-                    slots[value] = slots[group.steps[0].arrays[0]]
+                elif value in overwritten and (old := self.root(overwritten[value])) in free:
+                    slots[value] = slots[overwritten[value]]
                     free.discard(old)
                 elif value in wished:
                     slots[value] = wished[value].reshape(*value.spec.shape)
@@ -76,13 +77,17 @@ class Placement:
         )
         return not is_read_otherwise and self._is_dead_after(position, target, contents)
 
-    def _overwritten(self, position: int, contents: Collection[Value]) -> Value | None:
-        """The root of which a group changes a part, if it is the last to read that."""
+    def _overwritten(self, position: int, contents: Collection[Value]) -> dict[Value, Value]:
+        """A group's results that are its sources but for some elements, where it is the last to read those."""
         group = self.groups[position]
-        if group.shape is not None or not group.steps[0].op.writes_in_place:
-            return None
-        old, *others = group.steps[0].arrays
-        root, (new,) = self.root(old), group.outputs
-        is_whole = old.spec.like() is new.spec.like() and root.spec.size == old.spec.size
-        is_alone = root not in map(self.root, others)
-        return root if is_whole and is_alone and self._is_dead_after(position, root, contents) else None
+        if group.shape is not None:
+            return {}
+        step, found = group.steps[0], {}
+        roots = list(map(self.root, step.arrays))
+        for output, source in step.op.updates(step.plan).items():
+            if isinstance(old := step.inputs[source], Value):
+                root, new = self.root(old), step.outputs[output]
+                is_whole = old.spec.like() is new.spec.like() and root.spec.size == old.spec.size
+                if is_whole and roots.count(root) == 1 and self._is_dead_after(position, root, contents):
+                    found[new] = old
+        return found

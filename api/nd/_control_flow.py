@@ -11,6 +11,7 @@ from typing import Any
 from gradloom.autograd.closures import closure_of
 from gradloom.engine.errors import BadValue
 from gradloom.graph import control
+from gradloom.graph.surroundings import left_unchanged
 from gradloom.ops import Array, NDArray, ops
 from gradloom.ops.core import Spec, dtypes, state
 from gradloom.ops.core.nesting import Nesting, flatten, leaves_of, mapped, regroup
@@ -118,7 +119,7 @@ def foreach(body: Callable[..., Any], data: Any, init_states: Any) -> tuple[Any,
         raise BadValue(f"the data must have one length above 0, not {sorted(lengths)}", "foreach")
     steps, states, length = [], init_states, lengths.pop()
     if state.tracer is not None:
-        with contextlib.suppress(NeedsValues):
+        with contextlib.suppress(NeedsValues), left_unchanged(body):
             return _scanned(body, data, init_states, length)
     for i in range(length):
         outputs, states = body(mapped(lambda x, i=i: x[i], data), states)
@@ -138,7 +139,8 @@ def while_loop(
     steps: list[Any] = []
     most = int(max_iterations)
     if state.tracer is not None:
-        return _looped(cond, func, loop_vars, most)
+        with left_unchanged(cond, func):
+            return _looped(cond, func, loop_vars, most)
     while len(steps) < most and cond(*(given := [loop_vars] if isinstance(loop_vars, Array) else loop_vars)):
         outputs, loop_vars = func(*given)
         steps.append(outputs)
@@ -156,4 +158,5 @@ def cond(pred: Any, then_func: Callable[[], Any], else_func: Callable[[], Any]) 
         return then_func() if pred else else_func()
     results = _Nest()
     cases = [lambda _, function=function: results.arrays_of(_called(function)) for function in (else_func, then_func)]
-    return results.nest_of(control.branch(_truth(pred), cases, []))
+    with left_unchanged(then_func, else_func):
+        return results.nest_of(control.branch(_truth(pred), cases, []))

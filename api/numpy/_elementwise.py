@@ -9,6 +9,7 @@ import numpy as np
 
 import gradloom.numpy as xp
 from gradloom.ops.core import dtypes, ops, state
+from gradloom.ops.indexing.selection import checked_exponents
 
 from . import _complex
 from ._array import copied, ndarray, stored, wrap
@@ -21,7 +22,9 @@ _POSITIVE, _INSIDE_ONE, _SMALL_WHOLE = (1, 3), (-0.9, 0.9), (0, 5)
 
 
 def _whole_power(base: ndarray, exponent: ndarray) -> ndarray:
-    if exponent.dtype.kind == "i" and state.tracer is None and (exponent < 0).any():
+    if exponent.dtype.kind == "i" and state.tracer is not None:
+        exponent = wrap(checked_exponents(stored(exponent)))
+    elif exponent.dtype.kind == "i" and (exponent < 0).any():
         raise ValueError("integers to negative integer powers are not allowed")
     return wrap(ops.broadcast_power.apply((stored(base), stored(exponent))))
 

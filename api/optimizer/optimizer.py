@@ -19,6 +19,27 @@ class Refusal(MXNetError, UserWarning):
     """An error of training that MXNet raises as a ``UserWarning``."""
 
 
+class _Changing:
+    """An attribute that changes from step to step, so that a plan must not have its value built in."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, optimizer: object, owner: type) -> Any:
+        if optimizer is None:
+            return self
+        self._refuse_tracing()
+        return optimizer.__dict__[self._name]
+
+    def __set__(self, optimizer: object, value: object) -> None:
+        self._refuse_tracing()
+        optimizer.__dict__[self._name] = value
+
+    def _refuse_tracing(self) -> None:
+        if core.state.tracer is not None:
+            core.state.tracer.give_up(f"it uses an optimizer's {self._name}; pass the number as an argument")
+
+
 class Optimizer:
     """Updates weights, which it tells apart by an index. A subclass defines ``create_state`` and ``update``.
 
@@ -30,6 +51,8 @@ class Optimizer:
 
     opt_registry: ClassVar[dict[str, type]]
     aggregate_num = 0  # a hint of how many weights to update at once. The built-in optimizers take them all
+
+    lr, num_update = _Changing(), _Changing()
 
     def __init__(
         self,
@@ -104,8 +127,6 @@ class Optimizer:
     @property
     def learning_rate(self) -> float:
         """The rate now, before any parameter's multiplier."""
-        if core.state.tracer is not None:
-            core.state.tracer.give_up("it reads an optimizer's learning rate")
         return self.lr if self.lr_scheduler is None else self.lr_scheduler(self.num_update)
 
     def set_learning_rate(self, lr: float) -> None:

@@ -13,6 +13,7 @@ from gradloom.autograd.derive.user_kernel import UserKernel
 from gradloom.engine.errors import BadType, MXNetError
 from gradloom.ops.core import NO_GRADIENT, Call, Draw, Fixed, NDArray, Op, Real
 from gradloom.ops.core.sampling import Sampler
+from gradloom.ops.random import keys as random_keys
 
 from .calls import invoke
 from .gradients import listed
@@ -58,8 +59,9 @@ def check_op(
     checks.append(given(properties.batching, dtype=kinds[0], with_gradients=order > 0))
     if not isinstance(op, UserKernel) or op.options["boundscheck"]:  # or else these might take the process down
         checks += [given(check, dtype=kinds[0]) for check in (properties.empty_arrays, properties.hostile_indices)]
-    for check in checks:
-        search(check, examples, seed)
+    with random_keys.seeded(seed):  # so the user's stream does not move
+        for check in checks:
+            search(check, examples, seed)
 
 
 def _declared_order(op: Op) -> int:

@@ -9,7 +9,7 @@ from typing import Any
 from gradloom.autograd.batching import batched
 from gradloom.autograd.closures import Closure, Function, closure_of, pulled
 from gradloom.engine import routines
-from gradloom.engine.launch import Launch, Number, Slot, Write
+from gradloom.engine.launch import Launch, Number, Slot, Update, Write
 from gradloom.ops.core import Array, NDArray, Spec, dtypes, ops, store
 from gradloom.ops.core.batching import Batched
 from gradloom.ops.core.body import Body, Flags, input_for
@@ -21,7 +21,7 @@ from gradloom.ops.indexing.selection import checked_indices
 from gradloom.ops.shape.creation import filled
 
 from .carries import places_of
-from .lowering import Control, case_launches, replay_of
+from .lowering import Control, case_launches, replay_of, updated_by
 from .masking import any_of, merged, where_active
 
 
@@ -121,10 +121,18 @@ class _Branch(Control):
         inputs = self.behind(plan, outputs, False)
         return inputs, outputs, {"bodies": tuple([body.narrowed(inputs[1:], outputs) for body in self.bodies(plan)])}
 
+    def updates(self, plan: Plan) -> dict[int, int]:
+        by_output = [] if plan.runs_in_python else zip(*map(updated_by, self.bodies(plan)), strict=True)
+        return {j: 1 + i for j, (i, *others) in enumerate(by_output) if i is not None and set(others) <= {i}}
+
     def lower(self, plan: Plan, inputs: Sequence[Any], outputs: Sequence[Slot]) -> Iterable[Launch]:
         own: list[Slot | Number] = plan.input_slots()
         results = [spec.slot() for spec in plan.outputs]
         arguments = dict(zip(map(routines.name_of, (*own, *results)), (*inputs, *map(Write, outputs)), strict=True))
+        for j, i in self.updates(plan).items():
+            if inputs[i] == outputs[j] and isinstance(operand := own[i], Slot):
+                del arguments[results[j].region]
+                results[j], arguments[operand.region] = operand, Update(outputs[j])
         cases = [case_launches(body, own[1:], results) for body in self.bodies(plan)]
         assert isinstance(own[0], Slot)
         return [routines.choice(cases, own[0].region, arguments)]

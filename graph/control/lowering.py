@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from gradloom.engine.launch import Fault, Launch, Linked, Number, Region, Slot, Write, named
+from gradloom.engine.launch import Fault, Launch, Linked, Number, Region, Slot, Update, Write, named
 from gradloom.engine.routines import Carry, Loop, Name, name_of
 from gradloom.ops.codegen.loops import convert_launch
 from gradloom.ops.core import Spec, ops
@@ -22,6 +22,7 @@ from ..fusion import fuse
 from ..placement import Placement
 from ..replay import Replay
 from ..simplify import simplified
+from .in_place import updated_inputs, with_sparse_sums, with_updates_last
 
 _MOST_BODIES = 256
 
@@ -29,7 +30,18 @@ _MOST_BODIES = 256
 @functools.lru_cache(maxsize=_MOST_BODIES)
 def _prepared(body: Body) -> Graph:
     """Constants are left to be computed, since a routine can hold no arrays."""
-    return narrowed(simplified(body.graph, evaluates=False))
+    return with_updates_last(with_sparse_sums(narrowed(simplified(body.graph, evaluates=False))))
+
+
+@functools.lru_cache(maxsize=_MOST_BODIES)
+def updated_by(body: Body) -> list[int | None]:
+    """See ``updated_inputs``."""
+    return updated_inputs(_prepared(body))
+
+
+def updated_carries(plan: Plan, carried: range) -> dict[int, int]:
+    """See ``Definition.updates``."""
+    return {} if plan.runs_in_python else {i: i for i in carried if updated_by(plan.attributes["body"])[i] == i}
 
 
 @functools.lru_cache(maxsize=_MOST_BODIES)
@@ -78,20 +90,21 @@ def _copies(pairs: Iterable[tuple[Slot, Slot]]) -> list[Launch]:
 
 
 def _launches(
-    graph: Graph, lowering: Lowering, targets: Sequence[Slot] = (), spare: Collection[Value] = ()
+    graph: Graph, lowering: Lowering, targets: Sequence[Slot | None] = (), spare: Collection[Value] = ()
 ) -> list[Launch]:
     """What computes a graph's outputs, most of them in the targets if there are any."""
-    wishes = zip(graph.outputs, targets, strict=False)
+    wishes = [(value, slot) for value, slot in zip(graph.outputs, targets, strict=False) if slot is not None]
     return Placement(fuse(graph), lowering, graph.outputs).launches(wishes, spare)
 
 
 def case_launches(body: Body, inputs: Sequence[Slot | Number], outputs: Sequence[Slot]) -> list[Launch]:
-    """A branch's body, between given slots."""
+    """A branch's body, between given slots. An output may be the input that it updates."""
     graph = _prepared(body)
     lowering = Lowering(graph.inputs, inputs)
-    return _launches(graph, lowering, outputs) + _copies(
-        zip(map(lowering.argument, graph.outputs), outputs, strict=True)
-    )
+    spare = [x for x, slot in lowering.slots.items() if slot in outputs]
+    launches = _launches(graph, lowering, [None if out in inputs else out for out in outputs], spare)
+    pairs = zip(map(lowering.argument, graph.outputs), outputs, strict=True)
+    return launches + _copies(sorted(pairs, key=lambda pair: pair[1] in inputs))  # the old values are read first
 
 
 def _hoisted(graph: Graph, varying: set[object]) -> tuple[Graph, Graph]:
@@ -131,7 +144,7 @@ def loop_of(
     own: list[Any] = lowering.inputs
     arguments: dict[Name, Any] = {name_of(own[i]): inputs[i] for i in range(carried + scanned, first_key)}
 
-    def parameter(argument: Slot | Write) -> Slot:
+    def parameter(argument: Slot | Write | Update) -> Slot:
         slot = argument if isinstance(argument, Slot) else argument.slot
         slot = slot.temporary(*slot.shape)
         arguments[slot.region] = argument
@@ -156,9 +169,15 @@ def loop_of(
         present if y == present else target for present, y, target in zip(presents, results, targets, strict=False)
     ]
     repeated += _copies(zip(results, targets, strict=True))
-    carries = [Carry(present.region, target.region) for present, target in zip(presents, targets, strict=False)]
+    carries, before, after = [], [], []
+    for present, target, first, last in zip(presents, targets, inputs, outputs[:carried], strict=False):
+        if first == last and target == present:  # the turns work on the operand itself
+            arguments[present.region] = Update(last)
+            continue
+        carries.append(Carry(present.region, target.region))
+        operand = parameter(Update(last) if first == last else first)
+        before += _copies([(operand, present)])
+        after += _copies([(present, operand if first == last else parameter(Write(last)))])
     if may_not_turn and _may_fail(hoisted):
         hoisted, repeated = [], hoisted + repeated
-    before = _copies(zip(map(parameter, inputs[:carried]), presents, strict=True))
-    after = _copies(zip(presents, [parameter(Write(out)) for out in outputs[:carried]], strict=True))
     return Loop(before + hoisted, repeated, after, carries, rows, sources), arguments

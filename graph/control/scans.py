@@ -24,7 +24,7 @@ from gradloom.ops.shape.creation import filled
 from gradloom.ops.shape.movement import axis_moved
 
 from .carries import needed_by, places_of, settled, traced_turn
-from .lowering import Control, loop_of, replay_of
+from .lowering import Control, loop_of, replay_of, updated_carries
 
 
 class Form(NamedTuple):
@@ -154,6 +154,9 @@ class _Scan(Control):
         carried, scanned, _, keys = map(sum, form.split(inputs))
         narrower = Form(form.length, form.reverse, carried, scanned, keys)
         return inputs, outputs, {"body": body.narrowed(inputs, outputs), "form": narrower}
+
+    def updates(self, plan: Plan) -> dict[int, int]:
+        return updated_carries(plan, range(plan.attributes["form"].carried))
 
     def lower(self, plan: Plan, inputs: Sequence[Any], outputs: Sequence[Slot]) -> Iterable[Launch]:
         form = plan.attributes["form"]

@@ -24,7 +24,7 @@ from gradloom.ops.shape.creation import filled
 
 from .branches import branch
 from .carries import needed_by, places_of, settled, traced_turn
-from .lowering import Control, loop_of, replay_of
+from .lowering import Control, loop_of, replay_of, updated_carries
 from .masking import any_of, merged, where_active
 from .scans import scan
 
@@ -150,6 +150,9 @@ class _While(Control):
         inputs, outputs = self._needs(plan, outputs, False)
         keys = sum(inputs[len(inputs) - plan.attributes["keys"] :])
         return inputs, [*outputs, True], {"body": plan.attributes["body"].narrowed(inputs, outputs), "keys": keys}
+
+    def updates(self, plan: Plan) -> dict[int, int]:
+        return updated_carries(plan, range(1, len(plan.attributes["body"].specs)))  # the first is the condition
 
     def lower(self, plan: Plan, inputs: Sequence[Any], outputs: Sequence[Slot]) -> Iterable[Launch]:
         body, counter = plan.attributes["body"], plan.outputs[-1].slot().region

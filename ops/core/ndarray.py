@@ -51,7 +51,7 @@ class NDArray(Array):
     def asnumpy(self) -> npt.NDArray[Any]:
         """A copy of the values, with no history. Raises if they could not be computed."""
         if state.tracer is not None:
-            state.tracer.give_up("it reads the values of an array")
+            return state.tracer.values_of(self)
         spec = self.spec
         return spec.context.backend.download(self._data, spec.shape, spec.dtype)
 

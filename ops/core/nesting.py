@@ -32,14 +32,14 @@ def _in_order(keys: tuple[Hashable, ...]) -> list[Hashable]:
 def flatten(value: Any, leaves: list[Any], is_leaf: IsLeaf = None) -> Nesting:
     """Append a nest's leaves to a list, and return how they were nested. A dict's come in the order of their keys."""
     kind, keys = type(value), ()
+    if value is None:
+        return None
+    if not isinstance(value, _NESTS) or (is_leaf and is_leaf(value)):
+        leaves.append(value)
+        return LEAF
     if isinstance(value, _MAPPINGS):
         kind, keys = dict, tuple(value)
         value = map(value.__getitem__, _in_order(keys)) if keys else ()
-    elif value is None:
-        return None
-    elif not isinstance(value, _SEQUENCES) or (is_leaf and is_leaf(value)):
-        leaves.append(value)
-        return LEAF
     elif kind is not tuple and not hasattr(kind, "_fields"):
         kind = list if isinstance(value, list) else tuple
     items = []

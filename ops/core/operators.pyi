@@ -533,6 +533,9 @@ class Operators:
     @_Kernel
     @staticmethod
     def _scatter_add(values: Array, indices: Array, *, size: int, out: Array | None = None, name: str | None = None) -> Any: ...
+    @_Kernel
+    @staticmethod
+    def _scatter_onto(data: Array, values: Array, indices: Array, *, out: Array | None = None, name: str | None = None) -> Any: ...
     @_Elementwise
     @staticmethod
     def _screened(data: Array | float, weight: Array | float, term: Array | float, *, out: Array | None = None, name: str | None = None) -> Any: ...

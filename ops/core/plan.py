@@ -119,6 +119,10 @@ class Definition(Op):
             key += name, value if type(value) in _PLAIN_KEYS else exact_key(value)
         return self.plans.get(key) or self.plans.keep(key, Plan(self, inputs, attributes))
 
+    def updates(self, plan: Plan) -> Mapping[int, int]:
+        """The outputs that are inputs but for some elements, and cost only those if they get the inputs' slots."""
+        return {}
+
     def complete(self, attributes: Attributes) -> Attributes:
         """The attributes with their defaults."""
         for name in attributes.keys() - set(self.attributes):

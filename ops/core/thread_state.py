@@ -52,6 +52,9 @@ class Tracer(Protocol):
     def depends_on(self, is_current: Callable[[], bool]) -> None:
         """Note that the trace holds only for as long as a test passes."""
 
+    def values_of(self, array: Any) -> Any:
+        """A constant's values, as NumPy's array. For any other array it raises ``NeedsValues``."""
+
     def give_up(self, reason: str) -> None:
         """Raise unless shapes are all that is wanted, since what follows cannot be replayed."""
 

@@ -14,6 +14,8 @@ from collections.abc import Callable, Iterable, Sequence
 from types import FrameType
 from typing import Any, NamedTuple, NoReturn
 
+import numpy.typing as npt
+
 from gradloom.engine.errors import MXNetError
 from gradloom.engine.runtime import native
 
@@ -21,11 +23,12 @@ from .array import Array
 from .ndarray import NDArray
 from .operators import ops
 from .plan import Attributes, Definition, Plan
-from .record import Argument, Graph, Input, Step, Value, new_step
+from .record import Argument, Graph, Input, Step, Value, new_step, run_step
 from .spec import Spec
-from .thread_state import modes, state
+from .thread_state import for_real, modes, state
 from .unknown import NeedsValues, NumberArgument, TracedNumber, traced_number
 from .window import Window
+from .wrapper import write_mark
 
 
 class _Storage:
@@ -73,12 +76,16 @@ class Traced(Array):
         ours, theirs = state.tracer.stand_ins([self, other])
         return ours._storage is theirs._storage
 
-    def asnumpy(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def asnumpy(self) -> npt.NDArray[Any]:
         if state.tracer is None:
             raise escaped()
-        raise NeedsValues("it needs the values of an array, which are not known yet")
+        return state.tracer.values_of(self)
 
-    asscalar = wait_to_read = __bool__ = __float__ = __int__ = __array__ = asnumpy
+    def wait_to_read(self) -> None:
+        self.asnumpy()
+
+    asscalar, __array__, _check_escape = NDArray.asscalar, NDArray.__array__, NDArray._check_escape
+    __bool__, __float__, __int__ = NDArray.__bool__, NDArray.__float__, NDArray.__int__
 
     def __repr__(self) -> str:
         return f"<traced {self.spec.dtype} array of shape {self.shape}>"
@@ -129,6 +136,7 @@ class Trace:
         self.conditions: list[Callable[[], bool]] = []  # the graph holds while all of them do
         self.notes: dict[object, bool] = {}
         self.place = ""  # of the step that is being called again, if one is
+        self._refusal: NeedsValues | None = None
         self._inputs: list[Input] = []
         self._outer_storages: list[_Storage] = []
         self._own: set[Input] = {*continues.inputs, *continues.makers()} if continues else set()
@@ -154,6 +162,8 @@ class Trace:
 
     def graph(self, results: Iterable[Array]) -> Graph:
         """What has been traced. Its inputs are the variables, what it has captured and borrowed, and its draws."""
+        if self._refusal:  # the function has caught it, and has gone on as it otherwise would not
+            raise self._refusal
         with modes(tracer=self):
             outputs = [result._data for result in self.stand_ins(list(results))]
         captured = [array._storage.origin for array in self.captured.values()]
@@ -256,10 +266,37 @@ class Trace:
         if is_current not in self.conditions:
             self.conditions.append(is_current)
 
+    def values_of(self, array: Array) -> npt.NDArray[Any]:
+        """See ``Tracer``. A constant follows from arrays that were made within the trace, as ``sqrt(3)`` does."""
+        if self.is_for_shapes and isinstance(array, NDArray):
+            with for_real():
+                return array.asnumpy()
+        value = self.stand_ins([array])[0]._data
+        known: dict[Any, Any] = {ours._storage.origin: x for x, ours in self.captured.items() if self._is_new(x)}
+        steps = Graph((), self.steps, ()).steps_for([value])
+        used = {value, *(x for step in steps for x in step.inputs if isinstance(x, Value | TracedNumber))}
+        sources = used.difference(*(step.outputs for step in steps))
+        if not sources <= known.keys() or any(step.op.calls_user or step.plan.runs_in_python for step in steps):
+            advice = "to branch or loop on them, use cond or while_loop"
+            self._refuse(f"it needs the values of an array, which are not known yet; {advice}")
+        marks = [(known[x], write_mark(known[x])) for x in sources]
+        self.depends_on(lambda: all(write_mark(x) == mark for x, mark in marks))  # the function may have kept them
+        with for_real():
+            for step in steps:
+                run_step(step, known)
+            return known[value].asnumpy()
+
+    def _is_new(self, x: Array) -> bool:
+        return isinstance(x, NDArray) and x.context.backend.version(x._data) > self.began
+
     def give_up(self, reason: str) -> None:
         """See ``Tracer``."""
         if not self.is_for_shapes:
-            raise NeedsValues(reason)
+            self._refuse(reason)
+
+    def _refuse(self, reason: str) -> NoReturn:
+        self._refusal = NeedsValues(reason)
+        raise self._refusal
 
 
 def infer(function: Callable[..., Sequence[Array]], specs: Sequence[Spec]) -> list[Spec]:

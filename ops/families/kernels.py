@@ -82,6 +82,9 @@ class Kernel(Primitive):
         self.numbers_are_elements = declared.pop("numbers_are_elements", False)
         super().__init__(infer, **declared)
 
+    def updates(self, plan: Plan) -> dict[int, int]:
+        return {0: 0} if self.writes_in_place else {}
+
     def lower(self, plan: Plan, inputs: Sequence[Slot | Number], outputs: Sequence[Slot]) -> Iterable[Launch]:
         halves = [x for x in (*inputs, *outputs) if isinstance(x, Slot) and x.dtype == FLOAT16 and not self.takes_half]
         wide: dict[Any, Slot] = {x: x.temporary(*x.shape, dtype=FLOAT32) for x in halves}

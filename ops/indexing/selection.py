@@ -31,8 +31,8 @@ def whole_index(value: Any) -> Any:
     return _HUGE if value >= _HUGE else np.int64(value) if value > -_HUGE else -_HUGE
 
 
-_MODES = ("raise", "clip", "wrap", "negative", "last", "length")
-_CLIP, _WRAP, _NEGATIVE, _LAST, _LENGTH = range(1, len(_MODES))
+_MODES = ("raise", "clip", "wrap", "negative", "last", "length", "exponent")
+_CLIP, _WRAP, _NEGATIVE, _LAST, _LENGTH, _ = range(1, len(_MODES))
 
 
 def _check(start: int, stop: int, given: Any, out: Any, size: int, mode: int, fault: Any) -> None:
@@ -55,6 +55,8 @@ def _check(start: int, stop: int, given: Any, out: Any, size: int, mode: int, fa
 
 def _lower_check(given: Slot, out: Slot, *, size: int, mode: str, operator: str) -> Launch:
     fault = Fault(BadIndex, _COMPLAINTS.get(mode, "index {} is out of range for an axis of size {}"), operator)
+    if mode == "exponent":
+        fault = Fault(BadValue, "an integer to the integer power {} is not allowed", operator)
     return Launch(_check, given.flat, Write(out.flat), size, _MODES.index(mode), fault, over=out.size, cost=1)
 
 
@@ -72,6 +74,11 @@ def checked_indices(indices: Array, size: int, mode: str = "raise") -> Any:
     Lengths may be the size itself: "length" keeps them, and "last" gives the index of their last element.
     """
     return _checked(indices, size=size, mode=mode, operator=state.operator)
+
+
+def checked_exponents(exponents: Array) -> Any:
+    """Integers that fail if they are negative."""
+    return ops.cast(checked_indices(exponents, _HUGE, "exponent"), exponents.dtype)
 
 
 def _convert_exactly(start: int, stop: int, given: Any, out: Any, fault: Any) -> None:
@@ -210,6 +217,18 @@ def scattered(values: Array, indices: Array, size: int) -> Any:
     return _scatter_add(values, indices, size=size)
 
 
+def _lower_scatter_onto(data: Slot, values: Slot, indices: Slot, out: Slot) -> Iterator[Launch]:
+    if data != out:
+        yield convert_launch(data, out)
+    yield _write_launch(values, indices, out, True)
+
+
+@kernel(_lower_scatter_onto, grad=NO_GRADIENT, dtypes=dtypes.ALL, any_dtype=["indices"], writes_in_place=True)
+def _scatter_onto(data: Spec, values: Spec, indices: Spec) -> Spec:
+    """``data + scattered(values, indices)``, for a graph whose gradients have been found."""
+    return data
+
+
 def _lower_put(data: Slot, values: Slot, indices: Slot, out: Slot, *, sizes: Shape) -> Iterator[Launch]:
     if values == out:  # the source is read first
         values = out.temporary(out.size)
@@ -228,10 +247,13 @@ def _gradient_of_kept(g: Array, values_spec: Spec, indices: Array, sizes: Shape)
 def _gradient_of_written(g: Array, values_spec: Spec, indices: Array, sizes: Shape) -> Array:
     """Of the values that were written to one place, only the last has any effect."""
     indices = reshaped(indices, (indices.size,))
+    found = taken(reshaped(g, sizes), indices, 1)
+    if indices.size == 1:
+        return reshaped(found, values_spec.shape)
     turns = positions(indices.shape, g.context)
     writers = _put(filled(turns.spec.like(sizes[1:2])), turns, indices, sizes=(1, sizes[1], 1))
     is_last = reshaped(ops.cast(taken(writers, indices, 0) == turns, g.dtype), (indices.size, 1))
-    return reshaped(ops._keep(taken(reshaped(g, sizes), indices, 1), is_last), values_spec.shape)
+    return reshaped(ops._keep(found, is_last), values_spec.shape)
 
 
 def _batch_put(call: Batched) -> Array | None:

@@ -12,7 +12,7 @@ import numpy as np
 import gradloom.numpy as xp
 from gradloom.engine.errors import BadType
 from gradloom.ops.core import Array, ops, state
-from gradloom.ops.core.nesting import mapped
+from gradloom.ops.core.nesting import leaves_of, mapped
 from gradloom.ops.core.unknown import NeedsValues
 
 Function = Callable[..., Any]
@@ -63,6 +63,11 @@ def is_numpys(x: object) -> bool:
     return type(x) is np.ndarray and x.dtype.kind in "biufc"
 
 
+def objects_in(nest: Any) -> list[Any]:
+    """The leaves that are no arrays, and so reach a function as they are."""
+    return [x for x in leaves_of(nest) if not isinstance(x, OURS) and not is_numpys(x)]
+
+
 class Company:
     """The kinds of array among a call's arguments, which decide those of its other arrays and of its results."""
 
@@ -109,7 +114,7 @@ def warn_not_compiled(caller: str, f: Function, reason: NeedsValues) -> None:
     ]
     warnings.warn(
         f"{caller}: {getattr(f, '__name__', type(f).__name__)} runs operator by operator, because {reason.args[0]}"
-        f"{''.join(place[-1:])}. To branch or loop on an array's values, use cond or while_loop",
+        f"{''.join(place[-1:])}",
         NotCompiled,
         stacklevel=3,
     )

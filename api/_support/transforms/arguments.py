@@ -95,7 +95,7 @@ class Arguments:
             self.owners[len(self.arrays)] = x
         return values
 
-    def overlap(self, written: Sequence[int], captured: Sequence[NDArray]) -> bool:
+    def overlap(self, written: Sequence[int], captured: Sequence[object]) -> bool:
         """Whether a write to some of the arrays would have to show in another, where either is only a copy."""
         originals = [self.owners.get(i, x) for i, x in enumerate((*self.arrays, *captured))]
         pairs = (

@@ -15,14 +15,14 @@ from gradloom.autograd.tape import TAPE, Sink, is_live, sink_of
 from gradloom.engine.devices import Context
 from gradloom.engine.errors import BadType
 from gradloom.graph.numbers import Varying, value_of
+from gradloom.graph.places import MISSING, Place
 from gradloom.graph.planning import GraphPlan, lock
 from gradloom.graph.running import can_replay, replayed
-from gradloom.graph.surroundings import MISSING, Place, Surroundings
+from gradloom.graph.surroundings import Surroundings
 from gradloom.ops.core import Array, dtypes, modes
-from gradloom.ops.core.nesting import LEAF, Nesting, flatten, leaves_of, regroup
+from gradloom.ops.core.nesting import LEAF, Nesting, flatten, regroup
 from gradloom.ops.core.record import Graph
-from gradloom.ops.core.trace import Trace, Traced
-from gradloom.ops.core.unknown import NeedsValues
+from gradloom.ops.core.trace import Trace
 
 from .adopting import OURS, Function
 from .arguments import Arguments, StandIns, Static
@@ -34,18 +34,16 @@ _CONSTANTS = (*dtypes.REAL, complex, str, bytes, type, np.generic, np.dtype, Con
 
 
 class Moves(Exception):
-    """The function has put arrays in some places of its surroundings, so those must be arguments and results."""
+    """The function has changed some places of its surroundings, so those must be arguments and results."""
 
     def __init__(self, places: list[Place]) -> None:
         self.places = places
 
 
-def _holds_traced(nest: Any) -> bool:
-    return any(isinstance(x._memory() if isinstance(x, xp.ndarray) else x, Traced) for x in leaves_of(nest))
-
-
 def _update(theirs: Any, ours: Any) -> Any:
     """Give a caller's list or dict, and those within it, the items that the function has left in its own."""
+    if theirs is ours:
+        return theirs
     if isinstance(theirs, dict) and isinstance(ours, dict):
         items = {key: _update(theirs.get(key), value) for key, value in ours.items()}
         theirs.clear()
@@ -107,27 +105,23 @@ class Compiled:
         finally:
             for place, value in zip(self.moving, originals, strict=True):
                 place.set(value)
-        self._check_surroundings()
+        if places := self.surroundings.new_state():
+            raise Moves(places)
+
+        def is_static(x: object) -> bool:
+            return any(x is leaf for leaf in stand_ins.leaves)
+
         after: list[Any] = []
-        is_as_given = [flatten(nest, after) for nest in given] == list(nestings)
+        is_as_given = [flatten(nest, after, is_static) for nest in given] == list(nestings)
         self.changes_nests = not is_as_given or any(x is not y for x, y in zip(after, stand_ins.leaves, strict=True))
         results: list[Any] = []
-        self._nesting = flatten((result, *given) if self.changes_nests else result, results)
+        self._nesting = flatten((result, *given) if self.changes_nests else result, results, is_static)
         makers: dict[int, Maker] = {id(x): _given_leaf(i) for i, x in enumerate(stand_ins.leaves)}
         for x in results:
             if id(x) not in makers or (not isinstance(x, (*OURS, Varying)) and isinstance(x, _CONSTANTS)):
                 makers[id(x)] = self._maker(x)
         self._makers = [makers[id(x)] for x in results]
         self._gives_outputs = len(self._outputs) == len(results) and not self.changes_nests  # as most functions do
-
-    def _check_surroundings(self) -> None:
-        around = self.surroundings
-        if around.have_drawn():
-            raise NeedsValues("it draws random numbers from NumPy or Python, and not from gradloom")
-        if any(map(_holds_traced, around.resized())):
-            raise NeedsValues("it adds an array to a list or a dict outside it")
-        if places := [place for place, _ in around.changed() if _holds_traced(place.get())]:
-            raise Moves(places)
 
     def _maker(self, x: Any) -> Maker:
         if isinstance(x, OURS):
@@ -184,7 +178,7 @@ class Compiled:
         """Not if it writes to an array that it has been given twice, or of which it has been given another view."""
         plan = self.plan
         return can_replay(plan, arguments.arrays) and not (
-            arguments.owners and arguments.overlap(plan.written, plan.captured)
+            arguments.owners and arguments.overlap(plan.written, [*plan.captured, *self.surroundings.numpys_arrays])
         )
 
     def run(self, arguments: Arguments, numbers: list[Any], given: tuple[Any, ...]) -> Any:

@@ -12,25 +12,28 @@ import numpy as np
 import gradloom.numpy as xp
 from gradloom.engine.errors import BadType, BadValue
 from gradloom.graph import control
+from gradloom.graph.surroundings import left_unchanged
 from gradloom.ops.core import Array, dtypes, ops
 from gradloom.ops.core.nesting import leaves_of, mapped
 from gradloom.ops.core.unknown import NeedsValues, TracedNumber
 from gradloom.ops.core.wrapper import unwrapped
 from gradloom.ops.shape.movement import reshaped
 
-from .adopting import OURS, Company, Function, on_our_arrays, warn_not_compiled
+from .adopting import OURS, Company, Function, objects_in, on_our_arrays, warn_not_compiled
 from .forms import Forms, until_settled
 
 
 def _traced_or_plain(
-    caller: str, f: Function, company: Company, traced: Callable[[], Any], plain: Callable[[], Any]
+    caller: str, used: Sequence[Any], company: Company, traced: Callable[[], Any], plain: Callable[[], Any]
 ) -> Any:
+    """``used`` are the user's functions, the chief one first, and what they are handed as it is."""
     try:
-        return company.handed_out(until_settled(traced))
+        with left_unchanged(*used):
+            return company.handed_out(until_settled(traced))
     except NeedsValues as error:
         reason = error
     result = plain()
-    warn_not_compiled(caller, f, reason)
+    warn_not_compiled(caller, used[0], reason)
     return company.handed_out(result)
 
 
@@ -74,8 +77,13 @@ def scan(
 
     Gives the last carry and the stacked ``y``. Each may be a nest. ``unroll`` is a hint, which changes nothing.
     """
-    function, company = on_our_arrays(f, "scan"), Company(leaves_of((init, xs)))
-    carries, rows = Forms("scan", "the carries", company), Forms("scan", "xs", company)
+    return _scan("scan", f, on_our_arrays(f, "scan"), init, xs, length, reverse)
+
+
+def _scan(caller: str, f: Function, function: Function, init: Any, xs: Any, length: int | None, reverse: bool) -> Any:
+    """``function`` makes a turn by calling the user's ``f``."""
+    company = Company(leaves_of((init, xs)))
+    carries, rows = Forms(caller, "the carries", company), Forms(caller, "xs", company)
     stacks = rows.arrays_of(xs)
     count = _length(leaves_of(rows.nest_of(stacks)), length)
 
@@ -97,7 +105,7 @@ def scan(
         columns = until_settled(lambda: [outputs.arrays_of(turns[i]) for i in range(count)])
         return carry, outputs.nest_of([ops.stack(*column) for column in zip(*columns, strict=True)], True)
 
-    return _traced_or_plain("scan", f, company, traced, plain)
+    return _traced_or_plain(caller, [f], company, traced, plain)
 
 
 def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
@@ -123,7 +131,7 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
             value = function(value)
         return value
 
-    return _traced_or_plain("while_loop", body_fun, company, traced, plain)
+    return _traced_or_plain("while_loop", [body_fun, cond_fun], company, traced, plain)
 
 
 def fori_loop(lower: Any, upper: Any, body_fun: Function, init_val: Any, *, unroll: int | bool | None = None) -> Any:
@@ -136,7 +144,9 @@ def fori_loop(lower: Any, upper: Any, body_fun: Function, init_val: Any, *, unro
     if any(isinstance(bound, (*OURS, TracedNumber)) for bound in (lower, upper)):
         return while_loop(lambda carry: carry[0] < upper, turn, (lower, init_val))[1]
     count = max(operator.index(upper) - operator.index(lower), 0)
-    return scan(lambda carry, _: (turn(carry), None), (lower, init_val), length=count)[0][1]
+    return _scan("fori_loop", body_fun, lambda carry, _: (turn(carry), None), (lower, init_val), None, count, False)[0][
+        1
+    ]
 
 
 def _chosen(caller: str, index: Any, branches: Sequence[Function], operands: tuple[Any, ...], company: Company) -> Any:
@@ -154,7 +164,7 @@ def _chosen(caller: str, index: Any, branches: Sequence[Function], operands: tup
 
     if not isinstance(index, Array):
         return company.handed_out(plain())
-    return _traced_or_plain(caller, branches[-1], company, traced, plain)
+    return _traced_or_plain(caller, [*branches[::-1], *objects_in(operands)], company, traced, plain)
 
 
 def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any) -> Any:

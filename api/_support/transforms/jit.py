@@ -5,14 +5,18 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import itertools
 from collections.abc import Hashable, Iterable
 from types import MethodType
 from typing import Any
 
+import numpy as np
+
 from gradloom.engine.devices import current_context
 from gradloom.engine.errors import BadValue
 from gradloom.graph.numbers import NUMBER_CLASSES
-from gradloom.graph.surroundings import MISSING, Place, Surroundings
+from gradloom.graph.places import MISSING, Place
+from gradloom.graph.surroundings import Surroundings
 from gradloom.ops.core import state
 from gradloom.ops.core.caching import Cache
 from gradloom.ops.core.nesting import flatten, leaves_of, mapped
@@ -51,9 +55,7 @@ class _Kind:
 def _can_move(place: Place) -> bool:
     leaves = leaves_of(place.get())
     is_data = [isinstance(x, OURS) or type(x) in NUMBER_CLASSES or is_numpys(x) for x in leaves]
-    return (
-        bool(leaves) and all(is_data) and hasattr(place.holder, "__setitem__") != hasattr(place.holder, "cell_contents")
-    )
+    return bool(leaves) and all(is_data) and place.can_be_set
 
 
 class Jitted:
@@ -64,6 +66,7 @@ class Jitted:
         functools.update_wrapper(self, function, updated=())
         self.__wrapped__, self._name = function, getattr(function, "__name__", type(function).__name__)
         self._positions, self._keywords = _both_ways(function, set(static_argnums), set(static_argnames))
+        self._captured: list[Any] = []  # NumPy's arrays that it was last seen to reach
         self._kinds: Cache[Hashable, _Kind] = Cache(_MOST_KINDS)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -96,9 +99,13 @@ class Jitted:
         """Call the function itself, on the kinds of array that a trace would give it."""
         given = self._marked(args, kwargs)
         leaves = leaves_of(given)
-        if not any(map(is_numpys, leaves)):
+        numpys = list(filter(is_numpys, leaves))
+        if not numpys:
             return self._function(*args, **kwargs)
         company = Company(leaves)
+        pairs = itertools.chain(itertools.combinations(numpys, 2), itertools.product(numpys, self._captured))
+        if state.tracer is None and any(itertools.starmap(np.shares_memory, pairs)):  # which copies of them would not
+            return company.handed_out(self._function(*args, **kwargs))
         ours = {id(x): company.adopted(x) for x in leaves if is_numpys(x)}
         args, kwargs = mapped(lambda x: x.value if type(x) is Static else ours.get(id(x), x), given)
         result = self._function(*args, **kwargs)
@@ -150,6 +157,7 @@ class Jitted:
 
         def attempt(numbers_vary: bool) -> Compiled:
             surroundings = Surroundings(roots, moving)
+            self._captured = surroundings.numpys_arrays
             try:
                 return Compiled(self._function, self._name, arguments, nestings, moving, surroundings, numbers_vary)
             except BaseException:
@@ -169,6 +177,7 @@ class Jitted:
     def clear_cache(self) -> None:
         """Drop the plans, and the arrays that they hold."""
         self._kinds.clear()
+        self._captured = []
 
 
 def _both_ways(function: Function, positions: set[int], keywords: set[str]) -> tuple[set[int], set[str]]:

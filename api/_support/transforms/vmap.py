@@ -11,6 +11,7 @@ import numpy as np
 from gradloom.autograd.batching import Item, batched, item_of
 from gradloom.autograd.closures import closure_of
 from gradloom.engine.errors import BAD_INPUT, BadType, BadValue, blame
+from gradloom.graph.surroundings import left_unchanged
 from gradloom.ops.core import Array, ops, store
 from gradloom.ops.core.nesting import Branch, Nesting, flatten, regroup
 from gradloom.ops.core.spec import as_axis
@@ -18,7 +19,7 @@ from gradloom.ops.core.unknown import NeedsValues
 from gradloom.ops.core.wrapper import Wrapper, rewrapper, unwrapped, write_mark
 from gradloom.ops.shape.movement import axis_moved, reshaped
 
-from .adopting import OURS, Company, Function, on_our_arrays, warn_not_compiled
+from .adopting import OURS, Company, Function, objects_in, on_our_arrays, warn_not_compiled
 from .forms import Forms, until_settled
 
 Axes = Any
@@ -136,7 +137,8 @@ def vmap(fun: Function, in_axes: Axes = 0, out_axes: Axes = 0, *, axis_size: int
         call = _Call(args, kwargs, in_axes, axis_size)
         results, reason = Forms("vmap", "the results", call.company), None
         try:
-            items = until_settled(lambda: call.all_at_once(function, results))
+            with left_unchanged(fun, *objects_in(call.leaves)):
+                items = until_settled(lambda: call.all_at_once(function, results))
         except NeedsValues as error:
             reason = error
         if reason:

@@ -5,6 +5,7 @@ import pytest
 import gradloom as mx
 import gradloom.numpy as xp
 from gradloom import autograd, nd
+from gradloom.ops.core.nesting import leaves_of
 from tests.helpers import leaf, run_python
 
 from .helpers import assert_alike, counted, normal, python_scan, python_while
@@ -255,3 +256,55 @@ def test_ctrl_c_ends_an_endless_loop():
             print(f(-xp.ones(())))
     """
     assert run_python(code) == "-1.0"
+
+
+def _zero_if_positive(i, c):
+    def cleared(c):
+        c[i] = 0.0
+        return c
+
+    return mx.cond(c[i] > 0, cleared, lambda c: c, c)
+
+
+def _fill_table(x, loop):
+    def row(i, table):
+        def cell(j, table):
+            table[i, j] = table[i - 1, j] * table[i, j - 1] + x[j]
+            return table
+
+        return loop(1, 6, cell, table)
+
+    return loop(1, 6, row, xp.outer(x, x))
+
+
+def _old_and_new(x, loop):
+    def turn(i, carry):
+        old, total = carry
+        new, same = mx.cond(old[i] > 0, lambda c: (_zero_if_positive(i, c.copy()), c), lambda c: (c, c), old)
+        return new, total + (same * old).sum() + new[0]
+
+    return loop(0, 6, turn, (x * 1, 0.0))
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x, loop: loop(0, 6, lambda i, c: c * 0.9 + x[i] ** 2 * x[5 - i] + x[2] * c, 0.0),
+        lambda x, loop: loop(0, 6, lambda i, c: xp.tanh(c + x[i * np.array([0, 1, 1])] + x[1:3].sum()), xp.zeros(3)),
+        lambda x, loop: loop(0, 6, _zero_if_positive, x * 1) * x,
+        _fill_table,
+        _old_and_new,
+    ],
+)
+def test_turns_that_touch_a_few_elements_of_a_large_array(f):
+    def pythons(lower, upper, body, value):
+        for i in range(lower, upper):
+            value = body(i, value)
+        return value
+
+    def total(loop):
+        return lambda x: sum(xp.sum(part**2) for part in leaves_of(f(x, loop)))
+
+    x, before = normal(6) / 2, normal(6) / 2
+    found = mx.jit(lambda x: derivatives(total(mx.fori_loop), x, 2))(x)
+    assert_alike((found, x), (derivatives(total(pythons), x, 2), before))

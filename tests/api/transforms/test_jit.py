@@ -1,5 +1,6 @@
 import collections
 import copy
+import functools
 import math
 import pickle
 import random
@@ -167,7 +168,7 @@ def test_other_libraries_draws_are_not_frozen(make):
 
 def test_a_branch_on_values_is_right_and_names_cond():
     f = mx.jit(lambda x: x * 2 if x.sum() > 0 else -x)
-    with pytest.warns(mx.NotCompiled, match=r"test_jit.py:\d+.*cond") as caught:
+    with pytest.warns(mx.NotCompiled, match=r"cond.*test_jit.py:\d+") as caught:
         assert [f(xp.ones(1))[0], f(-xp.ones(1))[0]] == [2, 1]
     assert len(caught) == 1 and f.describe(xp.ones(1)).startswith("no plan")
 
@@ -219,11 +220,11 @@ def test_an_array_that_is_appended_outside_is_real():
 
 
 def test_an_array_that_outlives_its_trace_says_so():
-    kept = []
-    mx.vmap(lambda x: kept.append(x) or x)(xp.ones((2, 2)))
+    table = functools.cache(lambda: xp.arange(2.0) * 2)
+    mx.vmap(lambda x: x * table())(xp.ones((2, 2)))
     for use in (lambda x: x + 1, np.asarray, mx.jit(lambda x: x), lambda x: mx.jit(lambda: x + 1)()):
         with pytest.raises(mx.MXNetError, match="no values outside"):
-            use(kept[0])
+            use(table())
 
 
 def test_gradients_pass_through_to_arguments_and_captured_arrays():
@@ -320,3 +321,10 @@ def test_threads_copies_and_pickles():
         found = list(pool.map(lambda i: float(f(xp.ones(i % 3 + 1), i + 0.5)[0]), range(200)))
     assert found == [i + 0.5 for i in range(200)]
     assert [g(xp.ones(()), 2.0) for g in (copy.deepcopy(f), pickle.loads(pickle.dumps(f)))] == [2, 2]
+
+
+def test_integers_have_no_negative_powers():
+    power = mx.jit(lambda x, n: x**n)
+    assert power(xp.asarray([2, 3]), 2).tolist() == [4, 9]
+    with pytest.raises(ValueError, match="power"):
+        power(xp.asarray([2, 3]), -1).tolist()
