@@ -5,7 +5,7 @@ PACKAGES := engine ops autograd graph api
 FOLDERS := $(shell find $(PACKAGES) -type d ! -name __pycache__)
 PYTEST := -m pytest -q -n auto --dist worksteal
 
-.PHONY: demo generated test test-numpy test-slow test-bounds test-chunks test-cuda test-install test-mxnet soak lint bench wheel clean
+.PHONY: demo generated test test-numpy test-slow test-bounds test-chunks test-cuda test-install test-interop test-mxnet soak lint bench wheel clean
 
 demo: .venv/.has-examples .venv/.linked
 	$(BIN)/python examples/digits.py
@@ -46,6 +46,10 @@ test-install: wheel .venv/.has-dev
 	cd "$$(mktemp -d)" && cp $(abspath tests/typed_script.py) script.py && $(abspath $(BIN)/mypy) --strict --follow-imports=silent \
 		--python-executable $(abspath .venv-wheel/bin/python) script.py
 
+# The bridge and the checker with the real PyTorch and JAX. Plain "torch" would be a CUDA build of several gigabytes.
+test-interop: .venv/.has-dev .venv/.linked .venv/.has-peers
+	$(BIN)/python $(PYTEST) tests/interop
+
 test-mxnet: .venv/.has-dev .venv/.linked .venv-mxnet/.ready
 	MXNET_PYTHON=$(abspath .venv-mxnet/bin/python) $(BIN)/python $(PYTEST) tests/mxnet
 
@@ -83,6 +87,10 @@ clean:
 
 .venv/bin/python:
 	$(PYTHON) -m venv .venv
+
+.venv/.has-peers: | .venv/bin/python
+	$(BIN)/pip install -q torch==2.13.0 'jax==0.10.*'
+	@touch $@
 
 .venv/.has-%: pyproject.toml | .venv/bin/python
 	$(BIN)/pip install -q -e '.[$*]' --config-settings editable_mode=strict

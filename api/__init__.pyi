@@ -36,6 +36,7 @@ img = gradloom.image
 import gradloom.initializer
 init = gradloom.initializer
 from gradloom import initializer as initializer
+from gradloom import interop as interop
 from gradloom import io as io
 from gradloom.util import is_np_array as is_np_array
 from gradloom.util import is_np_shape as is_np_shape

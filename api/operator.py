@@ -9,7 +9,7 @@ import contextlib
 import copy
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, cast
+from typing import Any, NoReturn, cast
 
 import numpy as np
 
@@ -19,10 +19,12 @@ from gradloom.engine.devices import Context, cpu, current_context
 from gradloom.engine.errors import Unsupported, users_code
 from gradloom.engine.launch import Shape
 from gradloom.ops.core import Array, NDArray, Spec, dtypes, ops, state
+from gradloom.ops.core.batching import Batched
 from gradloom.ops.core.op import with_parameters
 from gradloom.ops.core.plan import Plan
 from gradloom.ops.core.spec import as_shape, one_of
 from gradloom.ops.core.thread_state import as_user
+from gradloom.ops.core.unknown import NeedsValues
 from gradloom.ops.families.composites import Composite
 from gradloom.ops.families.kernels import OnHost
 from gradloom.ops.shape.creation import filled
@@ -148,6 +150,11 @@ class _Ticket(np.ndarray[Any, Any]):
 _TICKET = Spec((1,), dtypes.INT64, cpu())
 
 
+def _refuse_batch(call: Batched) -> NoReturn:
+    """A stack of tickets would keep none of them alive."""
+    raise NeedsValues(f"{call.plan.op.name} keeps an object for each call")
+
+
 class _InPython(OnHost):
     """A primitive whose work is a function from arrays to arrays. Each is made for one call."""
 
@@ -155,7 +162,7 @@ class _InPython(OnHost):
 
     def __init__(self, name: str, count: int, outputs: Sequence[Spec], compute: Callable[..., Any], grad: Any) -> None:
         infer = with_parameters(lambda *specs: outputs, [f"x{i}" for i in range(count)])
-        super().__init__(infer, compute, name=name, register=False, grad=grad)
+        super().__init__(infer, compute, name=name, register=False, grad=grad, batch=_refuse_batch)
 
     def check_inputs(self, inputs: Sequence[Any]) -> None:
         pass

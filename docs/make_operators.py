@@ -16,8 +16,7 @@ from gradloom.ops.core.record import Step, Value
 from gradloom.ops.core.trace import Trace
 from gradloom.ops.core.unknown import NeedsValues
 from gradloom.ops.families.kernels import OnHost
-from gradloom.testing.calls import substituted, to_array
-from gradloom.testing.gradients import listed
+from gradloom.testing.calls import listed, substituted, to_array
 
 PAGE = Path(__file__).with_name("operators.md")
 SAMPLES = 40  # calls of each operator, which between them take all its paths

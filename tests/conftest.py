@@ -22,7 +22,7 @@ SMALL_THRESHOLDS = {
     "graph.bundle": {"_FEWEST": 2},
 }
 
-collect_ignore = ["cuda"]  # unless it is named
+collect_ignore = ["cuda", "interop"]  # unless they are named
 
 
 def pytest_addoption(parser):

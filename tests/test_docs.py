@@ -22,10 +22,15 @@ def script_of(page):
 
 
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if script_of(page)]
+WITH_PEERS = [page for page in PAGES if re.search("^import (torch|jax)", script_of(page), re.MULTILINE)]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if page not in WITH_PEERS], ids=lambda page: page.name)
 def test_the_code_of_a_page_runs(page, tmp_path):
+    run_page(page, tmp_path)
+
+
+def run_page(page, tmp_path):
     (tmp_path / "page.py").write_text(script_of(page), encoding="utf-8")
     finished = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True, timeout=600)
     assert finished.returncode == 0, finished.stderr

@@ -25,7 +25,8 @@ Heads = Sequence[ndarray | None]
 Rule = Callable[..., ndarray | Heads]
 
 
-def _wrapped(array: Array, dtype: DType) -> ndarray:
+def wrapped_as(array: Array, dtype: DType) -> ndarray:
+    """Values as an array of a dtype. For a complex one they are pairs."""
     return wrap_pairs(array) if dtype.kind == "c" else wrap(array)
 
 
@@ -65,7 +66,7 @@ class HostFunction:
 
         def saving(present: Any, arrays: Any, out: Any, kinds: Any, results: Any, options: Options) -> Any:
             outputs = out if isinstance(out, list) else [out]
-            saved = map(_wrapped, (*arrays, *outputs), (*kinds, *(dtype for _, dtype in results)))
+            saved = map(wrapped_as, (*arrays, *outputs), (*kinds, *(dtype for _, dtype in results)))
             return self._gradients(present, list(saved), kinds, results, options)
 
         def saving_nothing(present: Any, kinds: Any, results: Any, options: Options) -> Any:
@@ -82,7 +83,7 @@ class HostFunction:
         attributes = {"kinds": kinds, "results": tuple(results), "options": tuple(options.items())}
         found = self.primitive.apply(list(map(stored, arrays)), attributes)
         return [
-            _wrapped(y, dtype) for y, (_, dtype) in zip(found if len(results) > 1 else [found], results, strict=True)
+            wrapped_as(y, dtype) for y, (_, dtype) in zip(found if len(results) > 1 else [found], results, strict=True)
         ]
 
     def _run(self, *arrays: Values, kinds: Sequence[DType], results: Sequence[Result], options: Options) -> Any:
@@ -103,7 +104,7 @@ class HostFunction:
         options: Options,
     ) -> list[Array | None]:
         assert self.rule
-        heads = [g if g is None else _wrapped(g, dtype) for g, (_, dtype) in zip(present, results, strict=True)]
+        heads = [g if g is None else wrapped_as(g, dtype) for g, (_, dtype) in zip(present, results, strict=True)]
         found = self.rule(*heads, *saved, **dict(options))
         return [
             None if g is None or kind.kind not in "fc" else stored(converted(g if kind.kind == "c" else g.real, kind))

@@ -53,6 +53,11 @@ def var(
     return into(out, result if dtype is None else converted(result, as_dtype(dtype)), casting="unsafe")
 
 
+def _deviation(variance: ndarray) -> ndarray:
+    """For equal elements its gradient is 0, as a norm's is, and not 0 / 0."""
+    return xp.sqrt(variance + (variance == 0)) * (variance != 0)
+
+
 @function(*_SPREADS)
 def std(
     a: ArrayLike,
@@ -68,7 +73,7 @@ def std(
 ) -> ndarray:
     """The square root of ``var``."""
     variance = var(a, axis, dtype, None, ddof, keepdims, where=where, mean=mean, correction=correction)
-    return into(out, xp.sqrt(variance), casting="unsafe")
+    return into(out, _deviation(variance), casting="unsafe")
 
 
 def _aligned(weights: ndarray, x: ndarray, axis: Axes) -> ndarray:

@@ -11,7 +11,50 @@ from gradloom.ops import NDArray, ops
 from gradloom.ops.core import Call, Fixed, Op
 from gradloom.ops.random import keys as random_keys
 
-from .gradients import Values, listed, pull_back, variable
+Values = npt.NDArray[Any]
+Function = Callable[..., Any]
+
+
+def listed(result: Any) -> list[NDArray]:
+    """An operator's result as a list of arrays."""
+    return list(result) if isinstance(result, list | tuple) else [result]
+
+
+def variable(values: Values, grad_req: str = "write") -> NDArray:
+    """An array with a gradient attached."""
+    array = to_array(values)
+    array.attach_grad(grad_req)
+    return array
+
+
+def float_outputs(function: Function, arrays: Sequence[NDArray], training: bool) -> list[NDArray]:
+    """Those of a recorded call."""
+    with autograd.record(training):
+        return [y for y in listed(function(*arrays)) if y.spec.dtype.kind == "f"]
+
+
+def gradients_from(
+    outputs: Sequence[NDArray],
+    arrays: Sequence[NDArray],
+    heads: Sequence[NDArray],
+    training: bool,
+    create_graph: bool,
+    retain_graph: bool = False,
+) -> list[NDArray]:
+    """Those of some arrays, for a head gradient of each output. An array that the outputs ignore gets zeros."""
+    with autograd.record(training):
+        pairs = [(y, g.astype(y.dtype, copy=False)) for y, g in zip(outputs, heads, strict=True) if y._node]
+        pairs += [(ops._constant(x), ops.zeros_like(x.detach())) for x in arrays]
+    return autograd.grad(
+        [y for y, _ in pairs], arrays, [g for _, g in pairs], retain_graph or create_graph, create_graph
+    )
+
+
+def pull_back(
+    function: Function, arrays: Sequence[NDArray], heads: Sequence[NDArray], training: bool, create_graph: bool = False
+) -> list[NDArray]:
+    """The gradients of a function's float outputs."""
+    return gradients_from(float_outputs(function, arrays, training), arrays, heads, training, create_graph)
 
 
 def substituted(call: Call, change: Callable[[Values, bool], Any]) -> Call:

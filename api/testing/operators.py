@@ -15,8 +15,7 @@ from gradloom.ops.core import NO_GRADIENT, Call, Draw, Fixed, NDArray, Op, Real
 from gradloom.ops.core.sampling import Sampler
 from gradloom.ops.random import keys as random_keys
 
-from .calls import invoke
-from .gradients import listed
+from .calls import invoke, listed
 from .properties import Properties
 from .references import assert_close, judge
 from .strategies import search

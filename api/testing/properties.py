@@ -15,8 +15,19 @@ from gradloom.ops.core import Call, Fixed, Op, ops
 from gradloom.ops.core.sampling import Sampler
 from gradloom.ops.core.thread_state import Observer
 
-from .calls import arrays_of, as_function, gradients_of, invoke, substituted, to_array
-from .gradients import Values, check_gradients, listed, pull_back, variable
+from .calls import (
+    Values,
+    arrays_of,
+    as_function,
+    gradients_of,
+    invoke,
+    listed,
+    pull_back,
+    substituted,
+    to_array,
+    variable,
+)
+from .gradients import check_derivatives
 from .references import assert_close, call_reference, is_judge
 from .special_values import NotingDraw, check_special_values
 from .strategies import calls_of, st
@@ -97,14 +108,16 @@ class Properties:
             for actual, expected in zip(found, defined, strict=True):
                 assert_close(actual, expected, message="a gradient differs from its definition")
             seeds = [to_array(head) for head in heads]
-            check_gradients(
+            check_derivatives(
                 lambda *xs: pull_back(function, xs, seeds, training, True), *points, order=order - 1, training=training
             )
         elif twice and _can_repeat(function, points, training, self.refusal):
             others = points[2:]
-            check_gradients(lambda x, *rest: function(x, x, *rest), points[0], *others, order=order, training=training)
+            check_derivatives(
+                lambda x, *rest: function(x, x, *rest), points[0], *others, order=order, training=training
+            )
         else:
-            check_gradients(function, *points, order=order, training=training)
+            check_derivatives(function, *points, order=order, training=training)
 
     def special_values(self, data: st.DataObject, order: int = 2) -> None:
         """The derivatives hold at the special values that its inputs are declared with, wherever they exist."""

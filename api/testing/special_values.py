@@ -8,7 +8,9 @@ import numpy as np
 from gradloom.engine.launch import Shape
 from gradloom.ops.core import Draw
 
-from .gradients import Function, Probe, Values, derivative_of
+from .calls import Function, Values, float_outputs
+from .dialects import Dialect
+from .subject import Subject
 
 _STEPS = (1e-4, 1e-5)  # wide, since formulas tend to cancel near these points
 _TOLERANCE = 1e-3
@@ -31,19 +33,29 @@ class NotingDraw(Draw):
         return [x for drawn, special in self.noted if drawn is array and array.size for x in special if x == x]
 
 
+class _Probe:
+    """A function at a point. Its outputs are weighted by random heads and summed."""
+
+    def __init__(self, subject: Subject, points: list[Values]) -> None:
+        self.points, self.evaluate, rng = points, subject.evaluate, np.random.default_rng(0)
+        self.values = self.evaluate(points)
+        self.heads = [np.asarray(rng.standard_normal(y.shape)) for y in self.values]
+
+
 def check_special_values(
     function: Function, points: list[Values], specials: list[list[float]], order: int, training: bool
 ) -> None:
     """Put each special value first in its input, alone and in all inputs that have it, and check the derivatives."""
+    subject = Subject(Dialect(training), lambda arrays: float_outputs(function, arrays, training), 0)
     for value, chosen in _placements(specials):
-        moved, differentiated = [x.copy() for x in points], function
+        moved, differentiated = [x.copy() for x in points], subject
         for position in chosen:
             moved[position].flat[0] = value
         for level in range(1, order + 1 if math.isfinite(value) else 2):
-            probe = Probe(differentiated, moved, training, np.random.default_rng(0))
+            probe = _Probe(differentiated, moved)
             if not all(np.isfinite(y).all() for y in probe.values):
                 break
-            gradients = probe.gradients(1, False)
+            gradients = differentiated.gradients(moved, probe.heads)
             for position in chosen:
                 found, slopes = float(gradients[position].flat[0]), _one_sided_slopes(probe, position)
                 if not _is_plausible(found, slopes):
@@ -52,7 +64,7 @@ def check_special_values(
                         f" value {value}, where the inputs begin with {[float(x.flat[0]) for x in moved if x.size]}\n"
                         f"expected: {' or '.join(f'{slope:.6g}' for slope, _ in slopes)}\nfound:    {found:.6g}"
                     )
-            differentiated, moved = derivative_of(differentiated, len(moved), training), [*moved, *probe.heads]
+            differentiated, moved = differentiated.derivative(len(moved)), [*moved, *probe.heads]
 
 
 def _placements(specials: list[list[float]]) -> Iterator[tuple[float, list[int]]]:
@@ -63,7 +75,7 @@ def _placements(specials: list[list[float]]) -> Iterator[tuple[float, list[int]]
             yield value, owners
 
 
-def _slope(probe: Probe, position: int, step: float) -> tuple[float, float]:
+def _slope(probe: _Probe, position: int, step: float) -> tuple[float, float]:
     """From the point to one side along an input's first element, with the error that it may hold."""
     moved = [x.copy() for x in probe.points]
     start = float(moved[position].flat[0])
@@ -77,7 +89,7 @@ def _slope(probe: Probe, position: int, step: float) -> tuple[float, float]:
     return rise / step, _TOLERANCE * (1 + abs(rise / step)) + _ROUNDING * size / abs(step)
 
 
-def _one_sided_slopes(probe: Probe, position: int) -> list[tuple[float, float]]:
+def _one_sided_slopes(probe: _Probe, position: int) -> list[tuple[float, float]]:
     """The slope and its error on each side that is in the domain; or none, if the function jumps or is too steep."""
     slopes = []
     for side in (-1, 1):

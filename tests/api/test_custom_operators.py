@@ -237,7 +237,7 @@ def test_a_function_can_be_reused_and_refuses_a_second_derivative():
     swish = Swish()
     check_gradients(lambda x: swish(swish(x, 2), 3), [0.5, -1], order=1)
     with pytest.raises(NotImplementedError, match="Swish"):
-        check_gradients(lambda x: swish(x, 2), [0.5, -1])
+        check_gradients(lambda x: swish(x, 2), [0.5, -1], order=2)
 
 
 @pytest.mark.parametrize("hybridize", [False, True])
@@ -343,3 +343,12 @@ def test_an_exception_in_a_custom_backward_leaves_the_library_usable():
     with pytest.raises(KeyError, match="negative"):
         gradient([-1])
     assert not autograd.is_recording() and gradient([3]).asscalar() == 6
+
+
+@pytest.mark.filterwarnings("ignore::gradloom.NotCompiled")
+def test_each_item_of_a_batch_keeps_its_own_instance():
+    def product(a, b):
+        return nd.Custom(a, b, nd.zeros(1), nd.zeros(2), op_type="mix", k=2)[0].sum()
+
+    a, b = nd.array([[1, 2], [3, 4]]), nd.array([[5, 6], [7, 8]])
+    assert_close(mx.vmap(mx.grad(product, 1))(a, b), 2 * a.asnumpy())

@@ -4,8 +4,7 @@ import numpy as np
 
 from gradloom import autograd
 from gradloom.ops.random import keys as random_keys
-from gradloom.testing.calls import substituted, to_array
-from gradloom.testing.gradients import listed
+from gradloom.testing.calls import listed, substituted, to_array
 
 
 def on_arrays(op, call):

@@ -38,7 +38,7 @@ def _transformed(
     operator = as_operator(f)
     is_inner = ours or state.recorder is not None or state.tracer is not None  # its results may be differentiated
     with numbas_as_operators(operator) as calls_numba:
-        result = on_arrays(_on_copies(operator) if calls_numba or is_numbas(f) else operator, *args, **kwargs)
+        result = on_arrays(on_copies(operator) if calls_numba or is_numbas(f) else operator, *args, **kwargs)
     return result if is_inner else as_numpy(result)
 
 
@@ -58,7 +58,7 @@ def _adopted(args: Sequence[Any], kwargs: dict[str, Any], differentiated: Sequen
     return args, mapped(constant, kwargs)
 
 
-def _on_copies(f: Function) -> Function:
+def on_copies(f: Function) -> Function:
     """Numba functions often write to their arguments. An array that is passed twice is copied once."""
 
     def function(*args: Any, **kwargs: Any) -> Any:

@@ -7,8 +7,7 @@ from gradloom._support.symbols.ports import draws
 from gradloom.ops.core import Spec, modes
 from gradloom.ops.core.trace import Trace
 from gradloom.ops.core.unknown import NeedsValues
-from gradloom.testing.calls import substituted
-from gradloom.testing.gradients import listed
+from gradloom.testing.calls import listed, substituted
 
 from .samples import OPERATORS, as_symbol, sample_calls
 

@@ -1,15 +1,19 @@
 """``gradloom.testing`` must catch an error of 0.1% wherever it is planted, and pass what is right."""
 
+import contextlib
 import math
 import random
 import re
 
+import numba
 import numpy as np
 import pytest
 
 import gradloom as mx
+import gradloom.numpy as xp
 from gradloom import nd, testing
 from gradloom.engine import scalar
+from gradloom.interop import from_numpy
 from gradloom.ops.families import elementwise
 from gradloom.testing import Call, Fixed, Real, check_gradients, check_op
 from tests.helpers import run_python
@@ -191,3 +195,84 @@ def test_a_kernel_with_each_kind_of_sample(sample):
 def test_a_wrong_backward_kernel_is_found():
     with pytest.raises(AssertionError, match=r"(?s)order 1.*expected.*found"):
         check_op(row_squares(2.002), examples=5)
+
+
+POINT = np.random.default_rng(0).normal(size=(3, 4))
+
+
+@numba.njit
+def rectified_powers(x, power, weight):
+    total = 0.0
+    for i in range(len(x)):
+        x[i] *= 2
+        total += weight * max(x[i], 0.0) ** power
+    return total
+
+
+@pytest.mark.parametrize(
+    ("function", "inputs"),
+    [
+        (xp.sort, [POINT]),
+        (lambda x: xp.median(x, 0), [POINT]),
+        (xp.std, [POINT]),
+        (xp.linalg.norm, [POINT]),
+        (xp.floor, [POINT]),
+        (xp.sqrt, [abs(POINT)]),
+        (lambda x, w: xp.maximum(xp.maximum(x @ w.T, 0) @ w, 0), [POINT, POINT[::-1]]),
+        (lambda x: xp.linalg.cholesky(x @ x.T + xp.eye(len(x))), [POINT]),
+        (lambda z: (abs(z), xp.exp(z) * z.conj()), [POINT + 1j * POINT[::-1]]),
+        (lambda p, mode: {mode: p["w"] * p["rest"][0]}, [{"w": POINT, "rest": [POINT[0]]}, "y"]),
+        (rectified_powers, [POINT[0], 2, 0.5]),
+    ],
+)
+def test_kinks_jumps_edges_and_all_kinds_of_function_pass(function, inputs):
+    check_gradients(function, *inputs)
+
+
+@pytest.mark.parametrize(("at_zero", "is_right"), [(-1, True), (0.3, True), (1, True), (1.1, False), (np.nan, False)])
+def test_at_a_kink_any_value_between_the_slopes_passes(at_zero, is_right):
+    f = from_numpy(np.abs, lambda g, x: g * np.where(x == 0, at_zero, np.sign(x)))
+    with contextlib.nullcontext() if is_right else pytest.raises(AssertionError, match=r"not between|not finite"):
+        check_gradients(f, POINT, order=1)
+    check_gradients(f, POINT, order=1, explore=False)
+
+
+def test_a_rule_that_forgets_that_its_inputs_may_be_one_array():
+    def backward(saved, g):
+        a, b, is_same = saved
+        return g * b, g * a * (not is_same)
+
+    product = mx.custom_vjp(lambda a, b: a * b)
+    product.defvjp(lambda a, b: (a * b, (a, b, a is b)), backward)
+    with pytest.raises(AssertionError, match="one array as inputs 0 and 1"):
+        check_gradients(lambda a, b: product(a, b) if a.shape == b.shape else None, POINT, POINT + 1)
+
+
+def test_a_function_that_differs_when_it_is_traced():
+    def f(x):
+        return x * (3 if "traced" in repr(x) else 2)
+
+    with pytest.raises(AssertionError, match="jit differs"):
+        check_gradients(f, POINT)
+
+
+def test_a_small_scale_hides_no_fault():
+    with pytest.raises(AssertionError, match="order 1"):
+        check_gradients(lambda x: exponential(1)(x) * 1e-12, POINT)
+
+
+def test_a_large_input_costs_no_more_calls_than_a_small_one():
+    def count(size):
+        calls = []
+        check_gradients(lambda x: calls.append(1) or xp.sum(x * xp.tanh(x)), np.random.default_rng(0).normal(size=size))
+        return len(calls)
+
+    assert count(100_000) < count(10) + 20
+
+
+def test_a_function_that_has_lost_its_gradient_or_never_repeats_is_refused():
+    with pytest.raises(TypeError, match="no result of the function has a gradient"):
+        check_gradients(lambda x: nd.array(x.asnumpy()), POINT)
+    generator = np.random.default_rng(0)
+    with pytest.raises(ValueError, match="other results when it is called again"):
+        check_gradients(lambda x: x * generator.normal(), POINT)
