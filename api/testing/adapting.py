@@ -171,7 +171,7 @@ def adapt(function: Function, inputs: Sequence[Any], training: bool, seed: int) 
         case = Case(nesting, reading)
         is_complex = any(x.dtype.kind == "c" for x in case.arrays().values())
         for dialect in (each for each in dialects if each.has_complex or not is_complex):
-            adapted = Adapted(function, dialect, seed)
+            adapted = Adapted(dialect.in_float64(function), dialect, seed)
             try:
                 results = _tried(adapted, case)
             except Exception as error:

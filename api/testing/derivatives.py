@@ -14,6 +14,7 @@ from .subject import Points, Subject, joined, split
 
 _STEPS = (1e-6, 1e-7)  # a kink may lie within one step of a point, but hardly within both
 _ROUNDING = 4  # units in the last place
+_MOST_NOISE = 1e-5  # beside the slopes, if so short a step is to prove anything
 _MOST_KINKS = 3  # elements that are moved alone
 _CONFIRMATIONS = 7
 _MOST_SHOWN = 64  # elements of a gradient
@@ -109,6 +110,8 @@ class Examination:
     def _is_plainly_right(self, gradient: Values, direction: Values) -> bool:
         terms, noise = gradient * direction, np.linalg.norm(self.head * self.around.rounding)
         allowed = Standard().tolerance * np.linalg.norm(terms)
+        if noise / _STEPS[0] > _MOST_NOISE * (np.linalg.norm(terms) + self.around.size * np.linalg.norm(self.head)):
+            return False
         errors = ((abs(self.head @ self.around.central(direction, step) - terms.sum()), step) for step in _STEPS)
         return any(error <= allowed + noise / step < np.inf for error, step in errors)
 
@@ -163,7 +166,9 @@ class Examination:
         head = self.head * (counts := is_smooth & slopes.is_straight)
         gradient = self._gradient(head)
         terms = np.where(direction != 0, gradient * direction, 0)
-        allowed = self.standard.tolerance * np.linalg.norm(terms) + np.linalg.norm((head * slopes.error)[counts])
+        allowed = self.standard.tolerance * np.linalg.norm(terms) + np.linalg.norm(
+            (head * slopes.error_of_mean)[counts]
+        )
         is_wrong = abs((head * slopes.mean)[counts].sum() - terms.sum()) > allowed
         verdict = "is wrong" if counts.all() and self._smoothness[1].all() else "is wrong beside a kink or a tie"
         return self._wrong(verdict, head, gradient, direction) if is_wrong else None

@@ -18,7 +18,7 @@ from gradloom.numpy._array import wrap, wrap_pairs
 from gradloom.ops.core import NDArray, ops
 from gradloom.ops.core.wrapper import unwrapped
 
-from .calls import Values, gradients_from, to_array, variable
+from .calls import Function, Values, gradients_from, to_array, variable
 
 Arrays = Sequence[Any]
 Flat = Callable[[Arrays], list[Any]]
@@ -43,6 +43,10 @@ class Dialect:
     def scope(self, seed: int) -> contextlib.AbstractContextManager[object]:
         """For each call. A stream of the library's own starts from the seed, and is put back."""
         return autograd.pause(self.training)
+
+    def in_float64(self, function: Function) -> Function:
+        """A function that holds no narrower parameters, if the library can make one."""
+        return function
 
     def owns(self, x: object) -> bool:
         return isinstance(x, OURS)

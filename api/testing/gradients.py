@@ -41,7 +41,7 @@ def check_gradients(
     function: of gradloom's, PyTorch's or JAX's arrays, or a Numba function. It is called in float64 or complex128,
         and sees the same random numbers each time.
     inputs: arrays, lists, nests of those, or Hypothesis strategies. ``Fixed`` and integer ones are not differentiated.
-    order: of the derivatives to check; by default 2, or 1 if the function says that it has no more.
+    order: of the derivatives to check; by default 2, or 1 if differentiating its gradient raises.
     explore: whether to try zeros, ties, large numbers, other shapes and layouts too.
     training: the mode of gradloom's ``autograd``.
     examples: how many are drawn from strategies.
@@ -116,7 +116,7 @@ class _Check:
         except Exception as error:
             if not case.label:
                 raise
-            if attempted(lambda: first.is_regular) and not _is_refusal(error):
+            if attempted(lambda: first.is_regular) and not isinstance(error, NotImplementedError):
                 yield Fault(f"the gradient raises {type(error).__name__}", [str(error)].copy)
             return
         if case.is_thorough:
@@ -139,8 +139,8 @@ class _Check:
         standard = Standard(has_lone_kinks=level == 1) if case.is_thorough else explored
         return Examination(subject, points, names, standard, rng)
 
-    def _of_higher_orders(self, case: Case, lower: Examination, rng: np.random.Generator) -> Iterator[Fault | None]:
-        last = _USUAL_ORDER if self.order is None else self.order
+    def _of_higher_orders(self, case: Case, first: Examination, rng: np.random.Generator) -> Iterator[Fault | None]:
+        lower, last = first, _USUAL_ORDER if self.order is None else self.order
         try:
             for level in range(1, last + 1):
                 if level > 1:
@@ -149,10 +149,13 @@ class _Check:
                         case, subject, [*lower.points, *(g.astype(np.float64) for g in lower.heads)], level, rng
                     )
                     yield lower.fault(must_exist=False)
-                nests = level < last or not self.is_complete
+                nests = (level < last and self.order is not None) or not self.is_complete
                 yield from agreement.of_backward_passes(lower.subject, lower.points, lower.heads, level, nests)
+                if level == 2 and self.order is None:  # now that the first is known to be recordable
+                    yield from agreement.of_backward_passes(first.subject, first.points, first.heads, 1, True)
         except Exception as error:
-            if not case.label and not (self.order is None and _is_refusal(error)):
+            is_optional = self.order is None and level > 1
+            if not (case.label or is_optional):
                 error.add_note("With order=1, check_gradients asks for no derivative of a gradient.")
                 raise
 
@@ -184,11 +187,6 @@ class _Check:
         keywords = "".join(f", {name}={value}" for name, value in options.items() if value is not None)
         call = f"    check_gradients(f, *inputs{keywords})"
         return ["To reproduce it, with f for your function:", f"    inputs = {list(arguments)}", call]
-
-
-def _is_refusal(error: Exception) -> bool:
-    """Whether a function says itself that it has no such derivative."""
-    return isinstance(error, NotImplementedError)
 
 
 class _Source:

@@ -12,7 +12,7 @@ from .calls import Values
 # No step is a multiple of another, or differences of a few units in the last place would seem to agree.
 _LADDER = 1e-2 / 3.7 ** np.arange(11)
 _AGREEING = 3  # successive steps
-_SAFETY = 8
+_SAFETY, _COARSE = 8, 1e-4
 _SETTLED, _FLAT = 1e-2, 1e-5  # errors that make a slope usable, beside itself and beside the function's size
 
 
@@ -23,10 +23,8 @@ class Slopes(NamedTuple):
     right: Values
     error: Values  # of either, generously
     is_regular: Values  # whether both exist
-
-    @property
-    def mean(self) -> Values:
-        return (self.left + self.right) / 2
+    mean: Values
+    error_of_mean: Values  # where the function is smooth
 
     @property
     def gap(self) -> Values:
@@ -52,20 +50,26 @@ class Neighbourhood(NamedTuple):
         )
 
     def slopes(self, direction: Values) -> Slopes:
-        (left, its_error), (right, error) = self._one_sided(direction, -_LADDER), self._one_sided(direction, _LADDER)
-        error = error + its_error
-        noise = self.rounding / _LADDER[len(_LADDER) // 2]
+        before, after = (
+            np.array([(self.function(self.point + step * direction) - self.values) / step for step in steps])
+            for steps in (-_LADDER, _LADDER)
+        )
+        (left, left_error), (right, right_error) = self._settled(before), self._settled(after)
+        error, noise = left_error + right_error, self.rounding / _LADDER[len(_LADDER) // 2]
         is_regular = error <= _SETTLED * (np.abs(left) + np.abs(right)) + _FLAT * self.size + noise
-        return Slopes(left, right, _SAFETY * error, is_regular & np.isfinite(error))
+        # Noisy values, such as float32's, need long steps, over which only a central difference is accurate.
+        mean, (central, central_error) = (left + right) / 2, self._settled((before + after) / 2)
+        is_better = (error > _COARSE * np.abs(mean)) & (central_error < error) & (np.abs(central - mean) <= error)
+        mean, error_of_mean = np.where(is_better, central, mean), np.where(is_better, central_error, error)
+        return Slopes(left, right, _SAFETY * error, is_regular & np.isfinite(error), mean, _SAFETY * error_of_mean)
 
-    def _one_sided(self, direction: Values, steps: Values) -> tuple[Values, Values]:
+    def _settled(self, quotients: Values) -> tuple[Values, Values]:
         """For each output, the slope on which some successive steps agree best, and how well."""
-        quotients = np.array([(self.function(self.point + step * direction) - self.values) / step for step in steps])
         best, least = np.zeros_like(self.values), np.full_like(self.values, np.inf)
         has_moved = (np.abs(quotients) > 0).any(0)
-        for first in range(len(steps) - _AGREEING + 1):
+        for first in range(len(_LADDER) - _AGREEING + 1):
             window = quotients[first : first + _AGREEING]
-            error = np.ptp(window, axis=0) + self.rounding / abs(steps[first + _AGREEING - 1])
+            error = np.ptp(window, axis=0) + self.rounding / _LADDER[first + _AGREEING - 1]
             # Steps that rounding swallows agree on 0 whatever the slope is.
             is_better = (error < least) & ((window != 0).any(0) | ~has_moved)
             best, least = np.where(is_better, window[1], best), np.where(is_better, error, least)

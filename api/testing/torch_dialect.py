@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,7 +14,7 @@ from torch.autograd import forward_ad
 from gradloom.engine.errors import Unsupported
 from gradloom.interop._torch import can_vary, gradients
 
-from .calls import Values
+from .calls import Function, Values
 from .dialects import Arrays, Dialect, Flat, Pullback
 
 
@@ -31,6 +32,9 @@ class TorchDialect(Dialect):
                 yield
         finally:
             torch.set_rng_state(earlier)
+
+    def in_float64(self, function: Function) -> Function:
+        return copy.deepcopy(function).double() if isinstance(function, torch.nn.Module) else function
 
     def owns(self, x: object) -> bool:
         return torch.is_tensor(x)

@@ -143,3 +143,16 @@ def test_the_peers_own_functions_pass_and_no_stream_moves(f):
 @pytest.mark.parametrize("lend", [to_torch, to_jax])
 def test_a_lent_function_passes(lend):
     check_gradients(lend(lambda a, b: soft_dtw(a, b, 0.7)), *vectors(), explore=False)
+
+
+def test_a_module_is_checked_as_a_copy_in_float64():
+    module = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.BatchNorm1d(4), torch.nn.ReLU())
+    check_gradients(module, torch.tensor(POINT, dtype=torch.float32))
+    assert module[0].weight.dtype == torch.float32 and module[1].num_batches_tracked == 0
+
+
+def test_a_function_that_computes_in_float32_or_in_numpy():
+    check_gradients(lambda x: function_of()(x.float()), POINT)
+    with pytest.raises(AssertionError, match="order 1"):
+        check_gradients(lambda x: function_of(backward=lambda c, g: 2.2 * g * c.saved_tensors[0])(x.float()), POINT)
+    check_gradients(function_of(backward=lambda c, g: torch.tensor(2 * g.numpy() * c.saved_tensors[0].numpy())), POINT)
