@@ -14,7 +14,7 @@ from .subject import Points, Subject, joined, split
 
 _STEPS = (1e-6, 1e-7)  # a kink may lie within one step of a point, but hardly within both
 _ROUNDING = 4  # units in the last place
-_MOST_NOISE = 1e-5  # beside the slopes, if so short a step is to prove anything
+_MOST_NOISE = 10  # tolerances, if so short a step is to prove anything
 _MOST_KINKS = 3  # elements that are moved alone
 _CONFIRMATIONS = 7
 _MOST_SHOWN = 64  # elements of a gradient
@@ -110,7 +110,9 @@ class Examination:
     def _is_plainly_right(self, gradient: Values, direction: Values) -> bool:
         terms, noise = gradient * direction, np.linalg.norm(self.head * self.around.rounding)
         allowed = Standard().tolerance * np.linalg.norm(terms)
-        if noise / _STEPS[0] > _MOST_NOISE * (np.linalg.norm(terms) + self.around.size * np.linalg.norm(self.head)):
+        if noise / _STEPS[0] > _MOST_NOISE * self.standard.tolerance * (
+            np.linalg.norm(terms) + self.around.size * np.linalg.norm(self.head)
+        ):
             return False
         errors = ((abs(self.head @ self.around.central(direction, step) - terms.sum()), step) for step in _STEPS)
         return any(error <= allowed + noise / step < np.inf for error, step in errors)

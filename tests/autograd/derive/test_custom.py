@@ -64,7 +64,7 @@ def normalised(x, scale):
 
 normalised.defvjp(
     lambda x, scale: (normalised(x, scale), (x, scale, np.linalg.norm(x))),
-    lambda kept, g: ((g - kept[0] * (g @ kept[0]) / kept[2] ** 2) * kept[1] / kept[2], g @ kept[0] / kept[2]),
+    lambda kept, g: ((g - kept[0] * (g @ kept[0]) / kept[2] ** 2) * kept[1] / kept[2], g @ (kept[0] / kept[2])),
 )
 
 

@@ -124,7 +124,7 @@ def distances(start, stop, x, weights, out):
 
 def test_a_kernel_derives_its_gradient():
     check_gradients(lambda x: running_product(x, power=2), numbers(5), order=2)
-    check_gradients(distances, numbers(37, 3), numbers(4, 3), order=2)
+    check_gradients(distances, numbers(37, 3), numbers(4, 3), order=2, explore=False)  # sqrt has a pole at 0
 
 
 def test_a_kernels_draws_are_those_of_its_forward_pass():

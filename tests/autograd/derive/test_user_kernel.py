@@ -65,7 +65,7 @@ def test_a_range_is_split_over_threads_and_has_a_backward_kernel():
 
 def test_a_backward_kernel_refuses_a_second_order_and_a_rule_gives_it():
     with pytest.raises(NotImplementedError, match=r"smooth.*grad="):
-        check_gradients(smooth, [[1, 2]])
+        check_gradients(smooth, [[1, 2]], order=2)
     check_gradients(outer, [1, 2], [3, 4, 5], order=3)
 
 

@@ -4,6 +4,7 @@ import pytest
 from gradloom import MXNetError, autograd, gluon, nd
 from gradloom.nd import linalg
 from gradloom.testing import check_gradients
+from gradloom.testing.gradients import check_derivatives
 from tests.helpers import assert_close, leaf
 from tests.ops.references.linalg import matrices
 
@@ -71,7 +72,8 @@ def test_equal_eigenvalues_spoil_only_what_depends_on_their_vectors():
     block.hybridize()
     assert_close(gradient(lambda a: block(a)[1] ** 2, np.eye(3)), 2 * np.eye(3))
     assert np.isfinite(gradient(lambda a: linalg.syevd(a)[0], [np.eye(3), turned(1, 2, 3)])[1]).all()
-    check_gradients(lambda a: linalg.syevd(a + a.T)[0][2], turned(3, 3 + 1e-14, 7), order=1)
+    # In float64 alone, since float32 makes the two values equal.
+    check_derivatives(lambda a: linalg.syevd(a + a.T)[0][2], turned(3, 3 + 1e-14, 7), order=1, training=True)
 
 
 def test_singular_matrices_have_a_determinant_with_a_gradient():
