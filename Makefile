@@ -46,7 +46,7 @@ test-install: wheel .venv/.has-dev
 	cd "$$(mktemp -d)" && cp $(abspath tests/typed_script.py) script.py && $(abspath $(BIN)/mypy) --strict --follow-imports=silent \
 		--python-executable $(abspath .venv-wheel/bin/python) script.py
 
-# The bridge and the checker with the real PyTorch and JAX. Plain "torch" would be a CUDA build of several gigabytes.
+# The bridge and the checker with the real PyTorch and JAX.
 test-interop: .venv/.has-dev .venv/.linked .venv/.has-peers
 	$(BIN)/python $(PYTEST) tests/interop
 

@@ -14,7 +14,7 @@ from gradloom import nd
 from .calls import Values
 from .derivatives import Fault
 from .dialects import Arrays
-from .subject import Points, Subject, joined, split
+from .subject import Points, Subject, joined, largest, split
 
 T = TypeVar("T")
 _TOLERANCE, _FLOOR = 1e-7, 1e-11
@@ -32,14 +32,11 @@ def attempted(action: Callable[[], T]) -> T | None:
         return None
 
 
-def _largest(x: Values) -> float:
-    return float(np.max(np.abs(x), initial=0, where=np.isfinite(x)))
-
-
 def _difference(headline: str, expected: Points, found: Points | None, tolerance: float = _TOLERANCE) -> Fault | None:
+    floor = _FLOOR * (1 + largest(joined(expected)))
     for wanted, actual in () if found is None else zip(expected, found, strict=True):
         relative = max(tolerance, 1e3 * float(np.finfo(actual.dtype).eps))
-        allowed = relative * _largest(wanted) + _FLOOR * (1 + _largest(joined(expected)))
+        allowed = relative * largest(wanted) + floor
         if wanted.shape != actual.shape or not np.allclose(actual, wanted, 0, allowed, equal_nan=True):
             return Fault(headline, [f"expected: {wanted}", f"found:    {actual}"].copy)
     return None
@@ -131,11 +128,11 @@ def of_precisions(subject: Subject, points: Points, rng: np.random.Generator, is
         gradients = subject.gradients(narrow, heads)
     except Exception as error:
         return Fault(f"the gradient raises {type(error).__name__} in float32", [str(error)].copy)
-    lost = _largest(joined(rough) - joined(outputs)) / (_largest(joined(outputs)) or 1)
-    natural = _largest(joined(heads)) * max(_largest(joined(outputs)), 1) / max(_largest(joined(wide)), 1)
+    lost = largest(joined(rough) - joined(outputs)) / (largest(joined(outputs)) or 1)
+    natural = largest(joined(heads)) * max(largest(joined(outputs)), 1) / max(largest(joined(wide)), 1)
     for expected, near, found in zip(*pair, gradients, strict=True):
-        allowed = _NARROW_TOLERANCE * max(_largest(expected), natural / 10) + _CONDITIONING * _largest(near - expected)
-        allowed += _CONDITIONING * lost * _largest(expected)
+        allowed = _NARROW_TOLERANCE * max(largest(expected), natural / 10) + _CONDITIONING * largest(near - expected)
+        allowed += _CONDITIONING * lost * largest(expected)
         if not np.isfinite(found).all() or not (is_extreme or np.allclose(found, expected, 0, allowed)):
             lines = [f"expected: {expected}", f"found:    {found}"]
             return Fault("the gradient in float32 differs from that in float64", lines.copy)

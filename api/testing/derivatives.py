@@ -10,7 +10,7 @@ import numpy as np
 
 from .calls import Values
 from .slopes import Neighbourhood
-from .subject import Points, Subject, joined, split
+from .subject import Points, Subject, joined, largest, split
 
 _STEPS = (1e-6, 1e-7)  # a kink may lie within one step of a point, but hardly within both
 _ROUNDING = 4  # units in the last place
@@ -32,19 +32,18 @@ class Standard(NamedTuple):
 
     tolerance: float = 1e-6
     size: float | None = None  # of the outputs at the user's own point, if this is another
-    has_lone_kinks: bool = (
-        True  # where kinks pile up, as in a ReLU network at 0, no convention keeps between the slopes
-    )
+    # Where kinks pile up, as in a ReLU network at 0, no convention keeps between the slopes.
+    has_lone_kinks: bool = True
 
 
 def _unit(x: Values) -> float:
     """How far an input is moved by a step of 1."""
-    largest = float(np.max(np.abs(x), initial=0, where=np.isfinite(x)))
-    return 1.0 if largest == 0 or 1e-2 <= largest <= 1e4 else largest
+    scale = largest(x)
+    return 1.0 if scale == 0 or 1e-2 <= scale <= 1e4 else scale
 
 
 def size_of(values: Values) -> float:
-    return min(float(np.max(np.abs(values), initial=0, where=np.isfinite(values))), 1) or 1.0
+    return min(largest(values), 1) or 1.0
 
 
 class Examination:

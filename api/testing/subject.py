@@ -70,6 +70,11 @@ def joined(arrays: Points) -> Values:
     return np.concatenate([np.zeros(0), *map(np.ravel, arrays)])
 
 
+def largest(x: Values) -> float:
+    """The magnitude of the largest finite element, or 0."""
+    return float(np.max(np.abs(x), initial=0, where=np.isfinite(x)))
+
+
 def split(vector: Values, like: Points) -> list[Values]:
     """Undo ``joined``."""
     parts = np.split(vector, np.cumsum([x.size for x in like], dtype=int))
