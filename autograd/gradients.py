@@ -5,16 +5,17 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from gradloom.engine.backend import Buffer
-from gradloom.engine.errors import BadType, BadValue, MXNetError, Unsupported
+from gradloom.engine.errors import BAD_INPUT, BadType, BadValue, MXNetError, blame
 from gradloom.engine.launch import Program
 from gradloom.engine.runtime import native
 from gradloom.ops.core import Array, NDArray, Spec, modes, ops, state
 from gradloom.ops.core.caching import Cache
-from gradloom.ops.core.gradient import Gradient, Uniform
+from gradloom.ops.core.gradient import Gradient, Rows, Uniform
 from gradloom.ops.core.primitive import as_list
 from gradloom.ops.core.thread_state import Tracer
 from gradloom.ops.core.wrapper import Wrapper, unwrapped
 from gradloom.ops.shape.creation import filled, moved
+from gradloom.ops.sparse.formats import RowSparseNDArray, zeros_as
 
 from .tape import TAPE, Entry, Sink, TapeNode, is_live, new_variable, sink_of
 from .walk import entries_from_before, walk
@@ -173,6 +174,21 @@ def deliver(sink: Sink, gradient: NDArray, is_own: bool = True) -> None:
     sink.is_fresh = True
 
 
+def _deliver_rows(by_rows: Mapping[Entry, Rows]) -> dict[Entry, Array]:
+    """Give row-sparse sinks their gradients, and return the others' as dense arrays."""
+    dense = {}
+    with modes(recorder=None):
+        for entry, rows in by_rows.items():
+            sink = sink_of(entry)
+            if sink is not None and isinstance(sink.grad, RowSparseNDArray) and sink.req != "null":
+                sink.is_fresh = False  # if an index has failed, the old gradient must not be applied
+                sink.grad._take_rows(rows, sink.req == "add")
+                sink.is_fresh = True
+            else:
+                dense[entry] = rows.whole()
+    return dense
+
+
 def _trace_delivery(tracer: Tracer, sink: Sink, gradient: Array) -> None:
     has_history = gradient._node is not None
     with modes(recorder=TAPE if has_history else None):
@@ -203,8 +219,11 @@ def backward(
     entries, seeds = _seeds(heads, head_grads, "backward")
     if (tracer := state.tracer) is not None:
         _check_within(tracer, entries)
-    since = native.tick()
-    found = walk(entries, seeds, None, create_graph if retain_graph is None else retain_graph, create_graph)
+    since, retains = native.tick(), create_graph if retain_graph is None else retain_graph
+    by_rows: dict[Entry, Rows] = {}
+    found = walk(entries, seeds, None, retains, create_graph, 0, None if create_graph or tracer else by_rows)
+    if by_rows:
+        found |= _deliver_rows(by_rows)
     sinks: dict[Entry, Sink] = {}
     for entry in found:
         if (sink := sink_of(entry)) and sink.req != "null":
@@ -282,9 +301,11 @@ class _ArrayMethods:
     backward = staticmethod(backward)
 
     def attach_grad(self, array: Array, grad_req: str, stype: str | None) -> None:
-        if stype not in (None, "default"):
-            raise Unsupported(f"gradloom has no sparse arrays, so no {stype!r} gradients", "attach_grad")
-        mark_variables(array, filled(array.spec), grad_req)
+        try:
+            zeros = zeros_as(stype or array.stype, array.spec)
+        except BAD_INPUT as error:
+            raise blame("attach_grad", error) from None
+        mark_variables(array, zeros, grad_req)
 
     def grad_of(self, array: Array) -> Array | None:
         sink = sink_of(array._node)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from gradloom.ops.core import Array, NDArray, Spec, modes
-from gradloom.ops.core.gradient import Gradient, Uniform
+from gradloom.ops.core.gradient import Gradient, Rows, Uniform
 from gradloom.ops.core.lowering import compile_steps
 from gradloom.ops.core.plan import Plan
 from gradloom.ops.core.record import Graph
@@ -84,6 +84,8 @@ class Pullback:
                 gradients = self.by_operators(stand_ins, saved, is_exact=False)
         except NeedsValues:
             return None
+        if any(isinstance(g, Rows) for g in gradients):
+            return None
         graph = trace.graph(map(array_of, [g for g in gradients if g is not None])).pruned()
         if graph.writes or trace.captured or trace.fresh:
             return None
@@ -140,9 +142,9 @@ def pullback_of(plan: Plan, wanted: tuple[bool, ...]) -> Pullback:
     return plan.pullbacks.get(wanted) or plan.pullbacks.setdefault(wanted, Pullback(plan, wanted))
 
 
-def array_of(g: Array | Uniform) -> Array:
+def array_of(g: Array | Uniform | Rows) -> Array:
     """The array that holds a gradient's numbers."""
-    return g.value if isinstance(g, Uniform) else g
+    return g.value if isinstance(g, Uniform) else g.values if isinstance(g, Rows) else g
 
 
 def stand_in_for(g: Gradient, trace: Trace) -> Gradient:

@@ -7,7 +7,7 @@ from typing import Any
 from gradloom.engine.errors import MXNetError
 from gradloom.engine.runtime import native
 from gradloom.ops.core import Array, modes, state
-from gradloom.ops.core.gradient import Gradient, Uniform
+from gradloom.ops.core.gradient import Gradient, Rows, Uniform
 from gradloom.ops.shape.movement import spread
 
 from .pullback import array_of
@@ -15,7 +15,8 @@ from .tally import Tally
 from .tape import TAPE, Entry, TapeNode, sink_of
 
 BACKWARD = " backward"  # follows the name of an operator whose gradient is being computed
-Total = Gradient | Tally
+Total = Gradient | Tally | Rows
+_UNFINISHED = Tally, Rows
 _CLOCK = operator.attrgetter("clock")
 
 
@@ -80,6 +81,10 @@ def _added(a: Total, b: Total) -> Total:
         return b if a is None else a
     if isinstance(a, Array) and isinstance(b, Array):
         return a + b
+    if isinstance(a, Rows):
+        return a.plus(b) if isinstance(b, Rows) else _added(a.whole(), b)
+    if isinstance(b, Rows):
+        return _added(a, b.whole())
     if isinstance(a, Tally):
         return a.plus(b)
     if isinstance(b, Tally):
@@ -89,7 +94,7 @@ def _added(a: Total, b: Total) -> Total:
 
 
 def _finished(total: Total) -> Gradient:
-    return total.whole() if isinstance(total, Tally) else total
+    return total.whole() if isinstance(total, Tally | Rows) else total
 
 
 def walk(
@@ -99,11 +104,12 @@ def walk(
     retain_graph: bool,
     create_graph: bool,
     since: int = 0,
+    by_rows: dict[Entry, Rows] | None = None,
 ) -> dict[Entry, Array | None]:
     """The gradients of the given variables, or else of all entries with a sink, that lie behind the heads.
 
     One that is reached but gets no contribution maps to ``None``. With variables, the walk can be kept to the nodes
-    that were made after a clock time.
+    that were made after a clock time. If ``by_rows`` is given, a gradient that is only some rows goes there instead.
     """
     nodes = reachable(heads, min(node.clock for node, _ in variables) if variables else 0, since)
     pruned = None if variables is None else _leading_to(nodes, variables, since)
@@ -119,14 +125,14 @@ def walk(
         while nodes:
             node = nodes.pop()
             if node.sinks or variables is not None:
-                _collect(node, totals, variables, found)
+                _collect(node, totals, variables, found, by_rows)
             wanted = node.wanted if pruned is None else pruned.pop(node)
             if True not in wanted:
                 continue
             if len(node.outputs) == 1:
                 arriving: list[Any] = [totals.pop((node, 0), None)]
                 has_arrived = arriving[0] is not None
-                if type(arriving[0]) is Tally and not node.takes_tally:
+                if type(arriving[0]) in _UNFINISHED and not (node.takes_tally and type(arriving[0]) is Tally):
                     arriving[0] = arriving[0].whole()
             else:
                 arriving = [_finished(totals.pop((node, i), None)) for i in range(len(node.outputs))]
@@ -149,10 +155,14 @@ def _collect(
     totals: dict[Entry, Total],
     variables: Collection[Entry] | None,
     found: dict[Entry, Array | None],
+    by_rows: dict[Entry, Rows] | None,
 ) -> None:
     """Add to ``found`` the finished gradients of a node's outputs that are asked for."""
     for i, spec in enumerate(node.outputs):
         entry = node, i
         if entry in totals and (i in (node.sinks or ()) if variables is None else entry in variables):
+            if by_rows is not None and type(total := totals[entry]) is Rows:
+                by_rows[entry] = total
+                continue
             g = totals[entry] = _finished(totals[entry])
             found[entry] = spread(g, spec.shape) if isinstance(g, Uniform) else g

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from gradloom.engine.errors import BadType
-from gradloom.ops.core import Array, state
+from gradloom.ops.core import Array, NDArray, state
 from gradloom.ops.core.caching import Cache
 from gradloom.ops.core.unknown import NeedsValues, NotYet
 
@@ -20,7 +20,7 @@ class CachedFunction:
     """Wraps ``function(*arrays) -> arrays``. A call is one native replay and one node of the tape.
 
     There is a plan for each set of specs, mode and choice of wanted gradients. A function that reads values, as
-    ``boolean_mask`` does, has no plan and is simply called.
+    ``boolean_mask`` does, has no plan and is simply called. So is one that is given a sparse array.
     """
 
     def __init__(self, function: Function, name: str = "CachedOp") -> None:
@@ -35,6 +35,8 @@ class CachedFunction:
         parts: list[Any] = [state.training, is_recording]
         try:
             for x in arrays:
+                if type(x) is not NDArray and x.stype != "default":
+                    return None
                 parts += x.spec, (x._node and x._node[0].is_live) if is_recording else None
         except AttributeError:
             raise BadType("every input must be an NDArray", self.name) from None

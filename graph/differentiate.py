@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from gradloom.autograd.tape import TAPE, Entry, is_live, new_variable
 from gradloom.autograd.walk import walk
 from gradloom.ops.core import Array, NDArray, modes, ops
+from gradloom.ops.core.gradient import Rows
 from gradloom.ops.core.record import Graph, Step, Value, new_step
 from gradloom.ops.core.trace import Trace, traced
 from gradloom.ops.core.unknown import NeedsValues
@@ -21,6 +22,7 @@ class Differentiated(NamedTuple):
     graph: Graph
     heads: list[Value]
     positions: list[int]  # of the inputs that have gradients
+    by_rows: list[int]  # of those whose gradients are ``Rows``, whose indices are the very last outputs
     reached: list[bool]  # for each input, whether the outputs depend on it, even if only with a gradient of zero
     recorded: list[bool]  # for each output, whether it is on the tape
 
@@ -41,9 +43,13 @@ def with_gradients(graph: Graph, tracked: Tracked, has_head: Sequence[bool] | No
         seeds = [trace.variable(graph.outputs[i].spec.like()) for i in chosen]
         heads = [seed._data for seed in seeds]
         variables: set[Entry] = {leaf for leaf in leaves if leaf and is_live(leaf)}
-        found = walk([entries[i] for i in chosen], seeds, variables, True, False) if chosen and variables else {}
+        rows: dict[Entry, Rows] = {}
+        start = [entries[i] for i in chosen], seeds
+        found = walk(*start, variables, True, False, by_rows=rows) if chosen and variables else {}
+    found |= {entry: g.values for entry, g in rows.items()}
     gradients = {i: g for i, leaf in enumerate(leaves) if leaf and (g := found.get(leaf)) is not None}
-    backward = trace.graph(gradients.values())
+    indices = {i: rows[leaf].indices for i, leaf in enumerate(leaves) if leaf in rows}
+    backward = trace.graph([*gradients.values(), *indices.values()])
     if backward.writes or trace.fresh:
         raise NeedsValues("a gradient rule writes to an array or draws random numbers")
     held = {stand_in._data: array for array, stand_in in trace.captured.items() if isinstance(array, NDArray)}
@@ -57,7 +63,7 @@ def with_gradients(graph: Graph, tracked: Tracked, has_head: Sequence[bool] | No
         held=held,
     )
     reached, recorded = [leaf in found for leaf in leaves], [entry is not None for entry in entries]
-    return Differentiated(joint, heads, list(gradients), reached, recorded)
+    return Differentiated(joint, heads, list(gradients), list(indices), reached, recorded)
 
 
 def _put_on_tape(steps: Sequence[Step], arrays: dict[Any, Array]) -> None:

@@ -36,7 +36,8 @@ class BackwardReplay(NamedTuple):
 
     replay: Replay
     positions: list[int]  # of those inputs
-    specs: list[Spec]
+    by_rows: list[int]  # of those whose gradients are some rows, whose indices are its last results
+    specs: list[Spec]  # of its results
 
 
 class Saved(NamedTuple):
@@ -100,7 +101,9 @@ class GraphPlan:
         kinds = [kind for kind in heads if kind is not type(None)]
         graph = with_uniform_inputs(graph, [x for x, kind in zip(found.heads, kinds, strict=True) if kind is Uniform])
         specs = [self.traced.inputs[position].spec.like() for position in found.positions]  # type: ignore[union-attr]
-        return BackwardReplay(Replay(graph, 0, self.saved.bundle), found.positions, specs)
+        if found.by_rows:
+            specs = [value.spec.like() for value in gradients]
+        return BackwardReplay(Replay(graph, 0, self.saved.bundle), found.positions, found.by_rows, specs)
 
     def describe(self) -> str:
         """The kernels of each pass."""

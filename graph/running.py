@@ -13,7 +13,7 @@ from gradloom.engine import cpu as host
 from gradloom.engine.errors import MXNetError
 from gradloom.engine.runtime import native
 from gradloom.ops.core import NDArray, modes, ops, state
-from gradloom.ops.core.gradient import Gradient
+from gradloom.ops.core.gradient import Gradient, Rows
 from gradloom.ops.core.ndarray import safe_to_keep
 from gradloom.ops.core.record import Value, run_step
 
@@ -89,12 +89,15 @@ class _GraphNode(TapeNode):
         if create_graph or state.tracer is not None:
             return self._by_steps(heads, wanted, create_graph)
         state.operator = None  # its kernels have names of their own
-        replay, positions, specs = self.plan.backward((*map(type, heads),))
-        gradients: list[Gradient] = [None] * len(wanted)
+        replay, positions, by_rows, specs = self.plan.backward((*map(type, heads),))
+        gradients: list[Any] = [None] * len(wanted)
         if positions:
             results = replay.run(*self.saved, *[array_of(g)._data for g in heads if g is not None])
             for i, position in enumerate(positions):
                 gradients[position] = NDArray.wrap(results[i], specs[i])
+            for i, position in enumerate(by_rows, len(positions)) if by_rows else ():
+                table = self.plan.traced.inputs[position].spec  # type: ignore[union-attr]
+                gradients[position] = Rows(NDArray.wrap(results[i], specs[i]), gradients[position], table)
         return gradients
 
     def _by_steps(self, heads: list[Gradient], wanted: tuple[bool, ...], create_graph: bool) -> Sequence[Gradient]:

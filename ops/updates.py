@@ -1,168 +1,40 @@
-"""The optimizers' steps. A rule takes a weight, its gradient, states and numbers, and gives the new weight and states.
+"""The optimizers' steps as operators. Each gives the new weight, and changes its states in place."""
 
-The operators and ``gradloom.optimizer`` share the rules. A decay ``beta`` reaches them as its ``rate``, ``1 - beta``,
-which float32 holds far more exactly. A float16 weight is stepped in float32.
-"""
-
-import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
+from . import update_rules as rules
 from .core import Array, Call, Draw, Fixed, dtypes, ops, store
-from .core.primitive import is_plain
-from .families import Fused, composite
+from .families import composite
+from .update_rules import as_limit, at_least_float32, clipped, take_step
 
-AnyArray = TypeVar("AnyArray", bound=Array)
-
-
-def clipped(x: Any, limit: Any) -> Any:
-    """``x`` within ``[-limit, limit]``."""
-    return ops.minimum(ops.maximum(x, -limit), limit)
+_SUMS_OF_SQUARES = ("var", "n", "v", "history")
+_USUAL_RANGES = {"lr": (0.1, 1), "wd": (0, 0.5), "rescale_grad": (0.5, 2), "clip_gradient": (0.5, 3)}
 
 
-def as_limit(clip: float | None) -> float:
-    """A clipping option as a bound. ``None`` and negative numbers mean that there is none."""
-    return math.inf if clip is None or clip < 0 else clip
-
-
-def average(old: Any, new: Any, rate: Any) -> Any:
-    """One step of an exponential moving average."""
-    return (1 - rate) * old + rate * new
-
-
-@Fused
-def sgd(weight: Any, grad: Any, lr: Any, wd: Any, scale: Any, limit: Any) -> Any:
-    return [weight - lr * (clipped(scale * grad, limit) + wd * weight)]
-
-
-@Fused
-def sgd_momentum(weight: Any, grad: Any, mom: Any, lr: Any, wd: Any, scale: Any, limit: Any, momentum: Any) -> Any:
-    mom = momentum * mom - lr * (clipped(scale * grad, limit) + wd * weight)
-    return weight + mom, mom
-
-
-@Fused
-def nesterov(weight: Any, grad: Any, mom: Any, lr: Any, wd: Any, scale: Any, limit: Any, momentum: Any) -> Any:
-    step = lr * (clipped(scale * grad, limit) + wd * weight)
-    mom = momentum * mom - step
-    return weight + (momentum * mom - step), mom
-
-
-@Fused
-def adam(
-    weight: Any,
-    grad: Any,
-    mean: Any,
-    var: Any,
-    lr: Any,
-    wd: Any,
-    scale: Any,
-    limit: Any,
-    rate1: Any,
-    rate2: Any,
-    epsilon: Any,
-) -> Any:
-    grad = clipped(scale * grad + wd * weight, limit)
-    mean, var = average(mean, grad, rate1), average(var, grad * grad, rate2)
-    return weight - lr * mean / (ops.sqrt(var) + epsilon), mean, var
-
-
-@Fused
-def rmsprop(
-    weight: Any, grad: Any, n: Any, lr: Any, wd: Any, scale: Any, limit: Any, rate: Any, epsilon: Any, bound: Any
-) -> Any:
-    grad = clipped(scale * grad + wd * weight, limit)
-    n = average(n, grad * grad, rate)
-    return clipped(weight - lr * grad / ops.sqrt(n + epsilon), bound), n
-
-
-@Fused
-def ftrl(
-    weight: Any, grad: Any, z: Any, n: Any, lr: Any, wd: Any, scale: Any, limit: Any, lamda1: Any, beta: Any
-) -> Any:
-    grad = clipped(scale * grad, limit)
-    total = n + grad * grad
-    root = ops.sqrt(total)
-    z = z + grad - (root - ops.sqrt(n)) * weight / lr
-    return ops._keep((ops.sign(z) * lamda1 - z) / ((beta + root) / lr + wd), (ops.abs(z) <= lamda1) == 0), z, total
-
-
-@Fused
-def sign_sgd(weight: Any, grad: Any, lr: Any, wd: Any, scale: Any, limit: Any) -> Any:
-    return [weight - lr * (ops.sign(clipped(scale * grad, limit)) + wd * weight)]
-
-
-@Fused
-def signum(weight: Any, grad: Any, mom: Any, lr: Any, wd: Any, scale: Any, limit: Any, rate: Any, wd_lh: Any) -> Any:
-    mom = average(mom, -(clipped(scale * grad, limit) + wd * weight), rate)
-    return weight + lr * (ops.sign(mom) - wd_lh * weight), mom
-
-
-def at_least_float32(x: AnyArray) -> AnyArray:
-    """A float32 copy of a float16 array, and any other array itself."""
-    return x.astype(dtypes.FLOAT32) if x.spec.dtype == dtypes.FLOAT16 else x
-
-
-_once_known = Fused(lambda old, new, grad: new)
-
-
-def write_back(new: Array, target: Array, grad: Array) -> None:
-    """Round a step's result into a float16 array. As an update in place, it is skipped if the gradient has failed."""
-    _once_known(target, *(x.astype(target.dtype, copy=False) for x in (new, grad)), out=target)
-
-
-def take_step(rule: Fused, arrays: Sequence[Array], out: Array | None, *numbers: float | Array) -> Array:
-    """The new weight. The states, which follow the weight and the gradient in ``arrays``, change in place."""
-    weight, grad, *states = arrays
-    for name, x in zip(rule.function.__code__.co_varnames, arrays, strict=False):
-        if x.shape != weight.shape:
-            raise ValueError(f"{name} has shape {x.shape}, but the weight has {weight.shape}")
-    if weight.spec.dtype.kind != "f":
-        raise TypeError(f"the weight must be of a float dtype, not {weight.spec.dtype}")
-    if weight.spec.dtype != dtypes.FLOAT16:
-        return _applied(rule, arrays, out, numbers)
-    # A momentum is added to the weight as it is. Other states divide the step or give its sign.
-    if rule not in (sgd_momentum, nesterov) and any(x.spec.dtype == dtypes.FLOAT16 for x in states):
-        raise TypeError("small gradients vanish in a float16 state and ruin the step; make the states float32")
-    wide = list(map(at_least_float32, arrays))
-    new = _applied(rule, wide, wide[0] if is_plain(arrays) and out is weight else None, numbers)
-    for state, value in zip(states, wide[2:], strict=True):
-        if value is not state:
-            write_back(value, state, grad.detach())
-    if out is weight:
-        write_back(new, weight, grad)
-        return weight
-    new = new.astype(weight.dtype)
-    return new if out is None else store(new, out)
-
-
-def _applied(rule: Fused, arrays: Sequence[Array], out: Array | None, numbers: Sequence[float | Array]) -> Array:
-    inputs, states = (*arrays, *[x if isinstance(x, Array) else float(x) for x in numbers]), arrays[2:]
-    if out is not None and is_plain((*arrays, out)):
-        rule(*inputs, out=[out, *states])
-        return out
-    results = rule(*inputs)
-    weight, *values = [results] if isinstance(results, Array) else results
-    weight = weight if out is None else store(weight, out)
-    store([value.detach() for value in values], states)
-    return weight
-
-
-def _update(states: Sequence[str] = (), **ranges: tuple[float, float]) -> Callable[..., Any]:
-    """Declare an update operator by its states and the ranges of its own options."""
-    ranges |= {"lr": (0.1, 1), "wd": (0, 0.5), "rescale_grad": (0.5, 2), "clip_gradient": (0.5, 3)}
+def _update(states: Sequence[str] = (), required: Sequence[str] = ("lr",), **own: Any) -> Callable[..., Any]:
+    """Declare an update operator by its states and the ranges of its own options. ``None`` drops a usual option."""
+    ranges = {name: limits for name, limits in (_USUAL_RANGES | own).items() if limits}
 
     def sample(draw: Draw) -> Call:
         shape = draw.shape()
-        held = [Fixed(draw.array(shape, 0.5 if name in ("var", "n") else -3)) for name in states]
+        limits = {"g": (-0.5, 0.5)} | dict.fromkeys(_SUMS_OF_SQUARES, (0.5, 3))
+        held = [Fixed(draw.array(shape, *limits.get(name, (-3, 3)))) for name in states]
         if draw.dtype == dtypes.FLOAT16:
             held = [Fixed(state.values.astype(dtypes.FLOAT32)) for state in held]
-        options = {name: draw.number(*limits) for name, limits in ranges.items() if name == "lr" or draw.flag()}
+        chosen = [name for name in ranges if name in required or draw.flag()]
+        options = {name: (draw.integer if name == "t" else draw.number)(*ranges[name]) for name in chosen}
         return Call(draw.array(shape), draw.array(shape), *held, **options)
 
     return composite(
         sample=sample, states=states, parameters=lambda data: dict.fromkeys(("grad", *states), tuple(data))
     )
+
+
+def _step_number(t: int | None) -> int:
+    if t is None or t < 1:
+        raise ValueError(f"t must be the number of this step, counted from 1, not {t}")
+    return t
 
 
 @_update()
@@ -178,9 +50,10 @@ def sgd_update(
 ) -> Array:
     """``weight - lr * (g + wd * weight)``, where ``g`` is ``rescale_grad * grad`` clipped to ``±clip_gradient``.
 
-    A negative ``clip_gradient`` turns clipping off. ``lazy_update`` makes no difference to dense arrays.
+    A negative ``clip_gradient`` turns clipping off. With ``lazy_update``, a row-sparse gradient changes only its
+    own rows.
     """
-    return take_step(sgd, (weight, grad), out, lr, wd, rescale_grad, as_limit(clip_gradient))
+    return take_step(rules.sgd, (weight, grad), out, lr, wd, rescale_grad, as_limit(clip_gradient))
 
 
 @_update(["mom"], momentum=(0, 1))
@@ -197,7 +70,9 @@ def sgd_mom_update(
     out: Any = None,
 ) -> Array:
     """Sets ``mom`` to ``momentum * mom`` plus the step of ``sgd_update``, and gives ``weight + mom``."""
-    return take_step(sgd_momentum, (weight, grad, mom), out, lr, wd, rescale_grad, as_limit(clip_gradient), momentum)
+    return take_step(
+        rules.sgd_momentum, (weight, grad, mom), out, lr, wd, rescale_grad, as_limit(clip_gradient), momentum
+    )
 
 
 @_update(["mom"], momentum=(0, 1))
@@ -213,7 +88,7 @@ def nag_mom_update(
     out: Any = None,
 ) -> Array:
     """Nesterov's momentum. Sets ``mom`` like ``sgd_mom_update``, and gives ``sgd_update`` plus ``momentum * mom``."""
-    return take_step(nesterov, (weight, grad, mom), out, lr, wd, rescale_grad, as_limit(clip_gradient), momentum)
+    return take_step(rules.nesterov, (weight, grad, mom), out, lr, wd, rescale_grad, as_limit(clip_gradient), momentum)
 
 
 @_update(["mean", "var"], beta1=(0, 1), beta2=(0.1, 1), epsilon=(0, 0.1))
@@ -237,7 +112,7 @@ def adam_update(
     ``g`` is ``rescale_grad * grad + wd * weight``, clipped. Correcting the averages' bias is left to ``lr``.
     """
     numbers = lr, wd, rescale_grad, as_limit(clip_gradient), 1 - beta1, 1 - beta2, epsilon
-    return take_step(adam, (weight, grad, mean, var), out, *numbers)
+    return take_step(rules.adam, (weight, grad, mean, var), out, *numbers)
 
 
 @_update(["n"], gamma1=(0.1, 1), epsilon=(0, 0.1), clip_weights=(1, 3))
@@ -259,7 +134,7 @@ def rmsprop_update(
     ``g`` is as in ``adam_update``.
     """
     numbers = lr, wd, rescale_grad, as_limit(clip_gradient), 1 - gamma1, epsilon, as_limit(clip_weights)
-    return take_step(rmsprop, (weight, grad, n), out, *numbers)
+    return take_step(rules.rmsprop, (weight, grad, n), out, *numbers)
 
 
 @_update(["z", "n"], lamda1=(0, 2), beta=(0.5, 2))
@@ -280,7 +155,7 @@ def ftrl_update(
 
     The weight is ``(sign(z) * lamda1 - z) / ((beta + sqrt(n)) / lr + wd)``, or 0 where ``abs(z) <= lamda1``.
     """
-    return take_step(ftrl, (weight, grad, z, n), out, lr, wd, rescale_grad, as_limit(clip_gradient), lamda1, beta)
+    return take_step(rules.ftrl, (weight, grad, z, n), out, lr, wd, rescale_grad, as_limit(clip_gradient), lamda1, beta)
 
 
 @_update()
@@ -294,7 +169,7 @@ def signsgd_update(
     out: Any = None,
 ) -> Array:
     """``sgd_update`` with the gradient's sign in its place."""
-    return take_step(sign_sgd, (weight, grad), out, lr, wd, rescale_grad, as_limit(clip_gradient))
+    return take_step(rules.sign_sgd, (weight, grad), out, lr, wd, rescale_grad, as_limit(clip_gradient))
 
 
 @_update(["mom"], momentum=(0, 1), wd_lh=(0, 0.5))
@@ -315,5 +190,162 @@ def signum_update(
     ``g`` is as in ``sgd_update``.
     """
     return take_step(
-        signum, (weight, grad, mom), out, lr, wd, rescale_grad, as_limit(clip_gradient), 1 - momentum, wd_lh
+        rules.signum, (weight, grad, mom), out, lr, wd, rescale_grad, as_limit(clip_gradient), 1 - momentum, wd_lh
     )
+
+
+@_update(["n", "g", "delta"], gamma1=(0.5, 0.95), gamma2=(0, 1), epsilon=(0, 0.1), clip_weights=(1, 3))
+def rmspropalex_update(
+    weight: Array,
+    grad: Array,
+    n: Array,
+    g: Array,
+    delta: Array,
+    lr: float,
+    gamma1: float = 0.95,
+    gamma2: float = 0.9,
+    epsilon: float = 1e-8,
+    wd: float = 0,
+    rescale_grad: float = 1,
+    clip_gradient: float = -1,
+    clip_weights: float = -1,
+    out: Any = None,
+) -> Array:
+    """``rmsprop_update`` with the variance ``n - g**2``, where ``g`` is the gradient's moving average.
+
+    ``delta`` is the last step, of which a share ``gamma2`` is taken again.
+    """
+    numbers = lr, wd, rescale_grad, as_limit(clip_gradient), 1 - gamma1, epsilon, as_limit(clip_weights), gamma2
+    return take_step(rules.centered_rmsprop, (weight, grad, n, g, delta), out, *numbers)
+
+
+@_update(
+    ["d", "v", "z"], ["lr", "t"], t=(1, 9), beta1=(0, 0.9), beta2=(0.1, 0.9), clip_grad=(0.5, 3), clip_gradient=None
+)
+def ftml_update(
+    weight: Array,
+    grad: Array,
+    d: Array,
+    v: Array,
+    z: Array,
+    lr: float,
+    beta1: float = 0.6,
+    beta2: float = 0.999,
+    epsilon: float = 1e-8,
+    t: int | None = None,
+    wd: float = 0,
+    rescale_grad: float = 1,
+    clip_grad: float = -1,
+    out: Any = None,
+) -> Array:
+    """Step number ``t`` of follow the moving leader: ``-z / d``, once the states have taken in the gradient."""
+    first, second = (1 - beta ** _step_number(t) for beta in (beta1, beta2))
+    numbers = lr / first, wd, rescale_grad, as_limit(clip_grad), 1 - beta1, 1 - beta2, epsilon, second
+    return take_step(rules.ftml, (weight, grad, d, v, z), out, *numbers)
+
+
+@_update(["history"], epsilon=(0, 0.1))
+def sparse_adagrad_update(
+    weight: Array,
+    grad: Array,
+    history: Array,
+    lr: float,
+    epsilon: float = 1e-7,
+    wd: float = 0,
+    rescale_grad: float = 1,
+    clip_gradient: float = -1,
+    out: Any = None,
+) -> Array:
+    """``weight - lr * (g / sqrt(history + epsilon) + wd * weight)``, once ``g**2`` has been added to ``history``.
+
+    ``g`` is as in ``sgd_update``. A row-sparse gradient changes only its own rows.
+    """
+    numbers = lr, wd, rescale_grad, as_limit(clip_gradient), epsilon
+    return take_step(rules.adagrad, (weight, grad, history), out, *numbers)
+
+
+def _sample_group_adagrad(draw: Draw) -> Call:
+    shape = draw.size(), max(draw.length(), 1)
+    history = Fixed(draw.array((shape[0], 1), 0.5).astype(draw.dtype if draw.dtype != "float16" else "float32"))
+    return Call(draw.array(shape), draw.array(shape), history, draw.number(0.1, 1), draw.number(0.5, 2), 2.5)
+
+
+@composite(
+    sample=_sample_group_adagrad,
+    states=["history"],
+    parameters=lambda data: {"grad": data, "history": (data[0], 1)},
+)
+def contrib_group_adagrad_update(
+    weight: Array,
+    grad: Array,
+    history: Array,
+    lr: float,
+    rescale_grad: float = 1,
+    clip_gradient: float = -1,
+    epsilon: float = 1e-5,
+) -> Array:
+    """``adagrad_update`` of a matrix, with one ``history`` for each row, to which the row's mean square is added."""
+    if weight.ndim != 2 or grad.shape != weight.shape or history.size != weight.shape[0]:
+        shapes = f"{weight.shape}, {grad.shape} and {history.shape}"
+        raise ValueError(f"it takes a matrix, its gradient and a history for each row, not shapes {shapes}")
+    g = clipped(rescale_grad * at_least_float32(grad), as_limit(clip_gradient))
+    total = history.reshape((history.size, 1)) + ops.mean(g * g, axis=1, keepdims=True)
+    store(total.detach().reshape(history.shape), history)
+    return ops.cast(at_least_float32(weight) - lr * g / ops.sqrt(total + epsilon), weight.dtype)
+
+
+@_update(["mean", "var"], ["t", "wd"], lr=None, t=(1, 9), beta1=(0, 0.9), beta2=(0.1, 0.9), epsilon=(0, 0.1))
+def lamb_update_phase1(
+    weight: Array,
+    grad: Array,
+    mean: Array,
+    var: Array,
+    beta1: float = 0.9,
+    beta2: float = 0.999,
+    epsilon: float = 1e-6,
+    t: int | None = None,
+    bias_correction: bool = True,
+    wd: float = 0,
+    rescale_grad: float = 1,
+    clip_gradient: float = -1,
+) -> Array:
+    """The direction of LAMB's step number ``t``: ``mean / (sqrt(var) + epsilon) + wd * weight``.
+
+    The averages are those of ``adam_update``, without weight decay.
+    """
+    biases = [1 - beta ** _step_number(t) if bias_correction else 1 for beta in (beta1, beta2)]
+    numbers = wd, rescale_grad, as_limit(clip_gradient), 1 - beta1, 1 - beta2, epsilon, *biases
+    return take_step(rules.lamb_direction, (weight, grad, mean, var), None, *numbers)
+
+
+def _sample_lamb_step(draw: Draw) -> Call:
+    shape, norms = draw.shape(), [draw.array((1,), 0.5, 3) for _ in range(2)]
+    return Call(draw.array(shape), draw.array(shape), *norms, draw.number(0.1, 1), *draw.choice((), (1.25, 2.25)))
+
+
+@composite(sample=_sample_lamb_step, parameters=lambda data: {"g": data, "r1": (1,), "r2": (1,)})
+def lamb_update_phase2(
+    weight: Array, g: Array, r1: Array, r2: Array, lr: float, lower_bound: float = -1, upper_bound: float = -1
+) -> Array:
+    """``weight - lr * r1 / r2 * g``, for the weight's norm ``r1``, held within the bounds, and the direction's ``r2``.
+
+    A negative bound is none, and the ratio is 1 if either norm is 0.
+    """
+    if g.shape != weight.shape or (r1.size, r2.size) != (1, 1):
+        raise ValueError(f"g must have shape {weight.shape}, and r1 and r2 one element each")
+    size = ops.minimum(ops.maximum(r1.reshape(()), max(lower_bound, 0)), as_limit(upper_bound))
+    return rules.lamb_step(weight, g, size, r2.reshape(()), float(lr))
+
+
+def _sample_lars(draw: Draw) -> Call:
+    shape = (draw.length(),)
+    return Call(*[draw.array(shape, 0.25, 3) for _ in range(4)], draw.number(0.1, 1), 0.01, draw.number(0.5, 2))
+
+
+@composite(sample=_sample_lars)
+def multi_lars(
+    lrs: Array, weights_sum_sq: Array, grads_sum_sq: Array, wds: Array, eta: float, eps: float, rescale_grad: float = 1
+) -> Array:
+    """Each learning rate times ``eta * norm(weight) / (norm(grad) + wd * norm(weight) + eps)``, unless a norm is 0."""
+    size, length = ops.sqrt(weights_sum_sq), rescale_grad * ops.sqrt(grads_sum_sq)
+    return ops._select((size > 0) * (grads_sum_sq > 0), lrs * eta * size / (length + wds * size + eps), lrs)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Protocol, Self
 import numpy.typing as npt
 
 from gradloom.engine.devices import Context
-from gradloom.engine.errors import BadType, BadValue, Unsupported
+from gradloom.engine.errors import BadType, BadValue
 from gradloom.engine.launch import Shape
 
 from .operators import OperatorMethods, ops, registry
@@ -255,8 +255,8 @@ class Array(OperatorMethods):
         return self
 
     def as_np_ndarray(self) -> Any:
-        """An array of ``gradloom.numpy`` on the same storage, with the same history."""
-        return importlib.import_module("gradloom.numpy").asarray(self)
+        """An array of ``gradloom.np`` on the same storage, with the same history."""
+        return importlib.import_module("gradloom.np").asarray(self)
 
     def expand_dims(self, axis: int, inplace: bool = False, **options: Any) -> Self:
         """The array with a new axis of size 1: a copy, or with ``inplace`` a view."""
@@ -282,11 +282,9 @@ class Array(OperatorMethods):
         """Fill the part that ``slice`` would give, and return this array."""
         return self.slice_assign(value, begin, end, step)
 
-    def tostype(self, stype: str) -> Self:
-        """A copy. Only the dense storage type exists."""
-        if stype != "default":
-            raise Unsupported(f"gradloom has no sparse arrays, so no {stype!r} storage", "tostype")
-        return self.copy()
+    def tostype(self, stype: str) -> Any:
+        """A copy with the storage type "default", "row_sparse" or "csr"."""
+        return ops._cast_storage(self, stype)
 
 
 def install_methods() -> None:

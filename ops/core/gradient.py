@@ -9,16 +9,19 @@ an input's name       that input
 an attribute's name   that attribute
 ``wanted``            for each input, whether its gradient is needed
 
-It returns an array, ``None`` for no contribution, or a ``Uniform``.
+It returns an array, ``None`` for no contribution, a ``Uniform`` or ``Rows``.
 """
 
 import enum
 import inspect
+import math
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from .array import Array
+from .operators import ops
+from .spec import Spec
 
 
 class _Statement(enum.Enum):
@@ -36,6 +39,25 @@ class Uniform:
 
     def __init__(self, value: Array) -> None:
         self.value = value  # it has no axes
+
+
+class Rows:
+    """A matrix's gradient: zeros with each row of ``values`` added at its index. A row-sparse array can take it."""
+
+    __slots__ = ("indices", "spec", "values")
+
+    def __init__(self, indices: Array, values: Array, spec: Spec) -> None:
+        self.indices, self.values, self.spec = indices, values, spec
+
+    def plus(self, other: "Rows") -> "Rows":
+        indices, values = ops._join(self.indices, other.indices, axis=0), ops._join(self.values, other.values, axis=0)
+        return Rows(indices, values, self.spec)
+
+    def whole(self) -> Array:
+        """The dense gradient."""
+        count, (size, *rest) = self.indices.size, self.spec.shape
+        lines = ops._view(self.values, shape=(1, count, math.prod(rest))), ops._view(self.indices, shape=(1, count, 1))
+        return ops._view(ops._scatter_add(*lines, size=size), shape=self.spec.shape)
 
 
 Gradient = Array | Uniform | None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import numpy.typing as npt
@@ -39,11 +39,15 @@ class NDArray(Array):
         """An array on a NumPy array's own memory."""
         return NDArray.wrap(host.adopt(values, may_write), Spec(values.shape, values.dtype, cpu()))
 
+    def _twin(self) -> Self:
+        """An array on the same storage, with no history."""
+        return self.wrap(self._data, self.spec)
+
     def _is_sole(self) -> bool:
         return bool(self.spec.context.backend.is_sole(self._data, self.spec.nbytes))
 
     def _overlaps(self, other: Array) -> bool:
-        if not isinstance(other, NDArray):
+        if type(other) is not NDArray:
             return other._overlaps(self)
         backend = self.spec.context.backend
         return backend is other.spec.context.backend and bool(backend.overlaps(self._data, other._data))

@@ -36,6 +36,8 @@ class Declaration(TypedDict, total=False):
 class Op:
     """An operator: called with arrays and attributes, it returns an array or a list of them."""
 
+    is_numpys = False  # whether it follows NumPy's rules for shapes and dtypes, as those of ``sym.np`` do
+
     def __init__(self, function: Callable[..., Any], inputs: Sequence[str], **declared: Unpack[Declaration]) -> None:
         unknown = declared.keys() - Declaration.__annotations__.keys()
         if unknown:

@@ -26,7 +26,7 @@ class Primitive(Definition):
     """An operator with kernels and gradient rules of its own. Each family is a subclass."""
 
     def __call__(self, *args: Any, out: Any = None, name: str | None = None, **kwargs: Any) -> Any:
-        if not (args and isinstance(args[0], Array)) and (symbol := symbol_among(args, kwargs)) is not None:
+        if not (args and type(args[0]) is NDArray) and (symbol := symbol_among(args, kwargs)) is not None:
             return symbol.__apply_operator__(self, args, with_out(kwargs, out, symbol), name)
         if kwargs and len(args) < len(self.positional):
             args += tuple([kwargs.pop(name) for name in self.positional[len(args) :] if name in kwargs])
@@ -129,13 +129,13 @@ def as_list(arrays: Any) -> Sequence[Any]:
 
 
 def symbol_among(args: Sequence[Any], kwargs: Attributes) -> Any:
-    """The argument that takes a call over, as a symbol does to build a node and a wrapper to unwrap; or ``None``."""
+    """The argument that takes a call over, if any: a symbol, a wrapper or a sparse array."""
     return next((x for x in (*args, *kwargs.values()) if hasattr(type(x), "__apply_operator__")), None)
 
 
 def with_out(kwargs: dict[str, Any], out: Any, taker: Any) -> dict[str, Any]:
     """The keywords for the argument that takes a call over. A symbol has nothing to write to."""
-    return kwargs | {"out": out} if out is not None and isinstance(taker, Wrapper) else kwargs
+    return kwargs | {"out": out} if out is not None and isinstance(taker, Wrapper | Array) else kwargs
 
 
 def is_recorded(values: Iterable[Any]) -> bool:

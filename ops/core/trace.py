@@ -176,10 +176,12 @@ class Trace:
         return [self._capture(x) if self._is_foreign(x) else x for x in inputs]
 
     def _is_foreign(self, x: object) -> bool:
-        return x._storage.origin not in self._own if type(x) is Traced else type(x) is NDArray
+        return x._storage.origin not in self._own if type(x) is Traced else isinstance(x, NDArray)
 
     def _capture(self, array: Array) -> Traced:
         if array not in self.captured:
+            if array.stype != "default":
+                self.give_up("it uses sparse arrays")
             self.captured[array] = self._outer_array(array.spec, array._node)
         return self.captured[array]
 

@@ -109,13 +109,14 @@ class Composite(Op):
                 expansion, arrays = self._expansion(args, kwargs)
                 if expansion is not None:
                     return expansion(arrays)
-            return self._run_for_user(args, kwargs, out)
+            if not is_real or (taker := symbol_among(args, kwargs)) is None or not isinstance(taker, Array):
+                return self._run_for_user(args, kwargs, out)
         except BAD_INPUT as error:
-            if not isinstance(wrapper := symbol_among(args, kwargs), Wrapper):
+            if not isinstance(taker := symbol_among(args, kwargs), Wrapper):
                 raise blame(self.label, error) from None
         finally:
             state.operator = None
-        return wrapper.__apply_operator__(self, args, with_out(kwargs, out, wrapper), name)
+        return taker.__apply_operator__(self, args, with_out(kwargs, out, taker), name)
 
     def _run(self, args: Sequence[Any], kwargs: dict[str, Any], out: Any) -> Any:
         if self.takes_out:
@@ -147,7 +148,7 @@ class Composite(Op):
             return None, arrays
         except KeyError:
             pass
-        if any(isinstance(x, Wrapper) for x in (*args, *kwargs.values())):
+        if symbol_among(args, kwargs) is not None:
             return None, arrays
         if any(isinstance(item, Array) for x in (*args, *kwargs.values()) for item in as_list(x) if item is not x):
             return None, arrays  # a key would keep them alive

@@ -126,7 +126,7 @@ def _gather_elements(start: int, stop: int, data: Any, indices: Any, out: Any) -
         start += last - first
 
 
-def _lower_gather(data: Slot, indices: Slot, out: Slot) -> Launch:
+def gather_launch(data: Slot, indices: Slot, out: Slot) -> Launch:
     data, out, columns = data.as_bits(), out.as_bits(), out.shape[2]
     if columns == 1:
         data, indices, out = (x.reshape(*x.shape[:2]) for x in (data, indices, out))
@@ -152,7 +152,7 @@ def _batch_gather(call: Batched) -> Array:
 
 
 @kernel(
-    _lower_gather,
+    gather_launch,
     grad=(lambda g, indices, data_spec: scattered(g, indices, data_spec.shape[1]), None),
     dtypes=dtypes.ALL,
     any_dtype=["indices"],

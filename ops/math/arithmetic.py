@@ -88,7 +88,11 @@ def broadcast_mod(lhs: float, rhs: float) -> float:
     return rest + rhs if rest != 0 and (rest < 0) != (rhs < 0) else rest
 
 
-@elementwise(grad=NO_GRADIENT)
+def _integer_quotient(multiple: int, divisor: int) -> int:
+    return 0 if divisor == 0 else multiple // divisor
+
+
+@elementwise(grad=NO_GRADIENT, dtypes=dtypes.NUMBERS, integer=_integer_quotient)
 def _whole_quotient(multiple: float, divisor: float) -> float:
     return 0 if divisor == 0 else scalar.floor(multiple / divisor + 0.5)
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from gradloom.engine.launch import DType
-from gradloom.ops.core import NO_GRADIENT, Array, Call, Draw, Spec, dtypes
+from gradloom.ops.core import NO_GRADIENT, Array, Call, Draw, Spec, dtypes, ops
 from gradloom.ops.core.batching import over_rows
 from gradloom.ops.core.spec import as_int
 from gradloom.ops.families import composite, indexed
@@ -13,7 +13,9 @@ from gradloom.ops.shape.movement import reshaped
 
 def _sample_embedding(draw: Draw) -> Call:
     count, width = draw.size(), draw.length()
-    return Call(draw.indices(draw.shape(1, 2), count), draw.array((count, width)), count, width)
+    return Call(
+        draw.indices(draw.shape(1, 2), count), draw.array((count, width)), count, width, sparse_grad=draw.flag()
+    )
 
 
 @composite(
@@ -32,14 +34,15 @@ def Embedding(
     """The row of ``weight`` for each id, along a new last axis. An id that has no row is an error.
 
     ``weight`` has the shape ``(input_dim, output_dim)``, and the result has its dtype. ``dtype`` is that of a weight
-    which a symbol creates.
+    which a symbol creates. With ``sparse_grad``, a row-sparse gradient gets just the rows that were read.
     """
-    if sparse_grad:
-        raise NotImplementedError("gradloom has no sparse arrays, so sparse_grad must be off")
     dtypes.as_dtype(dtype)
     if weight.ndim != 2 or input_dim not in (None, weight.shape[0]) or output_dim not in (None, weight.shape[1]):
         raise ValueError(f"weight must be a matrix of shape ({input_dim}, {output_dim}), not {weight.shape}")
-    return taken(weight, checked_indices(data, weight.shape[0]), 0)
+    rows = checked_indices(data, weight.shape[0])
+    if not sparse_grad:
+        return taken(weight, rows, 0)
+    return reshaped(ops._lookup.apply((weight, reshaped(rows, (rows.size,)))), (*rows.shape, weight.shape[1]))
 
 
 @indexed(

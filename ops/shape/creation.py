@@ -33,6 +33,11 @@ def filled(spec: Spec, value: Any = 0) -> Any:
     return _full.apply((value,), {"spec": spec})
 
 
+def vector_of(numbers: Sequence[float], like: Spec) -> Any:
+    """A few constants, in a spec's dtype and on its device. Unlike an upload, that is part of a graph."""
+    return ops._join(*[filled(like.like((1,)), number) for number in numbers], axis=0)
+
+
 def requested_spec(shape: Any, ctx: Context | None, dtype: Any, out: Any = None) -> Spec:
     """The array that a creating operator's arguments ask for. What they leave out is taken from ``out``."""
     if isinstance(out, Array):
@@ -64,8 +69,10 @@ def zeros(
     __layout__: str | None = None,
 ) -> Array:
     """An array of zeros, float32 by default. ``__layout__`` is a label, which a cell's ``state_info`` carries."""
-    result = full(shape, 0, ctx, dtype, out=out)
-    return result if stype in (None, "default") else result.tostype(stype)
+    if stype in (None, "default") and getattr(out, "stype", "default") == "default":
+        return full(shape, 0, ctx, dtype, out=out)
+    result = ops._sparse_zeros(requested_spec(shape, ctx, dtype, out), stype or out.stype)
+    return result if out is None else result.copyto(out)
 
 
 @composite(dtypes=dtypes.ALL, sample=_sample_new)
@@ -269,7 +276,12 @@ def _copyto(data: Array, other: Any) -> Array:
 
 @composite(views=True, name="_array")
 def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> Array:
-    """A copy of an array or of nested sequences. It is float32 by default, unless the source is an NDArray."""
+    """A copy of an array or of nested sequences. It is float32 by default, unless the source is an NDArray.
+
+    A sparse array stays one, and SciPy's becomes CSR.
+    """
+    if getattr(source_array, "stype", "default") != "default" or hasattr(source_array, "tocsr"):
+        return ops._sparse_array(source_array, ctx, dtype)
     if isinstance(source_array, Array):
         return _copyto(cast(source_array, as_dtype(dtype, source_array.spec.dtype)), as_context(ctx))
     try:

@@ -5,19 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from gradloom.engine.launch import Launch, Number, Slot, Write
+from gradloom.engine.launch import Launch, Number, Shape, Slot, Write
 from gradloom.engine.scalar import real
 from gradloom.ops.core import NO_GRADIENT, Array, Call, Draw, Spec, dtypes, ops
 from gradloom.ops.core.spec import as_int, one_of
 from gradloom.ops.families import Fused, composite, kernel
-from gradloom.ops.indexing.selection import gathered
+from gradloom.ops.indexing.selection import gathered, indices_as
 from gradloom.ops.nn.normalisation import widened
 from gradloom.ops.shape.movement import divided, reshaped, sliced
 
 _FORMATS = ("corner", "center")
 
 
-def _converted(boxes: Array, source: str, target: str) -> Array:
+def converted(boxes: Array, source: str, target: str) -> Array:
+    """Boxes in another of the two formats."""
     if source == target:
         return boxes
     axis = boxes.ndim - 1
@@ -28,7 +29,8 @@ def _converted(boxes: Array, source: str, target: str) -> Array:
 
 
 @Fused
-def _overlap(*edges: Array) -> Array:
+def overlap(*edges: Array) -> Array:
+    """The intersection over the union, from the four edges of some boxes and then those of others."""
     left, top, right, bottom, other_left, other_top, other_right, other_bottom = edges
     width = ops.relu(ops.minimum(right, other_right) - ops.maximum(left, other_left))
     shared = width * ops.relu(ops.minimum(bottom, other_bottom) - ops.maximum(top, other_top))
@@ -36,16 +38,14 @@ def _overlap(*edges: Array) -> Array:
     return shared / ops._select(shared, both - shared, 1)
 
 
-def _sample_boxes(draw: Draw, shape: tuple[int, ...], format: str) -> Any:
+def sample_boxes(draw: Draw, shape: tuple[int, ...], format: str) -> Any:
     places, sizes = draw.array((*shape, 2), 2, 4), draw.array((*shape, 2), 0.4, 3)
     return np.concatenate([places, places + sizes if format == "corner" else sizes], -1)
 
 
 def _sample_iou(draw: Draw) -> Call:
     format = draw.choice(*_FORMATS)
-    return Call(
-        _sample_boxes(draw, draw.shape(2, 3)[:-1], format), _sample_boxes(draw, draw.shape(1, 2), format), format
-    )
+    return Call(sample_boxes(draw, draw.shape(2, 3)[:-1], format), sample_boxes(draw, draw.shape(1, 2), format), format)
 
 
 @composite(sample=_sample_iou)
@@ -55,9 +55,9 @@ def contrib_box_iou(lhs: Array, rhs: Array, format: str = "corner") -> Array:
     if lhs.shape[-1:] != (4,) or rhs.shape[-1:] != (4,):
         raise ValueError(f"the last axes of shapes {lhs.shape} and {rhs.shape} must hold 4 coordinates")
     pairs = reshaped(lhs, (lhs.size // 4, 1, 4)), reshaped(rhs, (1, rhs.size // 4, 4))
-    corners = [_converted(widened(boxes), format, "corner") for boxes in pairs]  # an area soon outgrows float16
+    corners = [converted(widened(boxes), format, "corner") for boxes in pairs]  # an area soon outgrows float16
     edges = [edge for boxes in corners for edge in divided(boxes, 2, (1,) * 4)]
-    return reshaped(ops.cast(_overlap(*edges), lhs.dtype), lhs.shape[:-1] + rhs.shape[:-1] or (1,))
+    return reshaped(ops.cast(overlap(*edges), lhs.dtype), lhs.shape[:-1] + rhs.shape[:-1] or (1,))
 
 
 def _overlaps_beyond(a: Any, b: Any, limit: float) -> bool:
@@ -76,7 +76,7 @@ def _suppress(
         kept = seen = 0
         for place in range(order.shape[1]):
             i = order[n, place]
-            if seen < most and eligible[n, i] != 0:
+            if seen < most and kept < out.shape[1] and eligible[n, i] != 0:
                 seen, rival = seen + 1, 0
                 while rival < kept:
                     j = out[n, rival]
@@ -91,23 +91,24 @@ def _suppress(
 
 
 def _lower_survivors(
-    boxes: Slot, classes: Slot, eligible: Slot, order: Slot, limit: Number, out: Slot, *, most: int
+    boxes: Slot, classes: Slot, eligible: Slot, order: Slot, limit: Number, out: Slot, *, most: int, room: int
 ) -> Launch:
-    images, count = out.shape
+    images, count = order.shape
     arguments = boxes, classes, eligible, order, limit, Write(out), most
-    return Launch(_suppress, *arguments, over=images, cost=2 * count + most * most)
+    return Launch(_suppress, *arguments, over=images, cost=2 * count + most * room)
 
 
 @kernel(_lower_survivors, grad=NO_GRADIENT, any_dtype=["order"])
-def _survivors(boxes: Spec, classes: Spec, eligible: Spec, order: Spec, limit: float, *, most: int) -> Spec:
-    return order
+def _survivors(boxes: Spec, classes: Spec, eligible: Spec, order: Spec, limit: float, *, most: int, room: int) -> Spec:
+    """For each image, the first ``room`` boxes that stay among its ``most`` first eligible ones, and then -1."""
+    return order.like((order.shape[0], room))
 
 
 def _sample_nms(draw: Draw) -> Call:
     shape, formats = draw.shape(), {"in_format": draw.choice(*_FORMATS), "out_format": draw.choice(*_FORMATS)}
     margin = 0.5 if draw.purpose == "gradients" else 0  # so that a small step changes no class
     classes = (draw.rng.integers(0, 3, (*shape, 1)) + margin).astype(draw.dtype)
-    labels, boxes = [classes, draw.array((*shape, 1), -0.2, 1)], _sample_boxes(draw, shape, formats["in_format"])
+    labels, boxes = [classes, draw.array((*shape, 1), -0.2, 1)], sample_boxes(draw, shape, formats["in_format"])
     boxes_first = draw.flag()
     data = np.concatenate([boxes, *labels] if boxes_first else [*labels, boxes], -1)
     places = (0, 5, draw.choice(4, -1)) if boxes_first else (2, 1, draw.choice(0, -1))
@@ -155,9 +156,70 @@ def contrib_box_nms(
         eligible, classes = eligible * (ids != background_id), classes if force_suppress else ids
     order = ops.argsort(scores, is_ascend=False, dtype=dtypes.INT64)
     most = count if as_int(topk, "topk") < 0 else min(int(topk), count)
-    kept = _survivors(_converted(boxes, in_format, "corner"), classes, eligible, order, overlap_thresh, most=most)
+    kept = _survivors(
+        converted(boxes, in_format, "corner"), classes, eligible, order, overlap_thresh, most=most, room=count
+    )
     if in_format != out_format:
         before, after = sliced(rows, 2, 0, coord_start), sliced(rows, 2, coord_start + 4, None)
-        rows = ops._join(before, _converted(boxes, in_format, out_format), after, axis=2)
+        rows = ops._join(before, converted(boxes, in_format, out_format), after, axis=2)
     kept = reshaped(kept, (images, count, 1))
     return reshaped(ops._select(ops.cast(kept >= 0, data.dtype), gathered(rows, ops.relu(kept)), -1), data.shape)
+
+
+def _match_in_order(start: int, stop: int, order: Any, eligible: Any, rows: Any, columns: Any, most: int) -> None:
+    """An item is one matrix, whose elements ``order`` lists from the best to the worst."""
+    width = columns.shape[1]
+    for n in range(start, stop):
+        for i in range(rows.shape[1]):
+            rows[n, i] = -1
+        for j in range(width):
+            columns[n, j] = -1
+        pairs = place = 0
+        while pairs < most and place < order.shape[1]:
+            element = order[n, place]
+            i, j = element // width, element % width
+            if eligible[n, element] != 0 and rows[n, i] < 0 and columns[n, j] < 0:
+                rows[n, i], columns[n, j] = j, i
+                pairs += 1
+            place += 1
+
+
+def _lower_matches(order: Slot, eligible: Slot, rows: Slot, columns: Slot, *, shape: Shape, most: int) -> Launch:
+    arguments = order, eligible, Write(rows), Write(columns), most
+    return Launch(_match_in_order, *arguments, over=order.shape[0], cost=5 * order.shape[1] + sum(shape))
+
+
+@kernel(_lower_matches, grad=NO_GRADIENT, any_dtype=["order"])
+def _matches(order: Spec, eligible: Spec, *, shape: Shape, most: int) -> list[Spec]:
+    return [order.like((order.shape[0], size)) for size in shape]
+
+
+def greedy_matches(scores: Array, threshold: float, is_ascend: bool = False, most: int = -1) -> list[Array]:
+    """``bipartite_matching`` of a stack of matrices, as int64."""
+    count, *shape = scores.shape
+    flat = reshaped(scores, (count, math.prod(shape)))
+    order = ops.argsort(flat, is_ascend=is_ascend, dtype=dtypes.INT64)
+    eligible = flat < threshold if is_ascend else flat > threshold
+    return _matches(order, eligible, shape=tuple(shape), most=min(*shape, most) if most > 0 else min(shape))
+
+
+def _sample_matching(draw: Draw) -> Call:
+    return Call(draw.array(draw.shape(2, 4)), draw.flag(), draw.choice(0.3, -1.2), draw.choice(-1, 2))
+
+
+@composite(sample=_sample_matching, outputs=2)
+def contrib_bipartite_matching(
+    data: Array, is_ascend: bool = False, threshold: float | None = None, topk: int = -1
+) -> list[Array]:
+    """Pairs rows with columns of each matrix of scores, best first. It gives each row's column and each column's row.
+
+    A pair must score above ``threshold``, or with ``is_ascend`` below it, and there are at most ``topk``. Those that
+    are left get -1.
+    """
+    if data.ndim < 2 or threshold is None:
+        raise ValueError(f"it takes matrices and a threshold, not shape {data.shape} and {threshold}")
+    *outer, rows, columns = data.shape
+    scores = reshaped(data, (math.prod(outer), rows, columns))
+    found = greedy_matches(scores, threshold, bool(is_ascend), as_int(topk, "topk"))
+    pairs = zip(found, (rows, columns), (columns, rows), strict=True)
+    return [reshaped(indices_as(partners, data.dtype, stop), (*outer, size)) for partners, size, stop in pairs]

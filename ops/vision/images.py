@@ -6,8 +6,8 @@ import numpy as np
 
 from gradloom.ops.core import Array, Call, Draw, Fixed, dtypes, ops
 from gradloom.ops.families import Fused, composite
-from gradloom.ops.shape.creation import filled
-from gradloom.ops.shape.movement import axis_moved
+from gradloom.ops.shape.creation import vector_of
+from gradloom.ops.shape.movement import axis_moved, reshaped
 
 
 def _check_images(data: Array, layout: str) -> None:
@@ -34,7 +34,7 @@ def _for_each_channel(values: Any, what: str, data: Array) -> Any:
         raise ValueError(f"{what} must be one number, or one for each of the {data.shape[-3]} channels, not {values}")
     if len(numbers) == 1:
         return numbers[0]
-    return ops._join(*(filled(data.spec.like((1, 1, 1)), number) for number in numbers), axis=0)
+    return reshaped(vector_of(numbers, data.spec), (len(numbers), 1, 1))
 
 
 _standardised = Fused(lambda data, mean, std: (data - mean) / std)

@@ -93,7 +93,7 @@ def _parameter_shapes(
     return {"weight": (first, *taps, second) if is_last else (first, second, *taps), "bias": (filters,)}
 
 
-def _convolution_shapes(data: Shape, kernel: Any, num_filter: Any, num_group: int, layout: Any) -> dict[str, Shape]:
+def convolution_shapes(data: Shape, kernel: Any, num_filter: Any, num_group: int, layout: Any) -> dict[str, Shape]:
     return _parameter_shapes(data, kernel, num_filter, num_group, layout, False)
 
 
@@ -101,7 +101,7 @@ def _deconvolution_shapes(data: Shape, kernel: Any, num_filter: Any, num_group: 
     return _parameter_shapes(data, kernel, num_filter, num_group, layout, True)
 
 
-def _checked_bias(shapes: dict[str, Shape], data: Array, weight: Array, bias: Array | None, no_bias: bool) -> list[Any]:
+def checked_bias(shapes: dict[str, Shape], data: Array, weight: Array, bias: Array | None, no_bias: bool) -> list[Any]:
     """Checks the parameters, and gives the bias as the primitives' optional input."""
     if (bias is None) != bool(no_bias):
         raise ValueError(
@@ -128,7 +128,7 @@ def _sample(draw: Draw, is_transposed: bool) -> tuple[Axes, Call]:
     sample=lambda draw: _sample(draw, False)[1],
     aliases=["Convolution_v1"],
     uses={"bias": lambda no_bias: not no_bias},
-    parameters=_convolution_shapes,
+    parameters=convolution_shapes,
 )
 def Convolution(
     data: Array,
@@ -153,8 +153,8 @@ def Convolution(
     own group of channels. An axis of the result has ``(size + 2 * pad - dilate * (kernel - 1) - 1) // stride + 1``
     elements.
     """
-    shapes = _convolution_shapes(data.shape, kernel, num_filter, num_group, layout)
-    rest = _checked_bias(shapes, data, weight, bias, no_bias)
+    shapes = convolution_shapes(data.shape, kernel, num_filter, num_group, layout)
+    rest = checked_bias(shapes, data, weight, bias, no_bias)
 
     def convolve(x: Array, w: Array) -> Any:
         axes = slide(x.shape[2:], w.shape[2:], stride, dilate, pad)
@@ -220,7 +220,7 @@ def Deconvolution(
     ``target_shape`` replaces ``pad`` and ``adj`` with the values that give it.
     """
     shapes = _deconvolution_shapes(data.shape, kernel, num_filter, num_group, layout)
-    rest = _checked_bias(shapes, data, weight, bias, no_bias)
+    rest = checked_bias(shapes, data, weight, bias, no_bias)
 
     def deconvolve(x: Array, w: Array) -> Any:
         axes = _transposed_axes(x.shape[2:], w.shape[2:], stride, dilate, pad, adj, target_shape)

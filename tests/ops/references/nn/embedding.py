@@ -1,7 +1,7 @@
 import numpy as np
 
 
-def Embedding(data, weight, input_dim, output_dim):
+def Embedding(data, weight, input_dim, output_dim, sparse_grad):
     if data.size and not input_dim:
         raise IndexError
     return weight[data.astype("int64")]
