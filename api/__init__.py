@@ -34,6 +34,9 @@ PLACES = {
     "kv": "gradloom.kvstore",
     "viz": "gradloom.visualization",
     "img": "gradloom.image",
+    "mod": "gradloom.module",
+    "mon": "gradloom.monitor",
+    "numpy_extension": "gradloom.npx",
     "rnd": "gradloom.random",
     "AttrScope": "gradloom.attribute:AttrScope",
     "cpu_pinned": "gradloom.context:cpu_pinned",
@@ -51,13 +54,7 @@ PLACES = {
     **{name: f"gradloom.util:{name}" for name in ("np_shape", "is_np_shape", "set_np_shape", "use_np_shape")},
     **{name: f"gradloom.util:{name}" for name in ("np_array", "is_np_array", "use_np", "use_np_array")},
 }
-ABSENT = {
-    **dict.fromkeys(("np", "npx", "numpy_extension"), "mx.np interface; use gradloom.numpy or nd"),
-    **dict.fromkeys(("mod", "module"), "Module interface; use gluon.SymbolBlock or Symbol.simple_bind"),
-    **dict.fromkeys(("mon", "monitor"), "Monitor; use Executor.set_monitor_callback"),
-    "rnn": "symbolic cells; use gluon.rnn",
-    "rtc": "run-time CUDA C; use gradloom.kernel",
-}
+ABSENT = {"rtc": "run-time CUDA C; use gradloom.kernel", "onnx": "ONNX", "library": "loadable libraries"}
 __getattr__ = lazy_attributes(__name__, PLACES, ABSENT)
 
 if _launcher.is_one_of_several():  # the others may be waiting for this rank long before it makes a store

@@ -50,15 +50,25 @@ from gradloom import kvstore as kvstore
 from gradloom import log as log
 from gradloom import lr_scheduler as lr_scheduler
 from gradloom import metric as metric
+import gradloom.module
+mod = gradloom.module
 from gradloom import model as model
+from gradloom import module as module
+import gradloom.monitor
+mon = gradloom.monitor
+from gradloom import monitor as monitor
 from gradloom import name as name
 from gradloom import nd as nd
 import gradloom.nd
 ndarray = gradloom.nd
 from gradloom.autograd.derive.dispatcher import njit as njit
+from gradloom import np as np
 from gradloom.util import np_array as np_array
 from gradloom.util import np_shape as np_shape
+from gradloom import npx as npx
 from gradloom import numpy as numpy
+import gradloom.npx
+numpy_extension = gradloom.npx
 from gradloom import operator as operator
 from gradloom import ops as ops
 from gradloom import optimizer as optimizer
@@ -68,6 +78,7 @@ from gradloom import recordio as recordio
 from gradloom import registry as registry
 import gradloom.random
 rnd = gradloom.random
+from gradloom import rnn as rnn
 from gradloom import runtime as runtime
 from gradloom._support.transforms.control import scan as scan
 from gradloom.util import set_np_shape as set_np_shape
@@ -78,8 +89,7 @@ symbol = gradloom.sym
 from gradloom import test_utils as test_utils
 from gradloom import testing as testing
 from gradloom.util import use_np as use_np
-from gradloom.util import use_np as _use_np_array
-use_np_array = _use_np_array
+from gradloom.util import use_np_array as use_np_array
 from gradloom.util import use_np_shape as use_np_shape
 from gradloom import util as util
 from gradloom._support.transforms.gradients import value_and_grad as value_and_grad

@@ -1,6 +1,7 @@
 """Functions for a training loop to call: with a ``model.BatchEndParam`` after a batch, or after an epoch."""
 
 import logging
+import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -52,3 +53,34 @@ def do_checkpoint(prefix: model.Prefix, period: int = 1) -> Callable[..., None]:
             model.save_checkpoint(prefix, iter_no + 1, sym, arg, aux)
 
     return callback
+
+
+def module_checkpoint(
+    mod: Any, prefix: model.Prefix, period: int = 1, save_optimizer_states: bool = False
+) -> Callable[..., None]:
+    """``do_checkpoint`` through a module's ``save_checkpoint``, which can save the optimizer's states too."""
+
+    def callback(iter_no: int, *ignored: object) -> None:
+        if (iter_no + 1) % max(period, 1) == 0:
+            mod.save_checkpoint(prefix, iter_no + 1, save_optimizer_states)
+
+    return callback
+
+
+class ProgressBar:
+    """Logs how many of ``total`` batches are done, as a bar of ``length`` characters."""
+
+    def __init__(self, total: int, length: int = 80) -> None:
+        self.total, self.bar_len = total, length
+
+    def __call__(self, param: model.BatchEndParam) -> None:
+        share = param.nbatch / self.total
+        logging.info("[%s] %d%%", ("=" * round(share * self.bar_len)).ljust(self.bar_len, "-"), math.ceil(100 * share))
+
+
+class LogValidationMetricsCallback:
+    """Logs the metric at the end of an evaluation."""
+
+    def __call__(self, param: model.BatchEndParam) -> None:
+        for name, value in param.eval_metric.get_name_value() if param.eval_metric else ():
+            logging.info("Epoch[%d] Validation-%s=%f", param.epoch, name, value)

@@ -133,7 +133,7 @@ def _root_mean_square(arr: NDArray) -> float:
 
 
 def _fill(arr: NDArray, value: Any) -> None:
-    nd.array(np.broadcast_to(value, arr.shape), arr.context, arr.dtype).copyto(arr)
+    nd.array(np.broadcast_to(np.asarray(value), arr.shape), arr.context, arr.dtype).copyto(arr.as_nd_ndarray())
 
 
 def _choice(owner: str, name: str, value: str, *choices: str) -> str:
@@ -183,7 +183,7 @@ class Uniform(Initializer):
         self.scale = scale
 
     def _init_weight(self, name: str, arr: NDArray) -> None:
-        nd.random.uniform(-self.scale, self.scale, out=arr)
+        nd.random.uniform(-self.scale, self.scale, out=arr.as_nd_ndarray())
 
 
 @register
@@ -195,7 +195,7 @@ class Normal(Initializer):
         self.sigma = sigma
 
     def _init_weight(self, name: str, arr: NDArray) -> None:
-        nd.random.normal(0, self.sigma, out=arr)
+        nd.random.normal(0, self.sigma, out=arr.as_nd_ndarray())
 
 
 @register
@@ -283,15 +283,22 @@ class FusedRNN(Initializer):
         sizes = {"num_hidden": num_hidden, "num_layers": num_layers, "mode": mode, "bidirectional": bidirectional}
         super().__init__(init=self._init and self._init.dumps(), **sizes, forget_bias=forget_bias)
 
-    def _pieces(self, name: str, size: int) -> list[tuple[str, tuple[int, ...]]]:
-        """The name and shape of each gate's weights and biases, in their order."""
-        hidden, layers = self._kwargs["num_hidden"], self._kwargs["num_layers"]
+    def _sizes(self) -> tuple[int, int, list[str], str]:
+        """The hidden size, the number of layers, the gates and the directions."""
         gates = {"lstm": ["_i", "_f", "_c", "_o"], "gru": ["_r", "_z", "_o"]}.get(self._kwargs["mode"], [""])
-        sides = "lr" if self._kwargs["bidirectional"] else "l"
+        return self._kwargs["num_hidden"], self._kwargs["num_layers"], gates, "lr"[: 1 + self._kwargs["bidirectional"]]
+
+    def _pieces(self, name: str, size: int) -> list[tuple[str, tuple[int, ...]]]:
+        """The name and shape of each gate's weights and biases, in their order among so many elements."""
+        hidden, layers, gates, sides = self._sizes()
         columns, rest = divmod(size, len(sides) * len(gates) * hidden)
         inputs = columns - layers * (hidden + 2) - (layers - 1) * len(sides) * hidden
         if rest or inputs < 1:
             raise BadValue(f"the {size} elements of {name} are not the parameters of this network", "FusedRNN")
+        return self._pieces_for(inputs)
+
+    def _pieces_for(self, inputs: int) -> list[tuple[str, tuple[int, ...]]]:
+        hidden, layers, gates, sides = self._sizes()
         blocks = [
             (f"{side}{layer}_{source}{gate}", width)
             for layer in range(layers)

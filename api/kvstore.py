@@ -1,5 +1,6 @@
 """Stores that sum arrays over devices and over processes. Also ``mx.kv``."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,9 @@ from typing import Any
 from gradloom import autograd, registry
 from gradloom._support.files.atomic import replacing
 from gradloom.engine.errors import BadType, BadValue, MXNetError, Unsupported
-from gradloom.ops import NDArray
+from gradloom.ops import NDArray, ops
+from gradloom.ops.core.nesting import leaves_of
+from gradloom.ops.core.wrapper import Wrapper
 from gradloom.optimizer import Optimizer, Updater
 
 Key = int | str
@@ -111,22 +114,22 @@ class KVStore(KVStoreBase):
                     total.copyto(stored)
 
     def pull(self, key: Any, out: Any = None, priority: int = 0, ignore_sparse: bool = True) -> None:
-        """Copy the stored value into ``out``."""
+        """Copy the stored value into ``out``. With ``ignore_sparse``, the sparse arrays among those are left alone."""
         with autograd.pause():
             for each, group in zip(*self._known("pull", key, out), strict=True):
-                _spread(self._values[each], group)
+                _spread(self._values[each], [x for x in group if x.stype == "default" or not ignore_sparse])
 
     def pushpull(self, key: Any, value: Any, out: Any = None, priority: int = 0) -> None:
         """``push``, and then ``pull`` into ``out`` or else into ``value``."""
         out = value if out is None else out
         self._known("pushpull", key, out)
         self.push(key, value)
-        self.pull(key, out)
+        self.pull(key, out, ignore_sparse=False)
 
     def broadcast(self, key: Any, value: Any, out: Any, priority: int = 0) -> None:
         """``init``, and then ``pull``."""
         self.init(key, value)
-        self.pull(key, out)
+        self.pull(key, out, ignore_sparse=False)
 
     def set_optimizer(self, optimizer: Optimizer) -> None:
         """Have ``push`` update the stored values with an optimizer. Each rank runs its own copy."""
@@ -150,8 +153,17 @@ class KVStore(KVStoreBase):
         raise Unsupported("gradloom has no gradient compression", "kvstore")
 
     def row_sparse_pull(self, key: Any, out: Any = None, priority: int = 0, row_ids: Any = None) -> None:
-        """Not available."""
-        raise Unsupported("gradloom has no sparse arrays; use pull", "kvstore.row_sparse_pull")
+        """Give row-sparse arrays the stored value's rows at ``row_ids``: one array of them for all, or one for each."""
+        keys, groups = self._known("row_sparse_pull", key, out)
+        targets = [(each, target) for each, group in zip(keys, groups, strict=True) for target in group]
+        wanted = leaves_of(row_ids)
+        if len(wanted) not in (1, len(targets)) or any(target.stype != "row_sparse" for _, target in targets):
+            raise BadValue(
+                "out must be row-sparse, with one array of row_ids or one for each", "kvstore.row_sparse_pull"
+            )
+        with autograd.pause():
+            for (each, target), rows in zip(targets, itertools.cycle(wanted)):
+                ops._retain(self._values[each], rows).copyto(target)
 
     def _optimizing(self) -> Updater:
         if not isinstance(self._updater, Updater):
@@ -204,6 +216,7 @@ def _pairs(method: str, key: Any, value: Any) -> tuple[list[Key], Groups]:
     groups: dict[Key, list[NDArray]] = {}
     for each, arrays in zip(keys, values, strict=True):
         arrays = arrays if isinstance(arrays, list | tuple) else [arrays]
+        arrays = [x.as_nd_ndarray() if isinstance(x, Wrapper) else x for x in arrays]  # type: ignore[attr-defined]
         if not isinstance(each, int | str):
             raise BadType(f"a key must be an integer or a string, not {each!r}", f"kvstore.{method}")
         if not arrays or not all(isinstance(array, NDArray) for array in arrays):

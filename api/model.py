@@ -8,10 +8,12 @@ from gradloom import sym
 from gradloom._support.files import arrays
 from gradloom._support.lazy import lazy_attributes
 from gradloom.engine.errors import BadValue
+from gradloom.initializer import Uniform
 from gradloom.ops import NDArray
 
 Prefix = str | os.PathLike[str]
 Parameters = dict[str, NDArray]
+USUAL_INITIALIZER = Uniform(0.01)
 
 
 class BatchEndParam(NamedTuple):
@@ -27,6 +29,12 @@ def _params_file(prefix: Prefix, epoch: int) -> str:
     return f"{os.fspath(prefix)}-{epoch:04d}.params"
 
 
+def write_params(path: Prefix, arg_params: Mapping[str, NDArray], aux_params: Mapping[str, NDArray]) -> None:
+    """Write arguments and auxiliary states to one file."""
+    named = {f"arg:{name}": array for name, array in arg_params.items()}
+    arrays.save(path, named | {f"aux:{name}": array for name, array in aux_params.items()})
+
+
 def save_checkpoint(
     prefix: Prefix,
     epoch: int,
@@ -38,18 +46,21 @@ def save_checkpoint(
     """Write the arguments and auxiliary states, and the symbol unless it is None."""
     if symbol is not None:
         symbol.tojson()  # one that cannot be written must fail before either file has changed
-    named = {f"arg:{name}": array for name, array in arg_params.items()}
-    arrays.save(_params_file(prefix, epoch), named | {f"aux:{name}": array for name, array in aux_params.items()})
+    write_params(_params_file(prefix, epoch), arg_params, aux_params)
     if symbol is not None:
         symbol.save(f"{os.fspath(prefix)}-symbol.json", remove_amp_cast)
 
 
 def load_params(prefix: Prefix, epoch: int) -> tuple[Parameters, Parameters]:
     """A checkpoint's arguments and its auxiliary states, by name."""
-    path = _params_file(prefix, epoch)
+    return read_params(_params_file(prefix, epoch))
+
+
+def read_params(path: Prefix) -> tuple[Parameters, Parameters]:
+    """What ``write_params`` wrote."""
     saved = arrays.load(path) or {}
     if not isinstance(saved, dict) or not all(key.startswith(("arg:", "aux:")) for key in saved):
-        raise BadValue("it is no checkpoint, whose names all begin with 'arg:' or 'aux:'; nd.load reads it", path)
+        raise BadValue("it is no checkpoint, whose names all begin with 'arg:' or 'aux:'; nd.load reads it", str(path))
     args, aux = ({key[4:]: array for key, array in saved.items() if key[:3] == kind} for kind in ("arg", "aux"))
     return args, aux
 
@@ -59,4 +70,4 @@ def load_checkpoint(prefix: Prefix, epoch: int) -> tuple[sym.Symbol, Parameters,
     return sym.load(f"{os.fspath(prefix)}-symbol.json"), *load_params(prefix, epoch)
 
 
-__getattr__ = lazy_attributes(__name__, {}, {"FeedForward": "FeedForward; use gluon.SymbolBlock"})
+__getattr__ = lazy_attributes(__name__, {"FeedForward": "gradloom.module.feed_forward:FeedForward"}, {})

@@ -11,8 +11,8 @@ import numpy as np
 
 from gradloom.engine.errors import BadValue, MXNetError
 
-from . import image
 from ._support.files.errors import reading
+from .image import pixels as images
 
 _MAGIC = struct.pack("<I", 0xCED7230A)
 _LENGTH_BITS = 29
@@ -93,6 +93,17 @@ class MXRecordIO:
         """The next record, or ``None`` at the end."""
         record, self._position = self._read_at(self._position)
         return record
+
+    def _offsets(self) -> list[int]:
+        """Where each record begins, from their heads alone."""
+        offsets, position = [], 0
+        while head := os.pread(self._file.fileno(), 8, position):
+            kind, length = divmod(int.from_bytes(head[4:], "little"), 1 << _LENGTH_BITS)
+            if len(head) < 8 or head[:4] != _MAGIC:
+                raise BadValue(f"there is no record at byte {position}; the file is damaged", self.uri)
+            offsets += [position] * (kind in (_WHOLE, _FIRST))
+            position += 8 + length + -length % 4
+        return offsets
 
     def _read_at(self, position: int) -> tuple[bytes | None, int]:
         self._require("r")
@@ -201,8 +212,8 @@ def pack_img(header: Any, img: Any, quality: int = 95, img_fmt: str = ".jpg") ->
     if img_fmt.lower() not in formats:
         raise BadValue(f"img_fmt must be '.jpg' or '.png', not {img_fmt!r}", "recordio.pack_img")
     (name, options), file = formats[img_fmt.lower()], io.BytesIO()
-    pixels = image.swap_red_and_blue(np.atleast_3d(image.as_dtype(np.asarray(img), np.uint8)))
-    image.pillow().fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).save(file, name, **options)
+    pixels = images.swap_red_and_blue(np.atleast_3d(images.as_dtype(np.asarray(img), np.uint8)))
+    images.pillow().fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).save(file, name, **options)
     return pack(header, file.getvalue())
 
 
@@ -212,5 +223,5 @@ def unpack_img(s: bytes, iscolor: int = -1) -> tuple[IRHeader, Any]:
     As in MXNet, the first two are turned as their EXIF data says.
     """
     header, data = unpack(s)
-    pixels = image.swap_red_and_blue(image.decode(data, iscolor, upright=iscolor >= 0))
+    pixels = images.swap_red_and_blue(images.decode(data, iscolor, upright=iscolor >= 0))
     return header, pixels[..., 0] if pixels.shape[2] == 1 else pixels

@@ -10,9 +10,23 @@ import gradloom
 from gradloom._support.lazy import StandIn
 from gradloom.engine.errors import MXNetError
 
+from . import leniency, old_numpy, pickles, private_names
+
+
+class _Root(ModuleType):
+    """``mxnet``. It has gradloom's attributes, but for the two that mean something else there."""
+
+    _is_gradloom, __version__ = True, "1.9.1"
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(gradloom, "np" if name == "numpy" else name)
+
+    def __dir__(self) -> list[str]:
+        return dir(gradloom)
+
 
 class _Alias:
-    """Finds ``mxnet.a.b`` at the attribute ``gradloom.a.b``, so each module is loaded once, under its own name."""
+    """Finds ``mxnet.a.b`` at the attribute ``a.b``, so each module is loaded once, under its own name."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         package, _, last = name.rpartition(".")
@@ -31,24 +45,27 @@ class _Alias:
         sys.modules[name] = module
         if isinstance(module, StandIn):
             module._is_part = True
-        if not hasattr(module, "__path__"):  # MXNet has some of these as packages, such as mxnet.io with mxnet.io.io
-            sys.modules[f"{name}.{name.rpartition('.')[2]}"] = module
 
 
 def _module_in(parent: ModuleType, name: str) -> Any:
     try:
         return getattr(parent, name)
     except AttributeError:
-        own_name = f"{parent.__name__}.{name}"
+        own_name = f"{'gradloom' if isinstance(parent, _Root) else parent.__name__}.{name}"
         return importlib.util.find_spec(own_name) and importlib.import_module(own_name)
 
 
-_ALIAS = _Alias()
-
-
 def alias_mxnet() -> None:
-    """From now on, ``mxnet`` and its submodules are gradloom's in this process. Call it before they are imported."""
-    if sys.modules.setdefault("mxnet", gradloom) is not gradloom:
+    """From now on, ``mxnet`` and its submodules are gradloom's in this process. Call it before they are imported.
+
+    What libraries need of MXNet's private names, its pickles and its leniency then holds for ``gradloom`` too.
+    """
+    if isinstance(sys.modules.get("mxnet"), _Root):
+        return
+    if "mxnet" in sys.modules:
         raise MXNetError("another mxnet has been imported already; call this first", "alias_mxnet")
-    if _ALIAS not in sys.meta_path:
-        sys.meta_path.insert(0, _ALIAS)
+    root = sys.modules["mxnet"] = _Root("mxnet", gradloom.__doc__)
+    root.__path__, root.__file__, root.__spec__ = [], gradloom.__file__, ModuleSpec("mxnet", None, is_package=True)
+    sys.meta_path.insert(0, _Alias())
+    for part in (old_numpy, private_names, leniency, pickles):
+        part.install()

@@ -12,14 +12,9 @@ import numpy as np
 from gradloom.engine.errors import Unsupported
 
 _VALUES = (int, float, complex, str, bytes, tuple, list, set, dict, np.generic, np.ndarray, np.dtype)
-_NUMPYS = {
-    **{name: getattr(np, name) for name in ("float16", "float32", "float64", "int8", "uint8", "int32", "int64")},
-    **{name: getattr(np, name) for name in ("bool", "bool_", "e", "pi", "inf", "nan", "newaxis")},
-}
 # The values in absent modules that programs test. These are MXNet's for as long as the module is not used.
 _CONSTANTS: dict[str, dict[str, object]] = {
     "amp": {"_amp_initialized": False, "_amp_loss_scale_initialized": False, "_loss_scaler": None},
-    "np": _NUMPYS,
 }
 
 
@@ -37,10 +32,6 @@ class StandIn(type):
         if name.startswith("__"):
             raise AttributeError(name)
         last = cls.__name__.rpartition(".")[2]
-        if last in ("npx", "numpy_extension"):  # MXNet's switches are there too
-            util = importlib.import_module("gradloom.util")
-            if hasattr(util, name):
-                return getattr(util, name)
         if name in (known := _CONSTANTS.get(last, {})):
             return known[name]
         member = _stand_in(cls._lacking, f"{cls.__name__}.{name}", is_part=name in _CONSTANTS)
@@ -78,7 +69,7 @@ _part = functools.cache(functools.partial(_stand_in, is_part=True))  # one objec
 
 def missing(what: str, name: str) -> StandIn:
     """Raises. Programs that import ``mxnet`` get a stand-in, since they often import more than they use."""
-    if sys.modules.get("mxnet") is not sys.modules["gradloom"]:
+    if not getattr(sys.modules.get("mxnet"), "_is_gradloom", False):
         raise Absent(f"gradloom has no {what}", name)
     return _part(what, name)
 
@@ -97,5 +88,25 @@ def lazy_attributes(package: str, places: Mapping[str, str], absent: Mapping[str
         value = getattr(found, member) if member else found
         setattr(importlib.import_module(package), name, value)
         return value
+
+    return find
+
+
+_ABSENT_CONTRIB = {
+    "quantization": ("quantize", "dequantize", "requantize", "calibrate_entropy"),
+    "operators for graph sampling": ("dgl_", "edge_id"),
+    "contrib.fft; use gradloom.numpy.fft": ("fft", "ifft"),
+    "such operator": ("DeformablePSROIPooling", "PSROIPooling", "RROIAlign", "count_sketch", "hawkesll"),
+}
+
+
+def absent_operators(module: str) -> Callable[[str], Any]:
+    """The ``__getattr__`` of a ``contrib`` module."""
+
+    def find(name: str) -> Any:
+        for what, beginnings in _ABSENT_CONTRIB.items():
+            if name.startswith(beginnings):
+                return missing(what, f"{module}.{name}")
+        raise AttributeError(f"module {module!r} has no attribute {name!r}")
 
     return find

@@ -50,7 +50,9 @@ class BlockGraph:
         flatten(result, outputs)
         if not outputs or not all(isinstance(output, sym.Symbol) for output in outputs):
             raise Refused(f"hybrid_forward must return symbols, or nested lists of them, not {result!r}")
-        self.result = flatten(_ungrouped(result), [])
+        singles: list[Any] = []
+        self.result = flatten(_ungrouped(result), singles)
+        self.numpys = [i for i, output in enumerate(singles) if type(output) is not sym.Symbol]  # as ``mx.np``'s arrays
         self.inputs, self.symbol = list(inputs), outputs[0] if len(outputs) == 1 else sym.Group(outputs)
         self.positions = {variable.name: i for i, variable in enumerate(inputs)}
         # On arrays, a random operator moves the stream on even if its result is dropped.
@@ -66,6 +68,13 @@ class BlockGraph:
         # For each input of the symbol, a parameter or the position of an argument.
         self.sources: list[Any] = [self.params.get(name, self.positions.get(name)) for name in names]
         self.run: Any = None
+
+    def regrouped(self, outputs: Any) -> Any:
+        """What a run gives, nested and styled as the function's result."""
+        arrays = outputs if type(outputs) is list else [outputs]
+        for i in self.numpys:
+            arrays[i] = arrays[i].as_np_ndarray()
+        return regroup(self.result, iter(arrays))
 
     def infer_shapes(self, arrays: Sequence[Any]) -> None:
         """Fill in what the inputs' shapes tell of the parameters'."""

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
+import gradloom as mx
 from gradloom import Context, MXNetError, autograd, current_context, nd, sym
 from gradloom._support.files.atomic import replacing
 from gradloom.engine.errors import Unsupported
 from gradloom.ops.core import Array, NDArray, state
-from gradloom.ops.core.nesting import Nesting, flatten, regroup
-from gradloom.ops.core.wrapper import Wrapper, takes_wrappers
+from gradloom.ops.core.nesting import Nesting, flatten, leaves_of
+from gradloom.ops.core.wrapper import Wrapper, takes_wrappers, unwrapped
 
 from ._block import Block, edits
 from ._errors import Refused
@@ -18,7 +19,31 @@ from ._graph import BlockGraph
 from ._parameter import Parameter, first_call, shape_is_known
 from ._parameter_dict import ParameterDict
 
-_ONE_ARRAY = flatten((0,), [])
+
+class Inputs(NamedTuple):
+    """What a graph depends on, of its inputs."""
+
+    nesting: Nesting
+    are_numpys: bool = False  # whether they are arrays of ``mx.np``
+
+
+_ONE_ARRAY = Inputs(flatten((0,), []))
+
+
+def _is_numpys(leaf: object) -> bool:
+    return isinstance(leaf, Wrapper) and isinstance(leaf, mx.np.ndarray)
+
+
+def _as_numpys(params: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value.as_np_ndarray() for name, value in params.items()}
+
+
+def _flattened(args: Sequence[Any], leaves: list[Any]) -> Inputs:
+    """Append the inputs to a list, with the values of ``mx.np``'s arrays in their place."""
+    inputs = Inputs(flatten(tuple(args), leaves), any(map(_is_numpys, leaves)))
+    if inputs.are_numpys:
+        leaves[:] = map(unwrapped, leaves)
+    return inputs
 
 
 class HybridBlock(Block):
@@ -33,7 +58,7 @@ class HybridBlock(Block):
     def __init__(self, prefix: str | None = None, params: ParameterDict | None = None) -> None:
         super().__init__(prefix, params)
         self._active = False
-        self._graphs: dict[tuple[Nesting, bool], BlockGraph] = {}
+        self._graphs: dict[tuple[Inputs, bool], BlockGraph] = {}
         self._op_hook: tuple[Callable[..., Any] | None, bool] = None, False
 
     def __getstate__(self) -> dict[str, Any]:
@@ -78,7 +103,7 @@ class HybridBlock(Block):
         """Hybridize and build the graph for these inputs without running it, so that ``export`` can follow."""
         self.hybridize(True, backend, clear, **kwargs)
         arrays: list[Any] = []
-        graph = self._compiled(flatten((x, *args), arrays), arrays)
+        graph = self._compiled(_flattened((x, *args), arrays), arrays)
         self._make_ready(graph.params.values(), (x, *args), arrays[0].context)
 
     def cast(self, dtype: Any) -> None:
@@ -92,25 +117,30 @@ class HybridBlock(Block):
 
     def _on_symbols(self, *args: Any) -> Any:
         _ = self._revision  # read, so that the blocks around this one drop their graphs when it drops its own
+        are_numpys = any(isinstance(x, sym.Symbol) and type(x) is not sym.Symbol for x in leaves_of(args))
+        for param in self._reg_params.values():
+            param._require_dense(True)
+        params = {name: param.var().as_nd_ndarray() for name, param in self._reg_params.items()}
         with self.name_scope():
-            return self.hybrid_forward(sym, *args, **{name: param.var() for name, param in self._reg_params.items()})
+            return self.hybrid_forward(sym, *args, **(_as_numpys(params) if are_numpys else params))
 
     def _variables(self, count: int) -> list[Any]:
         return [sym.var(f"data{i}" if count > 1 else "data") for i in range(count)]
 
-    def _trace(self, nesting: Nesting, count: int) -> BlockGraph:
+    def _trace(self, inputs: Inputs, count: int) -> BlockGraph:
+        variables = [x.as_np_ndarray() if inputs.are_numpys else x.as_nd_ndarray() for x in self._variables(count)]
         with first_call:
-            return BlockGraph(self._on_symbols, nesting, self._variables(count), self.collect_params()._params)
+            return BlockGraph(self._on_symbols, inputs.nesting, variables, self.collect_params()._params)
 
     def _graph_for(self, args: Sequence[Any]) -> tuple[BlockGraph, list[Any]]:
         arrays: list[Any] = []
-        nesting = flatten(tuple(args), arrays)
+        inputs = _flattened(args, arrays)
         self._check_arrays(arrays)
-        return self._kept_graph(nesting) or self._trace(nesting, len(arrays)), arrays
+        return self._kept_graph(inputs) or self._trace(inputs, len(arrays)), arrays
 
-    def _kept_graph(self, nesting: Nesting) -> BlockGraph | None:
+    def _kept_graph(self, inputs: Inputs) -> BlockGraph | None:
         """The graph for this mode and nesting, if there is one and nothing that it was built from has changed."""
-        graph = self._graphs.get((nesting, state.training))
+        graph = self._graphs.get((inputs, state.training))
         return graph if graph and (graph.settings.checked_at == edits.count or graph.settings.are_current()) else None
 
     def infer_shape(self, *args: Any) -> None:
@@ -128,14 +158,14 @@ class HybridBlock(Block):
             kinds = ", ".join(type(array).__name__ for array in arrays) or "None"
             raise Refused(f"the graph of {self.name!r} takes NDArrays, None and nested lists of them, not ({kinds})")
 
-    def _compiled(self, nesting: Nesting, arrays: Sequence[Any]) -> BlockGraph:
+    def _compiled(self, inputs: Inputs, arrays: Sequence[Any]) -> BlockGraph:
         """The graph for this mode and these inputs, ready to run."""
         self._check_arrays(arrays)
         with first_call:
-            if (graph := self._kept_graph(nesting)) is None:
-                graph = self._trace(nesting, len(arrays))
+            if (graph := self._kept_graph(inputs)) is None:
+                graph = self._trace(inputs, len(arrays))
                 graph.compile(*self._op_hook)
-                self._graphs[nesting, state.training] = graph
+                self._graphs[inputs, state.training] = graph
             return graph
 
     def _make_ready(self, params: Collection[Parameter], args: Sequence[Any], context: Context) -> None:
@@ -146,15 +176,15 @@ class HybridBlock(Block):
                 self.infer_shape(*args)
             for param in params:
                 param._finish_deferred_init()
-                param.data(context)
+                param._array(context)
 
     def forward(self, x: Any, *args: Any) -> Any:
         """Run ``hybrid_forward`` on arrays or on symbols, or the graph that it has built."""
         if type(x) is NDArray and not args:
-            nesting, leaves, first = _ONE_ARRAY, [x], x
+            inputs, leaves, first = _ONE_ARRAY, [x], x
         else:
             leaves = []
-            nesting = flatten((x, *args), leaves)
+            inputs = _flattened((x, *args), leaves)
             if any(isinstance(leaf, Wrapper) for leaf in leaves):
                 return takes_wrappers(HybridBlock.forward)(self, x, *args)
             first = self._first_array(leaves)
@@ -164,27 +194,24 @@ class HybridBlock(Block):
         if context is not current_context():  # so that arrays which the block makes are on its input's device
             with context:
                 return HybridBlock.forward(self, x, *args)
-        if not self._active:
-            params = {name: param._by_context.get(context) for name, param in self._reg_params.items()}
-            for value in params.values():
-                if value is None:
-                    self._make_ready(self._reg_params.values(), (x, *args), context)
-                    return HybridBlock.forward(self, x, *args)
-            return self.hybrid_forward(nd, x, *args, **params)
-        graph = self._kept_graph(nesting) or self._compiled(nesting, leaves)
+        graph = (self._kept_graph(inputs) or self._compiled(inputs, leaves)) if self._active else None
+        given: Any
+        try:
+            if graph is None:
+                given = {name: param._for_block(context) for name, param in self._reg_params.items()}
+            else:
+                given = [leaves[at] if type(at) is int else at._for_block(context) for at in graph.sources]
+        except KeyError:
+            given = None
+        if given is None:
+            self._make_ready((self._reg_params if graph is None else graph.params).values(), (x, *args), context)
+            return HybridBlock.forward(self, x, *args)
+        if graph is None:
+            return self.hybrid_forward(nd, x, *args, **(_as_numpys(given) if inputs.are_numpys else given))
         if len(leaves) > 1:
             self._check_together(leaves)
-        try:
-            inputs = [leaves[at] if type(at) is int else at._by_context[context] for at in graph.sources]
-        except KeyError:
-            inputs = None
-        if inputs is None:
-            self._make_ready(graph.params.values(), (x, *args), context)
-            return HybridBlock.forward(self, x, *args)
-        outputs = graph.run(*inputs)
-        if graph.result is True:
-            return outputs
-        return regroup(graph.result, iter(outputs if type(outputs) is list else [outputs]))
+        outputs = graph.run(*given)
+        return outputs if graph.result is True and not graph.numpys else graph.regrouped(outputs)
 
     def _first_array(self, leaves: Sequence[Any]) -> Any:
         """The first input that is an array, or ``None`` if the inputs are symbols."""
@@ -213,9 +240,9 @@ class HybridBlock(Block):
         """The graph outside training, for the nesting of inputs that was seen last."""
         if not self._graphs:
             raise MXNetError("there is no graph yet. Call hybridize(), and then call the block once")
-        (nesting, _), latest = list(self._graphs.items())[-1]
+        (inputs, _), latest = list(self._graphs.items())[-1]
         with autograd.predict_mode():
-            return self._kept_graph(nesting) or self._trace(nesting, len(latest.inputs))
+            return self._kept_graph(inputs) or self._trace(inputs, len(latest.inputs))
 
     @property
     def _cached_graph(self) -> tuple[Any, ...]:

@@ -11,13 +11,14 @@ import numpy as np
 
 import gradloom as mx
 from gradloom import Context, MXNetError, autograd, nd
-from gradloom.engine.errors import Unsupported
 from gradloom.engine.locks import lock_freed_in_children
 from gradloom.ops.core import Array, NDArray, modes, state
 from gradloom.ops.core.dtypes import as_dtype
 from gradloom.ops.core.thread_state import Tracer
+from gradloom.ops.core.wrapper import Wrapper, unwrapped
 from gradloom.ops.random.keys import initialising
-from gradloom.ops.shape.creation import filled
+from gradloom.ops.sparse.formats import FORMATS, zeros_as
+from gradloom.util import is_np_array, is_np_shape
 
 from ._errors import DeferredInitializationError, Refused, check_choice
 
@@ -85,10 +86,12 @@ class Parameter:
 
     A 0 in ``shape`` is unknown. With ``allow_deferred_init``, the first forward pass fills it in. ``grad_req`` is
     "write", "add" or "null". The optimizer multiplies its learning rate and weight decay by ``lr_mult`` and
-    ``wd_mult``. ``init`` takes precedence over the initializer that is given for a whole block.
+    ``wd_mult``. ``init`` takes precedence over the initializer that is given for a whole block. ``stype`` and
+    ``grad_stype`` are the storage types of its values and of its gradient.
     """
 
-    _stype = _grad_stype = "default"
+    _stype = _grad_stype = "default"  # for those that were pickled without
+    _is_numpys = False  # whether it gives the arrays of ``mx.np``
 
     def __init__(
         self,
@@ -106,8 +109,7 @@ class Parameter:
     ) -> None:
         for option, storage in (("stype", stype), ("grad_stype", grad_stype)):
             check_choice(option, storage, "default", "row_sparse", "csr")
-            if storage != "default":
-                raise Unsupported(f"gradloom has no sparse arrays, so {name!r} cannot have {option}={storage!r}")
+        self._stype, self._grad_stype, self._is_numpys = stype, grad_stype, is_np_array()
         check_choice("grad_req", grad_req, "write", "add", "null")
         self.name, self.lr_mult, self.wd_mult, self.init = name, lr_mult, wd_mult, init
         self._shape = None if shape is None else as_shape(shape)
@@ -158,8 +160,10 @@ class Parameter:
 
     @property
     def shape(self) -> Any:
-        """The shape as far as it is known. Setting it can only fill in unknown sizes."""
-        return self._shape
+        """The shape as far as it is known. Setting it only fills in unknown sizes, which ``np_shape`` makes -1."""
+        return (
+            self._shape and tuple([size if size > 0 else -1 for size in self._shape]) if is_np_shape() else self._shape
+        )
 
     @shape.setter
     def shape(self, shape: Sequence[int]) -> None:
@@ -181,6 +185,7 @@ class Parameter:
             return
         default_init = "uniform" if default_init is None else default_init
         chosen = next(choice for choice in (init, self.init, default_init) if choice is not None)
+        self._is_numpys |= is_np_array()
         request = Deferred(chosen, as_contexts(ctx), default_init)
         if shape_is_known(self._shape):
             self._fill(request)
@@ -206,17 +211,17 @@ class Parameter:
         with initialising():
             values = nd.zeros(self._shape, request.contexts[0], self._dtype)
             if not isinstance(init, inits.Initializer):  # Mixed, Load or a function, which go by the name
-                init(inits.InitDesc(self.name), values)
+                init(inits.InitDesc(self.name), self._in_style(values))
             else:
                 caller = default if isinstance(default, inits.Initializer) else init
-                caller(inits.InitDesc(self.name, {"__init__": init}), values)
+                caller(inits.InitDesc(self.name, {"__init__": init}), self._in_style(values))
             self._hold([values, *[values.copyto(context) for context in request.contexts[1:]]])
             if self._when_filled:
                 self._when_filled(self)
 
     def _place(self, values: NDArray, contexts: Sequence[Context]) -> None:
         with initialising():
-            values = values.astype(self._dtype, copy=False)
+            values, self._is_numpys = values.astype(self._dtype, copy=False), self._is_numpys or is_np_array()
             self._hold([values.copyto(context) for context in contexts])
 
     def _load_init(
@@ -224,6 +229,7 @@ class Parameter:
     ) -> None:
         """Take saved values, initialized or not. Programs use this to move a checkpoint into a block."""
         check_choice("dtype_source", dtype_source, "current", "saved")
+        data = unwrapped(data)
         if misfit := self._misfit(data, ctx, cast_dtype):
             raise Refused(f"parameter {self.name!r} {misfit}")
         self._take(data, ctx, dtype_source)
@@ -252,15 +258,23 @@ class Parameter:
     def _hold(self, arrays: list[NDArray]) -> None:
         """Take arrays as the copies, and give each a new gradient."""
         self._grad = None
+        with initialising():
+            arrays = [array if array.stype == self._stype else self._stored_as(array) for array in arrays]
         for array in arrays:
             array._node = None
         if self._grad_req != "null":
             with initialising():
-                self._grad = [filled(array.spec) for array in arrays]
+                self._grad = [zeros_as(self._grad_stype, array.spec) for array in arrays]
                 autograd.mark_variables(arrays, self._grad, self._grad_req)
         self._data = arrays
         self._by_context = {array.context: array for array in arrays} | ({None: arrays[0]} if len(arrays) == 1 else {})
         self._deferred_init = None
+
+    def _stored_as(self, array: NDArray) -> NDArray:
+        return array.tostype("default") if self._stype == "default" else FORMATS[self._stype].from_dense(array)
+
+    def _in_style(self, array: NDArray) -> Any:
+        return array.as_np_ndarray() if self._is_numpys and array.stype == "default" else array
 
     def _note_use(self, tracer: Tracer) -> None:
         """A trace holds for as long as the parameter keeps its arrays."""
@@ -269,6 +283,37 @@ class Parameter:
 
     def data(self, ctx: Context | None = None) -> NDArray:
         """The values on a device: by default the only one, or else the current one."""
+        self._require_dense(True)
+        return self._in_style(self._array(ctx))
+
+    def list_data(self) -> list[NDArray]:
+        """The values on each device."""
+        self._require_dense(True)
+        return list(map(self._in_style, self._arrays())) if self._is_numpys else self._arrays()
+
+    def row_sparse_data(self, row_id: NDArray) -> NDArray:
+        """A row-sparse parameter's values on the device of some row numbers. All rows are there, not only those."""
+        self._require_dense(False)
+        return self._array(row_id.context)
+
+    def list_row_sparse_data(self, row_id: NDArray) -> list[NDArray]:
+        """The same on each device."""
+        self._require_dense(False)
+        return self._arrays()
+
+    def _require_dense(self, is_dense: bool) -> None:
+        if (self._stype == "default") is not is_dense:
+            advice = "row_sparse_data(), outside a HybridBlock" if is_dense else "data()"
+            raise MXNetError(f"parameter {self.name!r} has the storage type {self._stype!r}; use {advice}")
+
+    def _for_block(self, context: Context) -> NDArray:
+        """What ``data`` gives, which a subclass may override. Raises ``KeyError`` if there are no values there yet."""
+        array = self._by_context[context]
+        return (
+            array if type(self).data is Parameter.data and self._stype == "default" else unwrapped(self.data(context))
+        )
+
+    def _array(self, ctx: Context | None = None) -> NDArray:
         if state.tracer is not None:
             self._note_use(state.tracer)
         try:
@@ -276,7 +321,7 @@ class Parameter:
         except KeyError:
             pass
         with first_call:
-            self.list_data()
+            self._arrays()
             context = ctx or mx.current_context()
             if context not in self._by_context:
                 raise MXNetError(
@@ -285,8 +330,7 @@ class Parameter:
                 )
             return self._by_context[context]
 
-    def list_data(self) -> list[NDArray]:
-        """The values on each device."""
+    def _arrays(self) -> list[NDArray]:
         if self._data:
             if state.tracer is not None:
                 self._note_use(state.tracer)
@@ -303,45 +347,39 @@ class Parameter:
 
     def grad(self, ctx: Context | None = None) -> NDArray:
         """The gradient on a device, which is chosen as in ``data``."""
-        return self.list_grad()[self.list_ctx().index(self.data(ctx).context)]
+        return self.list_grad()[self.list_ctx().index(self._array(ctx).context)]
 
     def list_grad(self) -> list[NDArray]:
         """The gradient on each device."""
-        self.list_data()
+        self._arrays()
         if self._grad is None:
             raise MXNetError(f"parameter {self.name!r} has no gradient, because its grad_req is 'null'")
-        return self._grad
+        return list(map(self._in_style, self._grad)) if self._is_numpys else self._grad
 
     def list_ctx(self) -> list[Context]:
         """The devices that the parameter is on, or will be on once its shape is known."""
         if deferred := self._deferred_init:
             return deferred.contexts
-        return [array.context for array in self.list_data()]
-
-    def row_sparse_data(self, row_id: NDArray) -> NDArray:
-        """Only for sparse parameters, which gradloom does not have."""
-        raise Unsupported(f"parameter {self.name!r} is dense; use data() or list_data()")
-
-    list_row_sparse_data = row_sparse_data
+        return [array.context for array in self._arrays()]
 
     def set_data(self, data: Any) -> None:
         """Write values into the copy on each device."""
         contexts = self.list_ctx()
         with modes(recorder=None) if self._data and state.tracer is not None else initialising():
-            values: Any = data if isinstance(data, Array) else nd.array(data, dtype=self._dtype)
+            values: Any = unwrapped(data) if isinstance(data, Array | Wrapper) else nd.array(data, dtype=self._dtype)
             if merged_shape(self._shape, values.shape) != values.shape or not values.size:
                 raise Refused(f"parameter {self.name!r} has shape {self._shape}, but the data has {values.shape}")
             if not self._data:
                 self.shape = values.shape
                 self._place(values, contexts)
                 return
-            for array in self.list_data():
+            for array in self._arrays():
                 values.astype(self._dtype, copy=False).copyto(array)
 
     def _reduce(self) -> NDArray:
         """The values on the CPU: the mean of the copies."""
         with initialising():
-            first, *others = (array.copyto(mx.cpu()) for array in self.list_data())
+            first, *others = (array.copyto(mx.cpu()) for array in self._arrays())
             if not others or first.spec.dtype.kind != "f":
                 return first
             # In 64 bits, so that equal copies give exactly their value.
@@ -352,13 +390,15 @@ class Parameter:
         """Move to other devices."""
         if self._deferred_init:
             self._deferred_init = self._deferred_init._replace(contexts=as_contexts(ctx))
+        elif not self._data:
+            raise Refused(f"parameter {self.name!r} has not been initialized, so it cannot be moved", "reset_ctx")
         else:
             self._place(self._reduce(), as_contexts(ctx))
 
     def zero_grad(self) -> None:
         """Set the gradient to 0 on each device."""
         with modes(recorder=None):
-            for grad in self.list_grad() if self._grad else ():
+            for grad in self._grad or ():
                 nd.zeros(grad.shape, out=grad)
 
     def cast(self, dtype: Any) -> None:
@@ -373,10 +413,10 @@ class Parameter:
         """The symbol that stands for this parameter."""
         if self._var is None:
             init = self.init if isinstance(self.init, str) or hasattr(self.init, "dumps") else None
-            self._var = mx.sym.var(
-                self.name, shape=self._shape, dtype=self._dtype, lr_mult=self.lr_mult, wd_mult=self.wd_mult, init=init
-            )
-        return self._var
+            options = {"lr_mult": self.lr_mult, "wd_mult": self.wd_mult, "init": init}
+            options |= {} if self._stype == "default" else {"stype": self._stype}
+            self._var = mx.sym.var(self.name, shape=self.shape, dtype=self._dtype, **options)
+        return self._var.as_np_ndarray() if self._is_numpys else self._var
 
 
 class Constant(Parameter):
@@ -384,7 +424,7 @@ class Constant(Parameter):
 
     def __init__(self, name: str, value: Any) -> None:
         with initialising():
-            self.value: NDArray = value if isinstance(value, NDArray) else nd.array(value)
+            self.value: NDArray = unwrapped(value) if isinstance(value, NDArray | Wrapper) else nd.array(value)
         super().__init__(name, "null", self.value.shape, self.value.dtype, differentiable=False)
 
     @property

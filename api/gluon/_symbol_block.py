@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from gradloom import sym
+from gradloom._support.files.attributes import declared_stype
+from gradloom._support.symbols.node import in_order
 from gradloom.ops.core.nesting import flatten, leaves_of, regroup
 
 from ._errors import Refused
 from ._graph import BlockGraph
-from ._hybrid import HybridBlock
+from ._hybrid import HybridBlock, Inputs
 from ._parameter import Contexts, statistics_dtype
 from ._parameter_dict import ParameterDict
 
@@ -32,6 +34,10 @@ class SymbolBlock(HybridBlock):
                 raise Refused(f"the inputs must be variables, but {variable.name!r} is the output of an operator")
 
         whole, input_names = sym.Group(leaves_of(outputs)), {variable.name for variable in self._inputs}
+        if sparse := [
+            node.name for node in in_order(whole._heads) if not node.op and declared_stype(node.notes) == "row_sparse"
+        ]:
+            raise Refused(f"a SymbolBlock's parameters are dense, and {sparse[0]!r} is row-sparse; use a Module")
         arguments, states = whole.list_arguments(), whole.list_auxiliary_states()
         argument_types, _, state_types = whole.infer_type_partial()
         for name, dtype in zip(arguments + states, argument_types + state_types, strict=True):
@@ -90,9 +96,10 @@ class SymbolBlock(HybridBlock):
         outputs: list[Any] = []
         nesting = flatten(self._outputs, outputs)
         whole = sym.Group(outputs)
-        composed = iter(whole(**{name: bound[name] for name in whole.list_inputs()}))
+        whole = whole.as_np_ndarray() if any(type(x) is not sym.Symbol for x in given) else whole.as_nd_ndarray()
+        composed = iter(whole(**{name: bound[name] for name in whole.list_inputs()})._outputs())
         parts = [[next(composed) for _ in output.list_outputs()] for output in outputs]
         return regroup(nesting, (part[0] if len(part) == 1 else sym.Group(part) for part in parts))
 
     def _prediction_graph(self) -> BlockGraph:
-        return self._trace(flatten(tuple(self._inputs), []), len(self._inputs))
+        return self._trace(Inputs(flatten(tuple(self._inputs), [])), len(self._inputs))

@@ -6,17 +6,34 @@ and the graph fuses them.
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar, cast
 
 from gradloom import sym
 from gradloom.ops.core import Array, dtypes, ops
-from gradloom.ops.updates import at_least_float32
+from gradloom.ops.core.nesting import leaves_of, mapped
+from gradloom.ops.core.wrapper import takes_wrappers
+from gradloom.ops.update_rules import at_least_float32
 
 from ._errors import Refused
 
+Function = TypeVar("Function", bound=Callable[..., Any])
 Tensor: TypeAlias = Any  # an array where F is nd, and a symbol where it is sym
+
+
+def in_mxnets_terms(function: Function) -> Function:
+    """Lets a function of ``nd``'s arrays and ``sym``'s symbols take those in NumPy's style, and then give them."""
+    on_arrays = takes_wrappers(function)
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not any(isinstance(x, sym.Symbol) and type(x) is not sym.Symbol for x in leaves_of((args, kwargs))):
+            return on_arrays(*args, **kwargs)
+        args, kwargs = mapped(lambda x: x.as_nd_ndarray() if isinstance(x, sym.Symbol) else x, (args, kwargs))
+        return mapped(lambda x: x.as_np_ndarray() if isinstance(x, sym.Symbol) else x, function(*args, **kwargs))
+
+    return cast(Function, call)
 
 
 def widened(*inputs: Tensor) -> list[Tensor]:

@@ -15,13 +15,14 @@ from typing import Any
 from gradloom.ops.core import Array
 
 from ._errors import Refused, check_choice
-from ._terms import Tensor, log_softmax, narrowed, screened, spread, times, widened
+from ._terms import Tensor, in_mxnets_terms, log_softmax, narrowed, screened, spread, times, widened
 from .block import HybridBlock
 
 Formula = Callable[..., Tensor]
 
 
 # Programs import these two for their own losses.
+@in_mxnets_terms
 def _apply_weighting(
     F: ModuleType, loss: Tensor, weight: float | None = None, sample_weight: Tensor | None = None
 ) -> Tensor:
@@ -114,6 +115,7 @@ class L2Loss(Loss):
     def __init__(self, weight: float | None = 1.0, batch_axis: int = 0, **kwargs: Any) -> None:
         super().__init__(weight, batch_axis, **kwargs)
 
+    @in_mxnets_terms
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
         means = self._sample_means(F, lambda x, y: F.square(y - x), _widened_like(F, pred, label), sample_weight)
         return narrowed(means * 0.5, pred)
@@ -125,6 +127,7 @@ class L1Loss(Loss):
     def __init__(self, weight: float | None = None, batch_axis: int = 0, **kwargs: Any) -> None:
         super().__init__(weight, batch_axis, **kwargs)
 
+    @in_mxnets_terms
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
         return self._elementwise(F, lambda x, y: F.abs(y - x), pred, label, sample_weight)
 
@@ -138,6 +141,7 @@ class HuberLoss(Loss):
         super().__init__(weight, batch_axis, **kwargs)
         self._rho = rho
 
+    @in_mxnets_terms
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
         return self._elementwise(F, lambda x, y: F.smooth_l1(y - x, self._rho**-0.5), pred, label, sample_weight)
 
@@ -154,6 +158,7 @@ class SigmoidBinaryCrossEntropyLoss(Loss):
         super().__init__(weight, batch_axis, **kwargs)
         self._from_sigmoid = from_sigmoid
 
+    @in_mxnets_terms
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None, pos_weight: Any = None) -> Any:
         def formula(pred: Tensor, label: Tensor) -> Tensor:
             return _binary_cross_entropy(F, pred, label, self._from_sigmoid, pos_weight)
@@ -180,6 +185,7 @@ class SoftmaxCrossEntropyLoss(Loss):
         super().__init__(weight, batch_axis, **kwargs)
         self._axis, self._sparse_label, self._from_logits = axis, sparse_label, from_logits
 
+    @in_mxnets_terms
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
         scores, *shares = widened(pred) if self._sparse_label else _widened_like(F, pred, label)
         axis, weights = self._axis, None
@@ -204,6 +210,7 @@ class KLDivLoss(Loss):
         super().__init__(weight, batch_axis, **kwargs)
         self._from_logits, self._axis = from_logits, axis
 
+    @in_mxnets_terms
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
         scores, target = widened(pred, F.broadcast_like(label, pred))
         if not self._from_logits:
@@ -229,6 +236,7 @@ class CTCLoss(Loss):
         super().__init__(weight, label_layout.index("N"), **kwargs)
         self._layout = layout
 
+    @in_mxnets_terms
     def hybrid_forward(
         self,
         F: Any,
@@ -266,6 +274,7 @@ class _MarginLoss(Loss):
 class HingeLoss(_MarginLoss):
     """``max(0, margin - pred * label)``, for labels of -1 or 1."""
 
+    @in_mxnets_terms
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
         return self._elementwise(F, lambda x, y: self._margin - x * y, pred, label, sample_weight)
 
@@ -273,6 +282,7 @@ class HingeLoss(_MarginLoss):
 class SquaredHingeLoss(_MarginLoss):
     """``max(0, margin - pred * label) ** 2``, for labels of -1 or 1."""
 
+    @in_mxnets_terms
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
         return self._elementwise(F, lambda x, y: self._margin - x * y, pred, label, sample_weight)
 
@@ -285,6 +295,7 @@ class TripletLoss(_MarginLoss):
 
     _has_one_term_each = True
 
+    @in_mxnets_terms
     def hybrid_forward(self, F: Any, pred: Any, positive: Any, negative: Any, sample_weight: Any = None) -> Any:
         def formula(anchor: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
             excess = F.square(positive - anchor) - F.square(negative - anchor)
@@ -304,6 +315,7 @@ class LogisticLoss(Loss):
         super().__init__(weight, batch_axis, **kwargs)
         self._label_format = label_format
 
+    @in_mxnets_terms
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
         def formula(pred: Tensor, label: Tensor) -> Tensor:
             return _binary_cross_entropy(F, pred, (label + 1) / 2 if self._label_format == "signed" else label)
@@ -328,6 +340,7 @@ class PoissonNLLLoss(Loss):
         super().__init__(weight, batch_axis, **kwargs)
         self._from_logits, self._compute_full = from_logits, compute_full
 
+    @in_mxnets_terms
     def hybrid_forward(self, F: Any, pred: Any, target: Any, sample_weight: Any = None, epsilon: float = 1e-8) -> Any:
         def formula(pred: Tensor, target: Tensor) -> Tensor:
             if self._from_logits:
@@ -353,6 +366,7 @@ class CosineEmbeddingLoss(Loss):
         super().__init__(weight, batch_axis, **kwargs)
         self._margin = margin
 
+    @in_mxnets_terms
     def hybrid_forward(self, F: Any, input1: Any, input2: Any, label: Any, sample_weight: Any = None) -> Any:
         def direction(x: Tensor) -> Tensor:
             length = F.norm(x, axis=-1, keepdims=True)
@@ -380,6 +394,7 @@ class SDMLLoss(Loss):
         super().__init__(weight, batch_axis, **kwargs)
         self.smoothing_parameter = smoothing_parameter
 
+    @in_mxnets_terms
     def hybrid_forward(self, F: Any, x1: Any, x2: Any) -> Any:
         def formula(x1: Tensor, x2: Tensor) -> Tensor:
             distances = F.sum(F.square(F.broadcast_sub(F.expand_dims(x1, 1), F.expand_dims(x2, 0))), axis=2)

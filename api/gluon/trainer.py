@@ -127,7 +127,7 @@ class Trainer:
             if not (copies := param._data):
                 if ignore_stale_grad and param._deferred_init:
                     continue
-                copies = param.list_data()  # raises
+                copies = param._arrays()  # raises
             for copy in copies:
                 sink = _sink(copy)
                 sinks.append(sink)
@@ -155,10 +155,10 @@ class Trainer:
                 tracer.depends_on(functools.partial(_is_deferred, param))
             elif param._grad_req == "null":
                 param._note_use(tracer)
-            elif _is_fresh_in(tracer, sink := _sink(param.data())):
+            elif _is_fresh_in(tracer, sink := _sink(param._array())):
                 sinks[i] = sink
             elif not ignore_stale_grad:
-                raise _stale(param, param.data().context)
+                raise _stale(param, param._array().context)
 
         def begin() -> None:
             self._optimizer.rescale_grad = self._scale / latest(batch_size)
@@ -170,12 +170,12 @@ class Trainer:
         updaters = self._updaters
         tracer.depends_on(lambda: self._updaters is updaters)
         if sinks:
-            grads, weights = [sink.grad for sink in sinks.values()], [self._params[i].data() for i in sinks]
+            grads, weights = [sink.grad for sink in sinks.values()], [self._params[i]._array() for i in sinks]
             updaters[0].apply(list(sinks), grads, weights, 0)
 
     def _reached(self, indices: list[int]) -> list[int]:
         """The parameters that have a fresh gradient on some device of some rank."""
-        flags = [any(_sink(copy).is_fresh for copy in self._params[i].list_data()) for i in indices]
+        flags = [any(_sink(copy).is_fresh for copy in self._params[i]._arrays()) for i in indices]
         if self._has_ranks and flags:
             counts = nd.array(flags, mx.cpu())
             self._kvstore._sum_in_place([len(self._params)], [[counts]])
@@ -185,7 +185,7 @@ class Trainer:
     def _update_copies(self, indices: list[int], sums: bool) -> None:
         if sums:
             self._sum(indices)
-        copies = {i: self._params[i].list_data() for i in indices}
+        copies = {i: self._params[i]._arrays() for i in indices}
         for replica in range(max(map(len, copies.values()), default=0) if self._updates_each_copy else 1):
             chosen = [i for i in indices if replica < len(copies[i])]
             chosen = [i for i in chosen if self._kvstore or _sink(copies[i][replica]).is_fresh]
@@ -203,14 +203,14 @@ class Trainer:
     def _sum(self, indices: list[int]) -> None:
         if not self._kvstore:
             return
-        if state.tracer is not None and (self._has_ranks or any(len(self._params[i].list_data()) > 1 for i in indices)):
+        if state.tracer is not None and (self._has_ranks or any(len(self._params[i]._arrays()) > 1 for i in indices)):
             state.tracer.give_up("its trainer sums gradients over devices or ranks")
         if self._must_share:  # rank 0 may have loaded its parameters since this trainer was made
             self._must_share = False
             self._share(self._params)
-        wanted = {i for i in indices if self._has_ranks or len(self._params[i].list_data()) > 1}
+        wanted = {i for i in indices if self._has_ranks or len(self._params[i]._arrays()) > 1}
         keys = [i for i in self._summing_order if i in wanted]
-        sinks = [list(map(_sink, self._params[i].list_data())) for i in keys]
+        sinks = [list(map(_sink, self._params[i]._arrays())) for i in keys]
         with autograd.pause():
             for sink in itertools.chain(*sinks):
                 if not sink.is_fresh:  # it still holds the last step's sum
@@ -221,7 +221,7 @@ class Trainer:
         """Give those parameters that have values rank 0's."""
         keys = [i for i, param in enumerate(self._params) if param._data and param in params]
         with autograd.pause():
-            self._kvstore._share_in_place(keys, [self._params[i].list_data() for i in keys])
+            self._kvstore._share_in_place(keys, [self._params[i]._arrays() for i in keys])
 
     def save_states(self, fname: str | Path) -> None:
         """Write the optimizer's states, settings and schedule. If that fails, an earlier file stays whole."""

@@ -7,12 +7,15 @@ import warnings
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, Self
 
 from gradloom import Context, autograd, nd
 from gradloom.engine.errors import Unsupported
 from gradloom.engine.launch import compute_type
 from gradloom.ops.core import NDArray, ops
+from gradloom.ops.core.wrapper import Wrapper, takes_wrappers
+from gradloom.util import in_present_style
 
 from ._errors import Refused
 from ._parameter import shape_is_known
@@ -20,6 +23,7 @@ from ._parameter import shape_is_known
 __all__ = ["HookHandle", "check_sha1", "clip_global_norm", "download", "shape_is_known", "split_and_load", "split_data"]
 
 
+@takes_wrappers
 def split_data(data: NDArray, num_slice: int, batch_axis: int = 0, even_split: bool = True) -> list[NDArray]:
     """A batch in slices. Without ``even_split``, the first ones may be longer by one."""
     size = data.shape[batch_axis]
@@ -32,6 +36,8 @@ def split_data(data: NDArray, num_slice: int, batch_axis: int = 0, even_split: b
             f" Use a batch size that is a multiple of {num_slice}, or even_split=False"
         )
     edges = [i * each + min(i, left) for i in range(num_slice + 1)]
+    if data.stype == "csr" and not batch_axis:
+        return [data[begin:end] for begin, end in itertools.pairwise(edges)]
     return [nd.slice_axis(data, batch_axis, begin, end) for begin, end in itertools.pairwise(edges)]
 
 
@@ -39,11 +45,12 @@ def split_and_load(
     data: Any, ctx_list: Sequence[Context], batch_axis: int = 0, even_split: bool = True
 ) -> list[NDArray]:
     """A batch in slices, one on each device."""
-    batch = data if isinstance(data, NDArray) else nd.array(data, ctx=ctx_list[0])
+    batch = data if isinstance(data, NDArray | Wrapper) else in_present_style(nd.array(data, ctx=ctx_list[0]))
     slices = [batch] if len(ctx_list) == 1 else split_data(batch, len(ctx_list), batch_axis, even_split)
     return [piece.as_in_context(context) for piece, context in zip(slices, ctx_list, strict=True)]
 
 
+@takes_wrappers
 def clip_global_norm(arrays: Sequence[NDArray], max_norm: float, check_isfinite: bool = True) -> Any:
     """Scale arrays in place so that their joint 2-norm is at most ``max_norm``, and return the norm that they had.
 
@@ -60,7 +67,10 @@ def clip_global_norm(arrays: Sequence[NDArray], max_norm: float, check_isfinite:
         total = nd.norm(nd.concat(*norms, dim=0))
         scale = nd.clip(max_norm / (total + 1e-8), 0, 1)
         for array in arrays:
-            ops._rescaled(array, scale.as_in_context(array.context), out=array)
+            if array.stype == "default":
+                ops._rescaled(array, scale.as_in_context(array.context), out=array)
+            else:
+                array *= scale.as_in_context(array.context).astype(array.dtype)
         if not check_isfinite:
             return total.astype(compute_type(arrays[0].spec.dtype), copy=False)
     norm = total.asscalar()
@@ -75,9 +85,13 @@ def check_sha1(filename: Any, sha1_hash: str) -> bool:
         return hashlib.file_digest(file, "sha1").hexdigest() == sha1_hash
 
 
-def download(url: str, *args: Any, **kwargs: Any) -> str:
-    """Raises: gradloom never uses the network."""
-    raise Unsupported(f"gradloom downloads nothing; fetch {url} yourself and pass its path", "download")
+def download(url: str, path: Any = None, overwrite: bool = False, sha1_hash: str | None = None, **hints: Any) -> str:
+    """The file that an earlier download has left at ``path``, or in that folder. gradloom never uses the network."""
+    target = Path(path or "").expanduser()
+    target = target / url.rpartition("/")[2] if target.is_dir() else target
+    if overwrite or not target.is_file() or (sha1_hash and not check_sha1(target, sha1_hash)):
+        raise Unsupported(f"gradloom downloads nothing; fetch {url} yourself, and save it as {target}", "download")
+    return str(target)
 
 
 class HookHandle:

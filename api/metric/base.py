@@ -9,13 +9,14 @@ import numpy
 from gradloom import registry
 from gradloom.engine.errors import BadIndex, BadValue
 from gradloom.ops import NDArray
+from gradloom.ops.core.wrapper import Wrapper
 
 Names = Sequence[str] | None
 Values = numpy.ndarray[Any, Any]
 
 
 def listed(arrays: Any) -> Any:
-    return [arrays] if isinstance(arrays, NDArray | numpy.ndarray) else arrays
+    return [arrays] if isinstance(arrays, NDArray | Wrapper | numpy.ndarray) else arrays
 
 
 def check_label_shapes(labels: Any, preds: Any, wrap: bool = False, shape: bool = False) -> tuple[Any, Any]:

@@ -4,18 +4,17 @@ from builtins import slice as py_slice  # noqa: F401
 from typing import Any
 
 from gradloom._support.lazy import lazy_attributes
+from gradloom._support.symbols.internal_names import INTERNAL
 from gradloom.engine import wait_all as waitall
 from gradloom.ops import NDArray, registry
 
 from . import _updates, contrib, linalg, random
 from ._exports import export, operators_under
-from ._spellings import cast_storage
 from ._updates import *  # noqa: F403
 from .sharing import from_dlpack, from_numpy, to_dlpack_for_read, to_dlpack_for_write
 
 __all__ = [
     "NDArray",
-    "cast_storage",
     "contrib",
     "from_dlpack",
     "from_numpy",
@@ -26,6 +25,7 @@ __all__ = [
     "waitall",
 ]
 __all__ += export(globals(), {"array": registry["_array"], **operators_under("")})
+__all__ += export(globals(), {name: INTERNAL[name] for name in ("amp_cast", "amp_multicast", "cast_storage")})
 __all__ += _updates.__all__
 
 _STORAGE_TYPE_STR_TO_ID = {"undefined": -1, "default": 0, "row_sparse": 1, "csr": 2}
@@ -48,13 +48,10 @@ LAZY = {
     **dict.fromkeys(("ndarray", "utils"), "gradloom.nd"),
     **{name: f"gradloom._support.files.attributes:{name}" for name in ("_DTYPE_MX_TO_NP", "_DTYPE_NP_TO_MX")},
 }
-_ABSENT = {
-    **dict.fromkeys(("sparse", "CSRNDArray", "RowSparseNDArray"), "sparse arrays"),
-    **dict.fromkeys(("np", "npx", "numpy", "numpy_extension"), "NumPy-style interface; use nd"),
-    **dict.fromkeys(("amp_cast", "amp_multicast"), "automatic mixed precision; use astype"),
-}
-__getattr__ = lazy_attributes(__name__, LAZY, _ABSENT)
+LAZY |= {name: f"gradloom.nd.sparse:{name}" for name in ("CSRNDArray", "RowSparseNDArray")}
+LAZY |= dict.fromkeys(("np", "numpy"), "gradloom.np") | dict.fromkeys(("npx", "numpy_extension"), "gradloom.npx")
+__getattr__ = lazy_attributes(__name__, LAZY, {"IdentityAttachKLSparseReg": "IdentityAttachKLSparseReg"})
 
 
 def __dir__() -> list[str]:
-    return [*{*globals(), *LAZY, "_internal", "op"}]
+    return [*{*globals(), *LAZY, "_internal", "op", "sparse"}]

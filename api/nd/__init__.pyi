@@ -22,6 +22,7 @@ def BilinearSampler(data: NDArray, grid: NDArray, cudnn_off: bool | None = None,
     -1 and 1 are the centres of the first and last pixels. All that is outside an image is zero."""
 def BlockGrad(data: NDArray, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
     r"""A copy whose gradient is zero."""
+from gradloom.ops.sparse.formats import CSRNDArray as CSRNDArray
 def CTCLoss(data: NDArray, label: NDArray, data_lengths: NDArray | None = None, label_lengths: NDArray | None = None, use_data_lengths: bool = False, use_label_lengths: bool = False, blank_label: str = 'first', *, out: NDArray | None = None, name: str | None = None) -> NDArray:
     r"""For each sequence, minus the logarithm of its label's probability, summed over all alignments.
 
@@ -47,6 +48,11 @@ def Convolution_v1(data: NDArray, weight: NDArray, bias: NDArray | None = None, 
     ``layout`` such as "NHWC", the second axis of both, and of the result, comes last. Each group of filters sees its
     own group of channels. An axis of the result has ``(size + 2 * pad - dilate * (kernel - 1) - 1) // stride + 1``
     elements."""
+def Correlation(data1: NDArray, data2: NDArray, kernel_size: int = 1, max_displacement: int = 1, stride1: int = 1, stride2: int = 1, pad_size: int = 0, is_multiply: bool = True, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
+    r"""The mean product, or else absolute difference, of each patch of ``data1`` and displaced patches of ``data2``.
+
+    The patches are ``stride1`` apart. There is a channel for each displacement down and across that is a multiple of
+    ``stride2`` within ``max_displacement``."""
 def Crop(*data: NDArray, offset: Any = ..., h_w: Any = ..., center_crop: bool = False, num_args: int | None = None, out: NDArray | None = None, name: str | None = None) -> NDArray:
     r"""A rectangle of NCHW images, at ``offset`` or centred. It has the size of a second input's images, or ``h_w``."""
 from gradloom.operator import Custom as Custom
@@ -65,7 +71,7 @@ def Embedding(data: NDArray, weight: NDArray, input_dim: int | None = None, outp
     r"""The row of ``weight`` for each id, along a new last axis. An id that has no row is an error.
 
     ``weight`` has the shape ``(input_dim, output_dim)``, and the result has its dtype. ``dtype`` is that of a weight
-    which a symbol creates."""
+    which a symbol creates. With ``sparse_grad``, a row-sparse gradient gets just the rows that were read."""
 def Flatten(data: NDArray, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
     r"""A matrix that keeps the first axis and merges the others."""
 def FullyConnected(data: NDArray, weight: NDArray, bias: NDArray | None = None, num_hidden: int | None = None, no_bias: bool = False, flatten: bool = True, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
@@ -157,6 +163,7 @@ def Reshape(data: NDArray, shape: Any = None, reverse: bool = False, target_shap
     and -4 splits one into the next two. ``reverse`` matches the codes from the right.
 
     Old models give ``target_shape`` instead, in which 0 infers a size and ``keep_highest`` keeps the first."""
+from gradloom.ops.sparse.formats import RowSparseNDArray as RowSparseNDArray
 def SVMOutput(data: NDArray, label: NDArray, margin: float = 1, regularization_coefficient: float = 1, use_linear: bool = False, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
     r"""The data, with the gradient of a one-against-all hinge loss times ``regularization_coefficient``.
 
@@ -215,6 +222,10 @@ def add(lhs: NDArray | float, rhs: NDArray | float, *, out: NDArray | None = Non
 def add_n(*args: NDArray, num_args: int | None = None, out: NDArray | None = None, name: str | None = None) -> NDArray:
     r"""The sum of any number of arrays of one shape."""
 from gradloom.nd._updates import all_finite as all_finite
+def amp_cast(data: NDArray, dtype: Any, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
+    r"""A cast that leaves integers alone."""
+def amp_multicast(*data: NDArray, num_outputs: int, cast_narrow: bool = False, out: Any = None, name: str | None = None) -> list[NDArray]:
+    r"""The floating arrays in the widest of their dtypes, or the narrowest."""
 def arange(start: float, stop: float | None = None, step: float = 1.0, repeat: int = 1, infer_range: bool | None = None, ctx: Context | None = None, dtype: Any = None, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
     r"""The values from ``start`` up to but without ``stop``, each ``repeat`` times. One bound alone is ``stop``."""
 def arccos(data: NDArray | float, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
@@ -240,7 +251,9 @@ def argmin(data: NDArray, axis: int | None = None, keepdims: bool = False, dtype
 def argsort(data: NDArray, axis: int | None = -1, is_ascend: bool = True, dtype: Any = 'float32', *, out: NDArray | None = None, name: str | None = None) -> NDArray:
     r"""The positions from which ``sort`` takes its elements. Ties keep their order."""
 def array(source_array: Any, ctx: Context | None = None, dtype: Any = None, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
-    r"""A copy of an array or of nested sequences. It is float32 by default, unless the source is an NDArray."""
+    r"""A copy of an array or of nested sequences. It is float32 by default, unless the source is an NDArray.
+
+    A sparse array stays one, and SciPy's becomes CSR."""
 def batch_dot(lhs: NDArray, rhs: NDArray, transpose_a: bool = False, transpose_b: bool = False, forward_stype: str | None = None, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
     r"""The product of each pair of matrices in the last two axes. The leading axes are the same in both."""
 def batch_take(a: NDArray, indices: NDArray, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
@@ -295,7 +308,8 @@ def broadcast_to(data: NDArray, shape: Any, *, out: NDArray | None = None, name:
     r"""The array repeated along its axes of size 1, and along new leading ones. A 0 in ``shape`` keeps a size."""
 def cast(data: NDArray, dtype: Any, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
     r"""The values in another dtype. Floats become integers by dropping their fraction."""
-from gradloom.nd._spellings import cast_storage as cast_storage
+def cast_storage(data: NDArray, stype: str, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
+    r"""A copy with the storage type "default", "row_sparse" or "csr". Zeros of a dense array are not stored."""
 def cbrt(data: NDArray | float, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
     r"""The real cube root."""
 def ceil(data: NDArray | float, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
@@ -371,6 +385,8 @@ def floor(data: NDArray | float, *, out: NDArray | None = None, name: str | None
     r"""The nearest whole number at or below the element."""
 from gradloom.nd.sharing import from_dlpack as from_dlpack
 from gradloom.nd.sharing import from_numpy as from_numpy
+def ftml_update(weight: NDArray, grad: NDArray, d: NDArray, v: NDArray, z: NDArray, lr: float, beta1: float = 0.6, beta2: float = 0.999, epsilon: float = 1e-08, t: int | None = None, wd: float = 0, rescale_grad: float = 1, clip_grad: float = -1, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
+    r"""Step number ``t`` of follow the moving leader: ``-z / d``, once the states have taken in the gradient."""
 def ftrl_update(weight: NDArray, grad: NDArray, z: NDArray, n: NDArray, lr: float, lamda1: float = 0.01, beta: float = 1, wd: float = 0, rescale_grad: float = 1, clip_gradient: float = -1, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
     r"""Follow the regularised leader. ``z`` sums the corrected gradients and ``n`` their squares.
 
@@ -400,6 +416,14 @@ def im2col(data: NDArray, kernel: Any, stride: Any = None, dilate: Any = None, p
 from gradloom.nd import image as image
 def khatri_rao(*args: NDArray, num_args: int | None = None, out: NDArray | None = None, name: str | None = None) -> NDArray:
     r"""The Kronecker product of the matrices' first columns, of their second columns, and so on."""
+def lamb_update_phase1(weight: NDArray, grad: NDArray, mean: NDArray, var: NDArray, beta1: float = 0.9, beta2: float = 0.999, epsilon: float = 1e-06, t: int | None = None, bias_correction: bool = True, wd: float = 0, rescale_grad: float = 1, clip_gradient: float = -1, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
+    r"""The direction of LAMB's step number ``t``: ``mean / (sqrt(var) + epsilon) + wd * weight``.
+
+    The averages are those of ``adam_update``, without weight decay."""
+def lamb_update_phase2(weight: NDArray, g: NDArray, r1: NDArray, r2: NDArray, lr: float, lower_bound: float = -1, upper_bound: float = -1, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
+    r"""``weight - lr * r1 / r2 * g``, for the weight's norm ``r1``, held within the bounds, and the direction's ``r2``.
+
+    A negative bound is none, and the ratio is 1 if either norm is 0."""
 def lesser(lhs: NDArray | float, rhs: NDArray | float, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
     r"""1 where ``lhs < rhs`` and 0 elsewhere, in the inputs' dtype."""
 def lesser_equal(lhs: NDArray | float, rhs: NDArray | float, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
@@ -502,10 +526,14 @@ def moments(data: NDArray, axes: Any = None, keepdims: bool = False, *, out: Any
     r"""The mean and the biased variance over axes, or over all."""
 def moveaxis(tensor: NDArray, source: Any, destination: Any, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
     r"""The array with one axis or several at new places. The others keep their order."""
+from gradloom.nd._updates import mp_lamb_update_phase1 as mp_lamb_update_phase1
+from gradloom.nd._updates import mp_lamb_update_phase2 as mp_lamb_update_phase2
 from gradloom.nd._updates import mp_nag_mom_update as mp_nag_mom_update
 from gradloom.nd._updates import mp_sgd_mom_update as mp_sgd_mom_update
 from gradloom.nd._updates import mp_sgd_update as mp_sgd_update
 from gradloom.nd._updates import multi_all_finite as multi_all_finite
+def multi_lars(lrs: NDArray, weights_sum_sq: NDArray, grads_sum_sq: NDArray, wds: NDArray, eta: float, eps: float, rescale_grad: float = 1, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
+    r"""Each learning rate times ``eta * norm(weight) / (norm(grad) + wd * norm(weight) + eps)``, unless a norm is 0."""
 from gradloom.nd._updates import multi_mp_sgd_mom_update as multi_mp_sgd_mom_update
 from gradloom.nd._updates import multi_mp_sgd_update as multi_mp_sgd_update
 from gradloom.nd._updates import multi_sgd_mom_update as multi_sgd_mom_update
@@ -535,6 +563,12 @@ def normal(loc: float = 0, scale: float = 1, shape: Any = None, ctx: Context | N
     r"""Normal numbers with mean ``loc`` and standard deviation ``scale``."""
 def not_equal(lhs: NDArray | float, rhs: NDArray | float, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
     r"""1 where ``lhs != rhs`` and 0 elsewhere, in the inputs' dtype."""
+from gradloom import np as np
+from gradloom import npx as npx
+import gradloom.np
+numpy = gradloom.np
+import gradloom.npx
+numpy_extension = gradloom.npx
 def one_hot(indices: NDArray, depth: int, on_value: float = 1, off_value: float = 0, dtype: Any = 'float32', *, out: NDArray | None = None, name: str | None = None) -> NDArray:
     r"""For each index, a new last axis with ``on_value`` at that place and ``off_value`` elsewhere.
 
@@ -583,6 +617,22 @@ def random_normal(loc: float = 0, scale: float = 1, shape: Any = None, ctx: Cont
     r"""Normal numbers with mean ``loc`` and standard deviation ``scale``."""
 def random_normal_like(data: NDArray, loc: float = 0, scale: float = 1, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
     r"""``random_normal`` with an array's shape, dtype and device."""
+def random_pdf_dirichlet(sample: NDArray, alpha: NDArray, is_log: bool = False, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
+    r"""The density of Dirichlet's distribution. The last axis holds the shares of one sample, and their ``alpha``."""
+def random_pdf_exponential(sample: NDArray, lam: NDArray, is_log: bool = False, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
+    r"""The density of the exponential distribution with the rate ``lam``."""
+def random_pdf_gamma(sample: NDArray, alpha: NDArray, beta: NDArray, is_log: bool = False, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
+    r"""The density of the gamma distribution with the shape ``alpha`` and the rate ``beta``, which is not its scale."""
+def random_pdf_generalized_negative_binomial(sample: NDArray, mu: NDArray, alpha: NDArray, is_log: bool = False, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
+    r"""The probability of each count, where their mean is ``mu`` and their variance ``mu + alpha * mu**2``."""
+def random_pdf_negative_binomial(sample: NDArray, k: NDArray, p: NDArray, is_log: bool = False, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
+    r"""The probability of each count of failures before the ``k``-th success, whose chance is ``p``."""
+def random_pdf_normal(sample: NDArray, mu: NDArray, sigma: NDArray, is_log: bool = False, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
+    r"""The density of the normal distribution with mean ``mu`` and standard deviation ``sigma``."""
+def random_pdf_poisson(sample: NDArray, lam: NDArray, is_log: bool = False, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
+    r"""The probability of each count, for Poisson's distribution with mean ``lam``."""
+def random_pdf_uniform(sample: NDArray, low: NDArray, high: NDArray, is_log: bool = False, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
+    r"""The density of numbers drawn evenly from ``low`` to ``high``."""
 def random_poisson(lam: float = 1, shape: Any = None, ctx: Context | None = None, dtype: Any = None, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
     r"""Poisson counts with mean ``lam``."""
 def random_poisson_like(data: NDArray, lam: float = 1, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
@@ -621,6 +671,10 @@ def rmsprop_update(weight: NDArray, grad: NDArray, n: NDArray, lr: float, gamma1
     r"""``weight - lr * g / sqrt(n + epsilon)`` clipped to ``±clip_weights``, once ``n`` has moved toward ``g**2``.
 
     ``g`` is as in ``adam_update``."""
+def rmspropalex_update(weight: NDArray, grad: NDArray, n: NDArray, g: NDArray, delta: NDArray, lr: float, gamma1: float = 0.95, gamma2: float = 0.9, epsilon: float = 1e-08, wd: float = 0, rescale_grad: float = 1, clip_gradient: float = -1, clip_weights: float = -1, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
+    r"""``rmsprop_update`` with the variance ``n - g**2``, where ``g`` is the gradient's moving average.
+
+    ``delta`` is the last step, of which a share ``gamma2`` is taken again."""
 def round(data: NDArray | float, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
     r"""The nearest whole number. Halves go away from zero."""
 def rsqrt(data: NDArray | float, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
@@ -651,7 +705,8 @@ def sgd_mom_update(weight: NDArray, grad: NDArray, mom: NDArray, lr: float, mome
 def sgd_update(weight: NDArray, grad: NDArray, lr: float, wd: float = 0, rescale_grad: float = 1, clip_gradient: float = -1, lazy_update: bool = True, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
     r"""``weight - lr * (g + wd * weight)``, where ``g`` is ``rescale_grad * grad`` clipped to ``±clip_gradient``.
 
-    A negative ``clip_gradient`` turns clipping off. ``lazy_update`` makes no difference to dense arrays."""
+    A negative ``clip_gradient`` turns clipping off. With ``lazy_update``, a row-sparse gradient changes only its
+    own rows."""
 def shape_array(data: NDArray, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
     r"""The array's shape, as an int64 vector."""
 def shuffle(data: NDArray, *, out: NDArray | None = None, name: str | None = None) -> NDArray:

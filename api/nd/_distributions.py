@@ -1,5 +1,6 @@
 """The functions of ``nd.random`` and ``sym.random``, which choose an operator by the kind of their parameters."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -128,6 +129,21 @@ class Distributions:
     def shuffle(self, data: Any, **kwargs: Any) -> Any:
         """The array with its first axis in a random order."""
         return self._call("shuffle", data, **kwargs)
+
+    def _rand_zipfian(
+        self, true_classes: Any, num_sampled: int, range_max: int, ctx: Any = None
+    ) -> tuple[Any, Any, Any]:
+        """Classes below ``range_max``, drawn with the chance ``log((class + 2) / (class + 1)) / log(range_max + 1)``.
+
+        It also gives how often each of ``true_classes`` is expected among them, and how often each of those drawn is.
+        """
+        span = math.log(range_max + 1)
+        drawn = (self.uniform(0, span, (num_sampled,), "float64", ctx).exp() - 1).astype("int64") % range_max
+
+        def expected(classes: Any) -> Any:
+            return (1 / (classes.astype("float64") + 1)).log1p() * (num_sampled / span)
+
+        return drawn, expected(true_classes if ctx is None else true_classes.as_in_context(ctx)), expected(drawn)
 
     def functions(self) -> dict[str, Callable[..., Any]]:
         """What a ``random`` module holds, but for the ``_like`` operators."""

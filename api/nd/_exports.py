@@ -6,7 +6,7 @@ from gradloom.ops import registry
 from gradloom.ops.core.array import as_function
 
 # As in MXNet, these operators are in their submodule alone, while ``linalg_`` and ``random_`` ones are at the top too.
-_NOT_AT_TOP = ("_", "contrib_", "image_")
+_NOT_AT_TOP = ("_", "contrib_", "image_", "sparse_")
 
 
 def operators_under(prefix: str) -> dict[str, Any]:

@@ -1,10 +1,13 @@
-"""Flips, crops and resizes of an image (height, width, channel), or of a batch of them."""
+"""Flips, crops, resizes and colours of an image (height, width, channel), or of a batch of them."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from gradloom import image
+from gradloom.image import colours
+from gradloom.image import pixels as images
 from gradloom.ops import NDArray, ops
 
 
@@ -20,12 +23,12 @@ def flip_top_bottom(data: Any, **options: Any) -> Any:
 
 def random_flip_left_right(data: NDArray) -> NDArray:
     """``flip_left_right`` half of the time, and else a copy."""
-    return flip_left_right(data) if image.generator().random() < 0.5 else data.copy()
+    return flip_left_right(data) if images.generator().random() < 0.5 else data.copy()
 
 
 def random_flip_top_bottom(data: NDArray) -> NDArray:
     """``flip_top_bottom`` half of the time, and else a copy."""
-    return flip_top_bottom(data) if image.generator().random() < 0.5 else data.copy()
+    return flip_top_bottom(data) if images.generator().random() < 0.5 else data.copy()
 
 
 def crop(data: NDArray, x: int, y: int, width: int, height: int) -> NDArray:
@@ -42,4 +45,42 @@ def resize(data: NDArray, size: Any, keep_ratio: bool = False, interp: int = 1) 
     return image.imresize(data, width, height, interp)
 
 
-__all__ = ["crop", "flip_left_right", "flip_top_bottom", "random_flip_left_right", "random_flip_top_bottom", "resize"]
+def random_color_jitter(data: NDArray, brightness: float, contrast: float, saturation: float, hue: float) -> NDArray:
+    """Scales brightness, contrast and saturation by up to ± their amounts, and turns the hue, in a random order."""
+    images.size_of(data)
+    return images.like(
+        colours.jittered(data.asnumpy(), images.generator(), (brightness, contrast, saturation, hue)), data
+    )
+
+
+def _changed_by_factor(change: Callable[[Any, float], Any]) -> Callable[..., NDArray]:
+    def changed(data: NDArray, min_factor: float, max_factor: float) -> NDArray:
+        images.size_of(data)
+        return images.like(
+            change(data.asnumpy().astype(float), images.generator().uniform(min_factor, max_factor)), data
+        )
+
+    changed.__doc__ = f"The {change.__name__} changed by a random amount between two limits."
+    return changed
+
+
+random_brightness, random_contrast = _changed_by_factor(colours.brightness), _changed_by_factor(colours.contrast)
+random_saturation, random_hue = _changed_by_factor(colours.saturation), _changed_by_factor(colours.hue)
+
+
+def adjust_lighting(data: NDArray, alpha: Any) -> NDArray:
+    """Adds one colour to all pixels: ImageNet's three principal components, times ``alpha``."""
+    images.size_of(data)
+    return images.like(colours.lit(data.asnumpy(), np.asarray(alpha)), data)
+
+
+def random_lighting(data: NDArray, alpha_std: float = 0.05) -> NDArray:
+    """``adjust_lighting`` by normal noise."""
+    return adjust_lighting(data, images.generator().normal(0, alpha_std, 3))
+
+
+__all__ = [
+    *("adjust_lighting", "crop", "flip_left_right", "flip_top_bottom", "random_brightness", "random_color_jitter"),
+    *("random_contrast", "random_flip_left_right", "random_flip_top_bottom", "random_hue", "random_lighting"),
+    *("random_saturation", "resize"),
+]

@@ -6,13 +6,6 @@ from gradloom.engine.errors import Unsupported
 from gradloom.ops import ops
 
 
-def cast_storage(data: Any, stype: str, **options: Any) -> Any:
-    """A copy. Only the storage type "default" exists."""
-    if stype != "default":
-        raise Unsupported(f"gradloom has no sparse arrays, so no {stype!r} storage", "cast_storage")
-    return ops.identity(data, **options)
-
-
 def SyncBatchNorm(*args: Any, ndev: int = 1, key: str | None = None, **options: Any) -> Any:
     """``BatchNorm``, for one device."""
     if ndev != 1:

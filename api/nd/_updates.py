@@ -1,5 +1,6 @@
 """The update operators for float16 weights and for many weights, and what goes with them. They take arrays alone."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,8 +9,9 @@ from gradloom.engine.errors import BAD_INPUT, BadValue, blame
 from gradloom.engine.launch import compute_type
 from gradloom.ops import NDArray, ops
 from gradloom.ops.core import store
+from gradloom.ops.core.primitive import as_list
 from gradloom.ops.families import Fused
-from gradloom.ops.updates import as_limit, average, clipped, take_step
+from gradloom.ops.update_rules import as_limit, average, clipped, take_step
 
 Update = Callable[..., Any]
 
@@ -117,6 +119,99 @@ def mp_adamw_update(
     return _through(adamw_update, weight, grad, weight32, mean, var, *args, **options)
 
 
+def _each_weight(update: Update, caller: str, arrays: Sequence[Any], out: Any, **numbers: Sequence[float]) -> Any:
+    """An update of several weights, each of whose arrays and numbers comes in a list."""
+    targets = [None] * len(arrays[0]) if out is None else as_list(out)
+    if len({len(each) for each in (*arrays, *numbers.values(), targets)}) > 1:
+        raise BadValue(f"each weight needs its own arrays, {', '.join(numbers)} and out", caller)
+    results = [
+        update(*[each[i] for each in arrays], out=target, **{name: each[i] for name, each in numbers.items()})
+        for i, target in enumerate(targets)
+    ]
+    return results if len(results) > 1 else results[0]
+
+
+def multi_adamw_update(
+    weights: Any, grads: Any, mean: Any, var: Any, rescale_grad: Any, lrs: Any, wds: Any, etas: Any, **options: Any
+) -> Any:
+    """``adamw_update`` for lists of weights, states and numbers."""
+    out, update = options.pop("out", None), functools.partial(adamw_update, rescale_grad=rescale_grad, **options)
+    return _each_weight(update, "multi_adamw_update", (weights, grads, mean, var), out, lr=lrs, wd=wds, eta=etas)
+
+
+def multi_mp_adamw_update(
+    weights: Any,
+    grads: Any,
+    mean: Any,
+    var: Any,
+    weights32: Any,
+    rescale_grad: Any,
+    lrs: Any,
+    wds: Any,
+    etas: Any,
+    **options: Any,
+) -> Any:
+    """``mp_adamw_update`` for lists of weights, states and numbers."""
+    out, update = options.pop("out", None), functools.partial(mp_adamw_update, rescale_grad=rescale_grad, **options)
+    arrays = weights, grads, mean, var, weights32
+    return _each_weight(update, "multi_mp_adamw_update", arrays, out, lr=lrs, wd=wds, eta=etas)
+
+
+def mp_lamb_update_phase1(
+    weight: NDArray, grad: NDArray, mean: NDArray, var: NDArray, weight32: NDArray, *args: Any, **options: Any
+) -> Any:
+    """``lamb_update_phase1`` of a float32 copy of the weight."""
+    return ops.lamb_update_phase1(weight32, grad.astype(weight32.dtype, copy=False), mean, var, *args, **options)
+
+
+def mp_lamb_update_phase2(
+    weight: NDArray, g: NDArray, r1: NDArray, r2: NDArray, weight32: NDArray, *args: Any, **options: Any
+) -> Any:
+    """``lamb_update_phase2`` in the manner of ``mp_sgd_update``."""
+    return _through(ops.lamb_update_phase2, weight, g, weight32, r1, r2, *args, **options)
+
+
+def _lamb_update(
+    weight: NDArray,
+    grad: NDArray,
+    mean: NDArray,
+    var: NDArray,
+    lr: float,
+    lower_bound: float = -1,
+    upper_bound: float = -1,
+    out: Any = None,
+    **options: Any,
+) -> Any:
+    direction = ops.lamb_update_phase1(weight, grad, mean, var, **options)
+    norms = ops.norm(weight), ops.norm(direction)
+    return ops.lamb_update_phase2(weight, direction, *norms, lr, lower_bound, upper_bound, out=out)
+
+
+def multi_lamb_update(
+    weights: Any, grads: Any, mean: Any, var: Any, step_count: Any, lrs: Any, wds: Any, out: Any = None, **options: Any
+) -> Any:
+    """Both phases of LAMB, for lists of weights, states and numbers."""
+    update = functools.partial(_lamb_update, **options)
+    return _each_weight(update, "multi_lamb_update", (weights, grads, mean, var), out, t=step_count, lr=lrs, wd=wds)
+
+
+def multi_mp_lamb_update(
+    weights: Any,
+    grads: Any,
+    mean: Any,
+    var: Any,
+    weights32: Any,
+    step_count: Any,
+    lrs: Any,
+    wds: Any,
+    out: Any = None,
+    **options: Any,
+) -> Any:
+    """``multi_lamb_update`` in the manner of ``mp_sgd_update``."""
+    update, arrays = functools.partial(_through, _lamb_update, **options), (weights, grads, weights32, mean, var)
+    return _each_weight(update, "multi_mp_lamb_update", arrays, out, t=step_count, lr=lrs, wd=wds)
+
+
 def _check_count(arrays: Sequence[NDArray], num_arrays: int, caller: str) -> None:
     if len(arrays) != num_arrays:
         raise BadValue(f"num_arrays is {num_arrays}, but it was given {len(arrays)}", caller)
@@ -149,7 +244,7 @@ def reset_arrays(*data: NDArray, num_arrays: int) -> None:
 
 __all__ = [
     *("all_finite", "multi_all_finite", "multi_sum_sq", "reset_arrays"),
-    *("mp_nag_mom_update", "mp_sgd_mom_update", "mp_sgd_update"),
+    *("mp_lamb_update_phase1", "mp_lamb_update_phase2", "mp_nag_mom_update", "mp_sgd_mom_update", "mp_sgd_update"),
     *("multi_mp_sgd_mom_update", "multi_mp_sgd_update", "multi_sgd_mom_update", "multi_sgd_update"),
     *("preloaded_multi_mp_sgd_mom_update", "preloaded_multi_mp_sgd_update"),
     *("preloaded_multi_sgd_mom_update", "preloaded_multi_sgd_update"),

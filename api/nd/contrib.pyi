@@ -5,6 +5,8 @@ from gradloom.engine.devices import Context
 from gradloom.ops.core.ndarray import NDArray
 def AdaptiveAvgPooling2D(data: NDArray, output_size: Any = None, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
     r"""The averages of a grid of nearly equal windows that cover each image. ``output_size`` is one or two integers."""
+def BatchNormWithReLU(data: NDArray, gamma: NDArray, beta: NDArray, moving_mean: NDArray, moving_var: NDArray, eps: float = 0.001, momentum: float = 0.9, fix_gamma: bool = True, use_global_stats: bool = False, axis: int = 1, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
+    r"""``relu`` of ``BatchNorm``."""
 def BilinearResize2D(data: NDArray, like: NDArray | None = None, height: int = 1, width: int = 1, scale_height: float | None = None, scale_width: float | None = None, mode: str = 'size', align_corners: bool = True, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
     r"""Images resized by bilinear interpolation, with their corner pixels aligned or else their outer edges.
 
@@ -17,20 +19,77 @@ def CTCLoss(data: NDArray, label: NDArray, data_lengths: NDArray | None = None, 
     ``data`` is ``(time, batch, classes)``, before softmax, and ``label`` is ``(batch, symbols)``. The blank is the
     "first" class or the "last". Unless its length is given, a label ends at its first 0 or -1 respectively.
     A label that cannot fit in its sequence has an infinite loss and no gradient."""
+def DeformableConvolution(data: NDArray, offset: NDArray, weight: NDArray, bias: NDArray | None = None, kernel: Any = None, stride: Any = None, dilate: Any = None, pad: Any = None, num_filter: int | None = None, num_group: int = 1, num_deformable_group: int = 1, workspace: int = 1024, no_bias: bool = False, layout: str | None = None, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
+    r"""``Convolution`` of flat images, with each tap of each window moved, and read by bilinear interpolation.
+
+    The channels of ``offset`` are, for each of ``num_deformable_group`` groups of the data's channels and each tap,
+    the move down and the move across. A tap outside the image reads 0."""
+def ModulatedDeformableConvolution(data: NDArray, offset: NDArray, mask: NDArray, weight: NDArray, bias: NDArray | None = None, kernel: Any = None, stride: Any = None, dilate: Any = None, pad: Any = None, num_filter: int | None = None, num_group: int = 1, num_deformable_group: int = 1, workspace: int = 1024, no_bias: bool = False, im2col_step: int = 64, layout: str | None = None, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
+    r"""``DeformableConvolution`` in which ``mask`` multiplies what each tap reads, and the image has zeros around it.
+
+    ``im2col_step``, like ``workspace``, is a hint about memory."""
+def MultiBoxDetection(cls_prob: NDArray, loc_pred: NDArray, anchor: NDArray, clip: bool = True, threshold: float = 0.01, background_id: int = 0, nms_threshold: float = 0.5, force_suppress: bool = False, variances: Any = ..., nms_topk: int = -1, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
+    r"""A row for each anchor, by falling score: its likeliest class, other than background, that score and its box.
+
+    The rows that score below ``threshold`` come last, and are all -1. The class alone is -1 beyond the best
+    ``nms_topk``, and where a better box of that class, or with ``force_suppress`` of any, overlaps by ``nms_threshold``
+    or more. If that is not within (0, 1], nothing is sorted or suppressed."""
+def MultiBoxPrior(data: NDArray, sizes: Any = ..., ratios: Any = ..., clip: bool = False, steps: Any = ..., offsets: Any = ..., *, out: NDArray | None = None, name: str | None = None) -> NDArray:
+    r"""Anchors around each pixel of a feature map, as corners in shares of the image, in the shape (1, anchors, 4).
+
+    A pixel has one for each of ``sizes`` with the first of ``ratios``, and one for each other ratio with the first
+    size. ``steps`` and ``offsets`` place the pixels' centres, down and across; by default they fill the image."""
+def MultiBoxTarget(anchor: NDArray, label: NDArray, cls_pred: NDArray, overlap_threshold: float = 0.5, ignore_label: float = -1, negative_mining_ratio: float = -1, negative_mining_thresh: float = 0.5, minimum_negative_samples: int = 0, variances: Any = ..., *, out: Any = None, name: str | None = None) -> list[NDArray]:
+    r"""What each anchor should predict: its offsets over ``variances``, a mask for those, and its class plus 1.
+
+    A row of ``label`` is a class and four corners, and a class of -1 ends an image's objects. Each object claims the
+    anchor that overlaps it most, and other anchors take one that they overlap by more than ``overlap_threshold``. The
+    rest are the background, class 0. With a positive ``negative_mining_ratio``, only so many for each matched anchor
+    are: those that overlap less than ``negative_mining_thresh`` and that ``cls_pred`` gets most wrong. The others, and
+    all in an image without objects, get ``ignore_label``."""
+def MultiProposal(cls_prob: NDArray, bbox_pred: NDArray, im_info: NDArray, rpn_pre_nms_top_n: int = 6000, rpn_post_nms_top_n: int = 300, threshold: float = 0.7, rpn_min_size: int = 16, scales: Any = ..., ratios: Any = ..., feature_stride: int = 16, output_score: bool = False, iou_loss: bool = False, *, out: Any = None, name: str | None = None) -> Any:
+    r"""``rpn_post_nms_top_n`` regions an image, as ``ROIPooling`` takes them; with ``output_score``, scores.
+
+    Each cell has an anchor for each ratio and scale. ``cls_prob`` scores them as background and then as objects,
+    and ``bbox_pred`` has their offsets, or with ``iou_loss`` those of their corners. A row of ``im_info`` is an
+    image's height, width and scale. The best ``rpn_pre_nms_top_n`` take part, a region suppresses worse ones that
+    it overlaps by more than ``threshold``, and those that stay are repeated to make up the number."""
+def Proposal(cls_prob: NDArray, bbox_pred: NDArray, im_info: NDArray, rpn_pre_nms_top_n: int = 6000, rpn_post_nms_top_n: int = 300, threshold: float = 0.7, rpn_min_size: int = 16, scales: Any = ..., ratios: Any = ..., feature_stride: int = 16, output_score: bool = False, iou_loss: bool = False, *, out: Any = None, name: str | None = None) -> Any:
+    r"""``rpn_post_nms_top_n`` regions an image, as ``ROIPooling`` takes them; with ``output_score``, scores.
+
+    Each cell has an anchor for each ratio and scale. ``cls_prob`` scores them as background and then as objects,
+    and ``bbox_pred`` has their offsets, or with ``iou_loss`` those of their corners. A row of ``im_info`` is an
+    image's height, width and scale. The best ``rpn_pre_nms_top_n`` take part, a region suppresses worse ones that
+    it overlaps by more than ``threshold``, and those that stay are repeated to make up the number."""
 def ROIAlign(data: NDArray, rois: NDArray, pooled_size: Any, spatial_scale: float, sample_ratio: int = -1, position_sensitive: bool = False, aligned: bool = False, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
     r"""The average of interpolated samples in each of ``pooled_size`` bins of each region, with no rounding.
 
     ``rois`` are as in ``ROIPooling``. A bin has ``sample_ratio`` samples along each side, by default one for each
     pixel. ``aligned`` puts pixels' centres at half-integers. With ``position_sensitive``, each result channel has a
     run of data channels, one for each bin."""
+def SparseEmbedding(data: NDArray, weight: NDArray, input_dim: int, output_dim: int, dtype: Any = 'float32', sparse_grad: bool = True, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
+    r"""``Embedding`` with ``sparse_grad``."""
 from gradloom.nd._spellings import SyncBatchNorm as SyncBatchNorm
 from gradloom.nd._updates import adamw_update as adamw_update
 def allclose(a: NDArray, b: NDArray, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = True, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
     r"""Whether ``abs(a - b) <= atol + rtol * abs(b)`` everywhere, as a uint8 with no axes."""
 def arange_like(data: NDArray, start: float = 0, step: float = 1, repeat: int = 1, ctx: Any = None, axis: int | None = None, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
     r"""Values from ``start`` on, each ``repeat`` times, with an array's dtype and shape, or the size of one axis."""
+def bipartite_matching(data: NDArray, is_ascend: bool = False, threshold: float | None = None, topk: int = -1, *, out: Any = None, name: str | None = None) -> list[NDArray]:
+    r"""Pairs rows with columns of each matrix of scores, best first. It gives each row's column and each column's row.
+
+    A pair must score above ``threshold``, or with ``is_ascend`` below it, and there are at most ``topk``. Those that
+    are left get -1."""
 def boolean_mask(data: NDArray, index: NDArray, axis: int = 0, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
     r"""The slices of an axis for which a vector is nonzero. It waits for the vector, which decides the result's size."""
+def box_decode(data: NDArray, anchors: NDArray, std0: float = 1, std1: float = 1, std2: float = 1, std3: float = 1, clip: float = -1, format: str = 'center', *, out: NDArray | None = None, name: str | None = None) -> NDArray:
+    r"""The corners of the boxes at some offsets from anchors, once those are multiplied by the four ``std`` options.
+
+    A positive ``clip`` bounds the logarithm of a box's growth. ``format`` is that of the anchors."""
+def box_encode(samples: NDArray, matches: NDArray, anchors: NDArray, refs: NDArray, means: NDArray, stds: NDArray, *, out: Any = None, name: str | None = None) -> list[NDArray]:
+    r"""The offsets from each anchor to the box of ``refs`` that it ``matches``, less ``means`` and over ``stds``.
+
+    The second result is 1 for the anchors whose ``samples`` are positive. For the others both results are 0."""
 def box_iou(lhs: NDArray, rhs: NDArray, format: str = 'corner', *, out: NDArray | None = None, name: str | None = None) -> NDArray:
     r"""The area of the intersection over that of the union, for each box of ``lhs`` with each box of ``rhs``."""
 def box_nms(data: NDArray, overlap_thresh: float = 0.5, valid_thresh: float = 0, topk: int = -1, coord_start: int = 2, score_index: int = 1, id_index: int = -1, background_id: int = -1, force_suppress: bool = False, in_format: str = 'corner', out_format: str = 'corner', *, out: NDArray | None = None, name: str | None = None) -> NDArray:
@@ -57,8 +116,12 @@ def ctc_loss(data: NDArray, label: NDArray, data_lengths: NDArray | None = None,
 def div_sqrt_dim(data: NDArray, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
     r"""The array divided by the square root of the size of its last axis."""
 from gradloom.nd._control_flow import foreach as foreach
+def getnnz(data: NDArray, axis: int | None = None, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
+    r"""How many elements a CSR matrix stores: in all, in each column (axis 0) or in each row."""
 def gradientmultiplier(data: NDArray, scalar: float = 1, is_int: bool | None = None, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
     r"""A copy whose gradient is multiplied by ``scalar``."""
+def group_adagrad_update(weight: NDArray, grad: NDArray, history: NDArray, lr: float, rescale_grad: float = 1, clip_gradient: float = -1, epsilon: float = 1e-05, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
+    r"""``adagrad_update`` of a matrix, with one ``history`` for each row, to which the row's mean square is added."""
 def index_array(data: NDArray, axes: Any = None, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
     r"""Each element's position along all axes or some, in a new last axis of int64."""
 def index_copy(old_tensor: NDArray, index_vector: NDArray, new_tensor: NDArray, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
@@ -78,8 +141,16 @@ def isinf(data: NDArray | float, *, out: NDArray | None = None, name: str | None
 def isnan(data: NDArray | float, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
     r"""1 where the element is NaN, and 0 elsewhere."""
 from gradloom.nd._updates import mp_adamw_update as mp_adamw_update
+from gradloom.nd._updates import multi_adamw_update as multi_adamw_update
+from gradloom.nd._updates import multi_lamb_update as multi_lamb_update
+from gradloom.nd._updates import multi_mp_adamw_update as multi_mp_adamw_update
+from gradloom.nd._updates import multi_mp_lamb_update as multi_mp_lamb_update
 def quadratic(data: NDArray, a: float = 0, b: float = 0, c: float = 0, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
     r"""``a * data**2 + b * data + c``."""
+def rand_zipfian(true_classes: Any, num_sampled: Any, range_max: Any, ctx: Any = None) -> NDArray:
+    r"""Classes below ``range_max``, drawn with the chance ``log((class + 2) / (class + 1)) / log(range_max + 1)``.
+
+    It also gives how often each of ``true_classes`` is expected among them, and how often each of those drawn is."""
 def round_ste(data: NDArray, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
     r"""``round``, through which the gradient passes unchanged."""
 def sign_ste(data: NDArray, *, out: NDArray | None = None, name: str | None = None) -> NDArray:

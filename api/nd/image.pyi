@@ -3,13 +3,20 @@ r"""Operators on images."""
 from typing import Any
 from gradloom.engine.devices import Context
 from gradloom.ops.core.ndarray import NDArray
+from gradloom.nd._images import adjust_lighting as adjust_lighting
 from gradloom.nd._images import crop as crop
 from gradloom.nd._images import flip_left_right as flip_left_right
 from gradloom.nd._images import flip_top_bottom as flip_top_bottom
 def normalize(data: NDArray, mean: Any = 0.0, std: Any = 1.0, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
     r"""``(data - mean) / std`` for images with their channels first. Each is one number, or one for each channel."""
+random_brightness: Any
+from gradloom.nd._images import random_color_jitter as random_color_jitter
+random_contrast: Any
 from gradloom.nd._images import random_flip_left_right as random_flip_left_right
 from gradloom.nd._images import random_flip_top_bottom as random_flip_top_bottom
+random_hue: Any
+from gradloom.nd._images import random_lighting as random_lighting
+random_saturation: Any
 from gradloom.nd._images import resize as resize
 def to_tensor(data: NDArray, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
     r"""Images with their channels first and not last, as float32, and divided by 255."""

@@ -9,6 +9,7 @@ from gradloom.nd import Cast as Cast
 from gradloom.nd import Concat as Concat
 from gradloom.nd import Convolution as Convolution
 from gradloom.nd import Convolution_v1 as Convolution_v1
+from gradloom.nd import Correlation as Correlation
 from gradloom.nd import Crop as Crop
 from gradloom.nd import Deconvolution as Deconvolution
 from gradloom.nd import Dropout as Dropout
@@ -120,6 +121,7 @@ from gradloom.nd import fix as fix
 from gradloom.nd import flatten as flatten
 from gradloom.nd import flip as flip
 from gradloom.nd import floor as floor
+from gradloom.nd import ftml_update as ftml_update
 from gradloom.nd import ftrl_update as ftrl_update
 from gradloom.nd import full as full
 from gradloom.nd import gamma as gamma
@@ -132,6 +134,8 @@ from gradloom.nd import histogram as histogram
 from gradloom.nd import identity as identity
 from gradloom.nd import im2col as im2col
 from gradloom.nd import khatri_rao as khatri_rao
+from gradloom.nd import lamb_update_phase1 as lamb_update_phase1
+from gradloom.nd import lamb_update_phase2 as lamb_update_phase2
 from gradloom.nd import lesser as lesser
 from gradloom.nd import lesser_equal as lesser_equal
 from gradloom.nd import linalg_det as linalg_det
@@ -173,6 +177,7 @@ from gradloom.nd import minimum as minimum
 from gradloom.nd import modulo as modulo
 from gradloom.nd import moments as moments
 from gradloom.nd import moveaxis as moveaxis
+from gradloom.nd import multi_lars as multi_lars
 from gradloom.nd import multiply as multiply
 from gradloom.nd import nag_mom_update as nag_mom_update
 from gradloom.nd import nanprod as nanprod
@@ -199,6 +204,14 @@ from gradloom.nd import random_negative_binomial as random_negative_binomial
 from gradloom.nd import random_negative_binomial_like as random_negative_binomial_like
 from gradloom.nd import random_normal as random_normal
 from gradloom.nd import random_normal_like as random_normal_like
+from gradloom.nd import random_pdf_dirichlet as random_pdf_dirichlet
+from gradloom.nd import random_pdf_exponential as random_pdf_exponential
+from gradloom.nd import random_pdf_gamma as random_pdf_gamma
+from gradloom.nd import random_pdf_generalized_negative_binomial as random_pdf_generalized_negative_binomial
+from gradloom.nd import random_pdf_negative_binomial as random_pdf_negative_binomial
+from gradloom.nd import random_pdf_normal as random_pdf_normal
+from gradloom.nd import random_pdf_poisson as random_pdf_poisson
+from gradloom.nd import random_pdf_uniform as random_pdf_uniform
 from gradloom.nd import random_poisson as random_poisson
 from gradloom.nd import random_poisson_like as random_poisson_like
 from gradloom.nd import random_randint as random_randint
@@ -214,6 +227,7 @@ from gradloom.nd import reshape_like as reshape_like
 from gradloom.nd import reverse as reverse
 from gradloom.nd import rint as rint
 from gradloom.nd import rmsprop_update as rmsprop_update
+from gradloom.nd import rmspropalex_update as rmspropalex_update
 from gradloom.nd import round as round
 from gradloom.nd import rsqrt as rsqrt
 from gradloom.nd import sample_exponential as sample_exponential

@@ -25,6 +25,22 @@ def normal(loc: Any = 0, scale: Any = 1, shape: Any = None, dtype: Any = None, c
     r"""Normal numbers with mean ``loc`` and standard deviation ``scale``, which are numbers or arrays."""
 def normal_like(data: NDArray, loc: float = 0, scale: float = 1, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
     r"""``random_normal`` with an array's shape, dtype and device."""
+def pdf_dirichlet(sample: NDArray, alpha: NDArray, is_log: bool = False, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
+    r"""The density of Dirichlet's distribution. The last axis holds the shares of one sample, and their ``alpha``."""
+def pdf_exponential(sample: NDArray, lam: NDArray, is_log: bool = False, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
+    r"""The density of the exponential distribution with the rate ``lam``."""
+def pdf_gamma(sample: NDArray, alpha: NDArray, beta: NDArray, is_log: bool = False, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
+    r"""The density of the gamma distribution with the shape ``alpha`` and the rate ``beta``, which is not its scale."""
+def pdf_generalized_negative_binomial(sample: NDArray, mu: NDArray, alpha: NDArray, is_log: bool = False, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
+    r"""The probability of each count, where their mean is ``mu`` and their variance ``mu + alpha * mu**2``."""
+def pdf_negative_binomial(sample: NDArray, k: NDArray, p: NDArray, is_log: bool = False, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
+    r"""The probability of each count of failures before the ``k``-th success, whose chance is ``p``."""
+def pdf_normal(sample: NDArray, mu: NDArray, sigma: NDArray, is_log: bool = False, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
+    r"""The density of the normal distribution with mean ``mu`` and standard deviation ``sigma``."""
+def pdf_poisson(sample: NDArray, lam: NDArray, is_log: bool = False, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
+    r"""The probability of each count, for Poisson's distribution with mean ``lam``."""
+def pdf_uniform(sample: NDArray, low: NDArray, high: NDArray, is_log: bool = False, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
+    r"""The density of numbers drawn evenly from ``low`` to ``high``."""
 def poisson(lam: Any = 1, shape: Any = None, dtype: Any = None, ctx: Any = None, out: Any = None, **kwargs: Any) -> NDArray:
     r"""Poisson counts with mean ``lam``, which is a number or an array."""
 def poisson_like(data: NDArray, lam: float = 1, *, out: NDArray | None = None, name: str | None = None) -> NDArray:

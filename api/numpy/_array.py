@@ -10,10 +10,11 @@ by its imaginary part. So complex gradients follow from real ones, as ``d/d(real
 from __future__ import annotations
 
 import enum
+import importlib
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import numpy.typing as npt
@@ -141,8 +142,8 @@ class ndarray(Wrapper, Members):
         return stored(self)
 
     def as_np_ndarray(self) -> ndarray:
-        """This array."""
-        return self
+        """An array of ``gradloom.np``, with MXNet's defaults, on the same storage."""
+        return importlib.import_module("gradloom.np").asarray(self)
 
     def wait_to_read(self) -> None:
         """Wait until the values have been computed. Raises if they could not be."""
@@ -238,6 +239,7 @@ def weak(array: Array) -> Weak:
 
 
 ArrayLike: TypeAlias = ndarray | NDArray | npt.ArrayLike
+Kind = TypeVar("Kind", bound=ndarray)
 Axes: TypeAlias = int | Sequence[int] | None
 
 
@@ -293,6 +295,16 @@ def wrap(array: Array) -> ndarray:
     x = _new(ndarray)
     x._array = array
     return x
+
+
+def as_class(x: ndarray, kind: type[Kind]) -> Kind:
+    """The same elements as an array of another class, such as that of ``mx.np``."""
+    twin = _new(kind)
+    if x._array is None:
+        _make_view(twin, x._storage, x._window, x._dtype, x._access, x._base)
+    else:
+        twin._array = x._array
+    return twin
 
 
 def wrap_pairs(pairs: Array) -> ndarray:

@@ -29,6 +29,7 @@ from ._array import (
     Weak,
     access_of,
     as_array,
+    as_class,
     copied,
     is_complex,
     ndarray,
@@ -135,6 +136,8 @@ def operand(x: ArrayLike) -> ndarray:
         return from_values(x.asnumpy(), x.context) if x.spec.dtype.kind == "c" else wrap(x)
     if type(x) is Weak:
         return wrap(stored(x))
+    if isinstance(x, ndarray):
+        return as_class(x, ndarray)
     return _gathered(x, None, None)
 
 

@@ -1,5 +1,7 @@
 """Optimizers, which turn gradients into new weights."""
 
+from gradloom._support.lazy import lazy_attributes
+
 from .algorithms import FTML, NAG, SGD, AdaDelta, AdaGrad, Adam, Adamax, AdamW, Ftrl, Nadam, RMSProp, Signum
 from .optimizer import Optimizer, create, register
 from .stepwise import DCASGD, LAMB, LARS, SGLD
@@ -28,3 +30,4 @@ __all__ = [
     "get_updater",
     "register",
 ]
+__getattr__ = lazy_attributes(__name__, {}, {"LBSGD": "LBSGD; use LARS"})

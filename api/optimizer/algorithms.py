@@ -4,13 +4,21 @@ import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from gradloom.ops import NDArray, ops, updates
+from gradloom.ops import NDArray, ops, update_rules
 from gradloom.ops.families import Fused
-from gradloom.ops.updates import as_limit, average, clipped
+from gradloom.ops.update_rules import as_limit, average, clipped
 
 from .fused import FusedOptimizer, Numbers
 from .optimizer import register
 from .precision import zero_state
+
+
+class _MayBeLazy:
+    lazy_update: bool
+
+    @property
+    def _is_lazy(self) -> bool:
+        return self.lazy_update
 
 
 class _Momentum(FusedOptimizer):
@@ -28,10 +36,10 @@ class _Momentum(FusedOptimizer):
 
 
 @register
-class SGD(_Momentum):
+class SGD(_MayBeLazy, _Momentum):
     """Stochastic gradient descent with momentum; see ``nd.sgd_mom_update``."""
 
-    _rules: ClassVar = {0: updates.sgd, 1: updates.sgd_momentum}
+    _rules: ClassVar = {0: update_rules.sgd, 1: update_rules.sgd_momentum}
 
     def __init__(self, momentum: float = 0.0, lazy_update: bool = True, **kwargs: Any) -> None:
         super().__init__(momentum, **kwargs)
@@ -45,7 +53,7 @@ class SGD(_Momentum):
 class NAG(_Momentum):
     """Nesterov's accelerated gradient; see ``nd.nag_mom_update``."""
 
-    _rules: ClassVar = {0: updates.sgd, 1: updates.nesterov}
+    _rules: ClassVar = {0: update_rules.sgd, 1: update_rules.nesterov}
     _swap = SGD._swap
 
 
@@ -53,7 +61,7 @@ class NAG(_Momentum):
 class Signum(_Momentum):
     """Steps by the sign of the gradient's moving average; see ``nd.signum_update``."""
 
-    _rules: ClassVar = {0: updates.sign_sgd, 1: updates.signum}
+    _rules: ClassVar = {0: update_rules.sign_sgd, 1: update_rules.signum}
 
     def __init__(self, learning_rate: float = 0.01, momentum: float = 0.9, wd_lh: float = 0.0, **kwargs: Any) -> None:
         super().__init__(momentum, learning_rate=learning_rate, **kwargs)
@@ -86,10 +94,10 @@ class _Moments(FusedOptimizer):
 
 
 @register
-class Adam(_Moments):
+class Adam(_MayBeLazy, _Moments):
     """Adam, with ``epsilon`` added to the uncorrected root and weight decay added to the gradient."""
 
-    _rules: ClassVar = {2: updates.adam}
+    _rules: ClassVar = {2: update_rules.adam}
 
     def __init__(
         self,
@@ -226,34 +234,11 @@ class Nadam(_Moments):
         return self._with_rates(of_grad=of_grad, of_mean=of_mean, bias2=self._second_biases(indices))
 
 
-@Fused
-def _ftml(
-    weight: Any,
-    grad: Any,
-    d: Any,
-    var: Any,
-    z: Any,
-    lr: Any,
-    wd: Any,
-    scale: Any,
-    limit: Any,
-    rate1: Any,
-    rate2: Any,
-    epsilon: Any,
-    bias2: Any,
-) -> Any:
-    grad = clipped(scale * grad + wd * weight, limit)
-    var = average(var, grad * grad, rate2)
-    divisor = (ops.sqrt(var * (1 / bias2)) + epsilon) / lr
-    z = average(z, grad, rate1) - (divisor - (1 - rate1) * d) * weight
-    return -z / divisor, divisor, var, z
-
-
 @register
 class FTML(_Moments):
     """Follow the moving leader."""
 
-    _rules: ClassVar = {3: _ftml}
+    _rules: ClassVar = {3: update_rules.ftml}
 
     def __init__(self, beta1: float = 0.6, beta2: float = 0.999, epsilon: float = 1e-8, **kwargs: Any) -> None:
         super().__init__(beta1, beta2, epsilon, **kwargs)
@@ -262,18 +247,12 @@ class FTML(_Moments):
         return self._with_rates(lr=self._unbiased(indices, lr), bias2=self._second_biases(indices))
 
 
-@Fused
-def _adagrad(weight: Any, grad: Any, history: Any, lr: Any, wd: Any, scale: Any, limit: Any, epsilon: Any) -> Any:
-    grad = clipped(scale * grad, limit)
-    history = history + grad * grad
-    return weight - lr * (grad / ops.sqrt(history + epsilon) + wd * weight), history
-
-
 @register
 class AdaGrad(FusedOptimizer):
     """Divides the gradient by the root of ``eps`` plus the sum of its squares so far."""
 
-    _rules: ClassVar = {1: _adagrad}
+    _rules: ClassVar = {1: update_rules.adagrad}
+    _is_lazy = True
 
     def __init__(self, eps: float = 1e-7, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -307,29 +286,6 @@ class AdaDelta(FusedOptimizer):
         return {"rate": 1 - self.rho, "epsilon": self.epsilon}
 
 
-@Fused
-def _centered_rmsprop(
-    weight: Any,
-    grad: Any,
-    n: Any,
-    mean: Any,
-    step: Any,
-    lr: Any,
-    wd: Any,
-    scale: Any,
-    limit: Any,
-    rate: Any,
-    epsilon: Any,
-    bound: Any,
-    momentum: Any,
-) -> Any:
-    grad = clipped(scale * grad + wd * weight, limit)
-    n, mean = average(n, grad * grad, rate), average(mean, grad, rate)
-    # Under a steady gradient, rounding can take the variance below 0.
-    step = momentum * step - lr * grad / ops.sqrt(ops.relu(n - mean * mean) + epsilon)
-    return clipped(weight + step, bound), n, mean, step
-
-
 @register
 class RMSProp(FusedOptimizer):
     """Divides the gradient by its recent root mean square; see ``nd.rmsprop_update``.
@@ -337,7 +293,7 @@ class RMSProp(FusedOptimizer):
     If ``centered``, it divides by the standard deviation, and has the momentum ``gamma2``.
     """
 
-    _rules: ClassVar = {1: updates.rmsprop, 3: _centered_rmsprop}
+    _rules: ClassVar = {1: update_rules.rmsprop, 3: update_rules.centered_rmsprop}
 
     def __init__(
         self,
@@ -365,7 +321,8 @@ class RMSProp(FusedOptimizer):
 class Ftrl(FusedOptimizer):
     """Follow the regularised leader, whose L1 penalty ``lamda1`` makes weights exactly 0; see ``nd.ftrl_update``."""
 
-    _rules: ClassVar = {2: updates.ftrl}
+    _rules: ClassVar = {2: update_rules.ftrl}
+    _is_lazy = True
 
     def __init__(self, lamda1: float = 0.01, learning_rate: float = 0.1, beta: float = 1, **kwargs: Any) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)

@@ -14,7 +14,7 @@ from gradloom.ops.core.gradient import parameter_names
 from gradloom.ops.core.primitive import as_list
 from gradloom.ops.core.thread_state import Tracer
 from gradloom.ops.families import Fused
-from gradloom.ops.updates import as_limit, at_least_float32
+from gradloom.ops.update_rules import as_limit, at_least_float32
 
 from .optimizer import Optimizer
 from .precision import state_spec, up_to_date, zero_state
@@ -43,9 +43,11 @@ class FusedOptimizer(Optimizer):
         return states if len(states) > 1 else states[0] if states else None
 
     def update(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
-        if not isinstance(weight, list | tuple):
-            index, weight, grad, state = [index], [weight], [grad], [state]
-        Batch(self, index, weight, grad, state, has_masters=False).step()
+        if isinstance(weight, list | tuple):
+            Batch(self, index, weight, grad, state, has_masters=False).step()
+            return
+        with self._rows_to_update(weight, grad, state) as (weight, grad, state):
+            Batch(self, [index], [weight], [grad], [state], has_masters=False).step()
 
     def can_batch(self) -> bool:
         """Whether a ``Batch`` does just what ``update_multi_precision`` would: nothing on the way is overridden."""

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 from gradloom import registry
 from gradloom.engine.errors import BadValue, MXNetError
 from gradloom.ops import NDArray, core
+from gradloom.ops.core.nesting import flatten, regroup
 from gradloom.ops.core.unknown import latest
-from gradloom.ops.updates import at_least_float32
+from gradloom.ops.sparse.formats import RowSparseNDArray
+from gradloom.ops.sparse.rows import only_rows
+from gradloom.ops.update_rules import at_least_float32
 
 from .precision import in_float32, is_half
 
@@ -51,6 +55,8 @@ class Optimizer:
 
     opt_registry: ClassVar[dict[str, type]]
     aggregate_num = 0  # a hint of how many weights to update at once. The built-in optimizers take them all
+
+    _is_lazy = False  # whether a row-sparse gradient changes only its own rows, of the weight and of the states
 
     lr, num_update = _Changing(), _Changing()
 
@@ -111,11 +117,23 @@ class Optimizer:
             for call in zip(index, weight, grad, state, strict=True):
                 self.update_multi_precision(*call)
         elif is_half(weight):
-            master, state = self._swap(state) if self.multi_precision else (None, state)
-            with in_float32(weight, grad, master) as wide:
-                self.update(index, *wide, state)
+            with self._rows_to_update(weight, grad, state) as (weight, grad, state):
+                master, state = self._swap(state) if self.multi_precision else (None, state)
+                with in_float32(weight, grad, master) as wide:
+                    self.update(index, *wide, state)
         else:
             self.update(index, weight, grad, state)
+
+    @contextlib.contextmanager
+    def _rows_to_update(self, weight: NDArray, grad: NDArray, state: Any) -> Iterator[tuple[Any, Any, Any]]:
+        """The three as they are, or for a lazy update just their rows that a row-sparse gradient has."""
+        if not (self._is_lazy and isinstance(grad, RowSparseNDArray)):
+            yield weight, grad, state
+            return
+        held: list[Any] = []
+        nesting = flatten(state, held)
+        with only_rows(grad, [weight, *held]) as (own_grad, own_weight, *own_states):
+            yield own_weight, own_grad, regroup(nesting, iter(own_states))
 
     def _has_master(self, weight: NDArray) -> bool:
         return self.multi_precision and is_half(weight)

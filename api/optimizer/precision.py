@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from gradloom.ops import NDArray, ops
 from gradloom.ops.core import Array, Spec, dtypes
 from gradloom.ops.shape.creation import filled
-from gradloom.ops.updates import at_least_float32, write_back
+from gradloom.ops.update_rules import at_least_float32, write_back
 
 
 def is_half(weight: NDArray) -> bool:

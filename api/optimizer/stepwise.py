@@ -3,17 +3,18 @@
 import math
 from typing import Any
 
-from gradloom.ops import NDArray, ops
-from gradloom.ops.families import Fused
-from gradloom.ops.updates import as_limit, at_least_float32, average, clipped
+from gradloom.engine.errors import BadValue
+from gradloom.ops import NDArray, ops, update_rules
+from gradloom.ops.shape.creation import filled
+from gradloom.ops.update_rules import as_limit, at_least_float32, clipped
 
 from .optimizer import Optimizer, register
-from .precision import in_float32, zero_state
+from .precision import in_float32, state_spec, zero_state
 
 
 class _Stepwise(Optimizer):
     def update(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
-        with in_float32(weight, grad) as wide:
+        with self._rows_to_update(weight, grad, state) as (weight, grad, state), in_float32(weight, grad) as wide:
             self._take_step(index, *wide, state)
 
     def _take_step(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
@@ -89,31 +90,6 @@ class LARS(_Stepwise):
         weight += step if state is None else ops.add(momentum * state, step, out=state)
 
 
-@Fused
-def _lamb_direction(
-    weight: Any,
-    grad: Any,
-    mean: Any,
-    var: Any,
-    wd: Any,
-    scale: Any,
-    limit: Any,
-    rate1: Any,
-    rate2: Any,
-    epsilon: Any,
-    bias1: Any,
-    bias2: Any,
-) -> Any:
-    grad = clipped(scale * grad, limit)
-    mean, var = average(mean, grad, rate1), average(var, grad * grad, rate2)
-    return mean / bias1 / (ops.sqrt(var / bias2) + epsilon) + wd * weight, mean, var
-
-
-@Fused
-def _lamb_step(weight: Any, direction: Any, size: Any, length: Any, lr: Any) -> Any:
-    return weight - lr * ops._select((size != 0) * (length != 0), size / length, 1) * direction
-
-
 @register
 class LAMB(_Stepwise):
     """AdamW's direction, scaled for each weight to ``lr`` times that weight's norm, which the bounds limit."""
@@ -143,6 +119,26 @@ class LAMB(_Stepwise):
         common = self._get_wd(index), self.rescale_grad, as_limit(self.clip_gradient or None)
         numbers = *common, 1 - self.beta1, 1 - self.beta2, self.epsilon, 1 - self.beta1**t, 1 - self.beta2**t
         direction = zero_state(weight)
-        _lamb_direction(weight, grad, *state, *numbers, out=[direction, *state])
+        update_rules.lamb_direction(weight, grad, *state, *numbers, out=[direction, *state])
         size = ops.minimum(ops.maximum(ops.norm(weight), self.lower_bound or 0), as_limit(self.upper_bound or None))
-        _lamb_step(weight, direction, size, ops.norm(direction), self._get_lr(index), out=weight)
+        update_rules.lamb_step(weight, direction, size, ops.norm(direction), self._get_lr(index), out=weight)
+
+
+@register
+class GroupAdaGrad(_Stepwise):
+    """AdaGrad for matrices, with one rate for each row; see ``nd.contrib.group_adagrad_update``. It has no decay."""
+
+    _is_lazy = True
+
+    def __init__(self, eps: float = 1e-5, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.float_stable_eps = eps
+
+    def create_state(self, index: Any, weight: NDArray) -> Any:
+        return filled(state_spec(weight.spec).like((len(weight), 1)))
+
+    def _take_step(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
+        lr, wd, grad = self._begin(index, grad)
+        if wd:
+            raise BadValue("it has no weight decay, so wd must be 0", "GroupAdaGrad")
+        ops.contrib_group_adagrad_update(weight, grad, state, lr, epsilon=self.float_stable_eps, out=weight)

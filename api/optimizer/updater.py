@@ -11,7 +11,7 @@ from gradloom.ops import NDArray, core
 from gradloom.ops.core.nesting import leaves_of, mapped
 from gradloom.ops.core.thread_state import Tracer, for_real
 from gradloom.ops.core.unknown import NeedsValues, NotYet
-from gradloom.ops.updates import at_least_float32
+from gradloom.ops.update_rules import at_least_float32
 
 from . import saving
 from .fused import Batch, FusedOptimizer
@@ -39,6 +39,7 @@ class Updater:
             (index, grad, weight) if isinstance(index, list | tuple) else ([index], [grad], [weight])
         )
         if indices:
+            grads, weights = ([x.as_nd_ndarray() for x in arrays] for arrays in (grads, weights))
             self.apply(indices, grads, weights, weights[0].context.device_id)
 
     def apply(self, indices: Sequence[Any], grads: Sequence[NDArray], weights: Sequence[NDArray], replica: int) -> None:
@@ -51,6 +52,9 @@ class Updater:
         if batch and batch.indices == indices and all(map(operator.is_, self._sources(grads, weights), self._batched)):
             batch.step()
             return
+        if optimizer._is_lazy and any(grad.stype == "row_sparse" for grad in grads):
+            self._apply_lazily(indices, grads, weights, replica)
+            return
         self._batch, self._batched = None, []
         with autograd.pause(autograd.is_training()):
             states = [self._state(index, weight) for index, weight in zip(indices, weights, strict=True)]
@@ -62,6 +66,18 @@ class Updater:
             else:
                 for call in zip(indices, weights, grads, states, strict=True):
                     optimizer.update_multi_precision(*call)
+
+    def _apply_lazily(
+        self, indices: Sequence[Any], grads: Sequence[NDArray], weights: Sequence[NDArray], replica: int
+    ) -> None:
+        """The weights with dense gradients together, and each of the others by itself."""
+        calls = list(zip(indices, grads, weights, strict=True))
+        if dense := [call for call in calls if call[1].stype != "row_sparse"]:
+            self.apply(*map(list, zip(*dense, strict=True)), replica)  # type: ignore[call-arg, arg-type]
+        with autograd.pause(autograd.is_training()):
+            for index, grad, weight in calls:
+                if grad.stype == "row_sparse":
+                    self.optimizer.update_multi_precision(index, weight, grad, self._state(index, weight))
 
     def _trace(
         self, tracer: Tracer, indices: Sequence[Any], grads: Sequence[NDArray], weights: Sequence[NDArray]

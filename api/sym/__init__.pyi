@@ -22,6 +22,8 @@ def Convolution(data: Symbol | float | None = ..., weight: Symbol | float | None
     r"""The cross-correlation of images of 1 to 3 axes with ``num_filter`` filters, plus a bias for each."""
 def Convolution_v1(data: Symbol | float | None = ..., weight: Symbol | float | None = ..., bias: Symbol | float | None = None, kernel: Any = None, stride: Any = None, dilate: Any = None, pad: Any = None, num_filter: Any = None, num_group: Any = 1, workspace: Any = 1024, no_bias: Any = False, cudnn_tune: Any = None, cudnn_off: Any = False, layout: Any = None, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
     r"""The cross-correlation of images of 1 to 3 axes with ``num_filter`` filters, plus a bias for each."""
+def Correlation(data1: Symbol | float | None = ..., data2: Symbol | float | None = ..., kernel_size: Any = 1, max_displacement: Any = 1, stride1: Any = 1, stride2: Any = 1, pad_size: Any = 0, is_multiply: Any = True, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
+    r"""The mean product, or else absolute difference, of each patch of ``data1`` and displaced patches of ``data2``."""
 def Crop(*data: Symbol | float | None, offset: Any = ..., h_w: Any = ..., center_crop: Any = False, num_args: Any = None, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
     r"""A rectangle of NCHW images, at ``offset`` or centred. It has the size of a second input's images, or ``h_w``."""
 def Custom(*data: Symbol | float | None, op_type: Any = ..., name: str | None = None, attr: Any = None, **kwargs: Any) -> Symbol:
@@ -185,7 +187,8 @@ def broadcast_to(data: Symbol | float | None = ..., shape: Any = ..., *, name: s
     r"""The array repeated along its axes of size 1, and along new leading ones. A 0 in ``shape`` keeps a size."""
 def cast(data: Symbol | float | None = ..., dtype: Any = ..., *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
     r"""The values in another dtype. Floats become integers by dropping their fraction."""
-from gradloom.nd._spellings import cast_storage as cast_storage
+def cast_storage(data: Symbol | float | None = ..., stype: Any = ..., *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
+    r"""A copy with the storage type "default", "row_sparse" or "csr". Zeros of a dense array are not stored."""
 def cbrt(data: Symbol | float | None = ..., *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
     r"""The real cube root."""
 def ceil(data: Symbol | float | None = ..., *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
@@ -250,6 +253,8 @@ def flip(data: Symbol | float | None = ..., axis: Any = ..., *, name: str | None
     r"""The array in reverse order along one axis or several."""
 def floor(data: Symbol | float | None = ..., *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
     r"""The nearest whole number at or below the element."""
+def ftml_update(weight: Symbol | float | None = ..., grad: Symbol | float | None = ..., d: Symbol | float | None = ..., v: Symbol | float | None = ..., z: Symbol | float | None = ..., lr: Any = ..., beta1: Any = 0.6, beta2: Any = 0.999, epsilon: Any = 1e-08, t: Any = None, wd: Any = 0, rescale_grad: Any = 1, clip_grad: Any = -1, out: Any = None, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
+    r"""Step number ``t`` of follow the moving leader: ``-z / d``, once the states have taken in the gradient."""
 def ftrl_update(weight: Symbol | float | None = ..., grad: Symbol | float | None = ..., z: Symbol | float | None = ..., n: Symbol | float | None = ..., lr: Any = ..., lamda1: Any = 0.01, beta: Any = 1, wd: Any = 0, rescale_grad: Any = 1, clip_gradient: Any = -1, out: Any = None, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
     r"""Follow the regularised leader. ``z`` sums the corrected gradients and ``n`` their squares."""
 from gradloom.sym.functions import full as full
@@ -274,6 +279,10 @@ def im2col(data: Symbol | float | None = ..., kernel: Any = ..., stride: Any = N
 from gradloom.sym import image as image
 def khatri_rao(*args: Symbol | float | None, num_args: Any = None, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
     r"""The Kronecker product of the matrices' first columns, of their second columns, and so on."""
+def lamb_update_phase1(weight: Symbol | float | None = ..., grad: Symbol | float | None = ..., mean: Symbol | float | None = ..., var: Symbol | float | None = ..., beta1: Any = 0.9, beta2: Any = 0.999, epsilon: Any = 1e-06, t: Any = None, bias_correction: Any = True, wd: Any = 0, rescale_grad: Any = 1, clip_gradient: Any = -1, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
+    r"""The direction of LAMB's step number ``t``: ``mean / (sqrt(var) + epsilon) + wd * weight``."""
+def lamb_update_phase2(weight: Symbol | float | None = ..., g: Symbol | float | None = ..., r1: Symbol | float | None = ..., r2: Symbol | float | None = ..., lr: Any = ..., lower_bound: Any = -1, upper_bound: Any = -1, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
+    r"""``weight - lr * r1 / r2 * g``, for the weight's norm ``r1``, held within the bounds, and the direction's ``r2``."""
 def lesser(lhs: Symbol | float | None = ..., rhs: Symbol | float | None = ..., *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
     r"""1 where ``lhs < rhs`` and 0 elsewhere, in the inputs' dtype."""
 def lesser_equal(lhs: Symbol | float | None = ..., rhs: Symbol | float | None = ..., *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
@@ -356,6 +365,8 @@ def moments(data: Symbol | float | None = ..., axes: Any = None, keepdims: Any =
     r"""The mean and the biased variance over axes, or over all."""
 def moveaxis(tensor: Symbol | float | None = ..., source: Any = ..., destination: Any = ..., *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
     r"""The array with one axis or several at new places. The others keep their order."""
+def multi_lars(lrs: Symbol | float | None = ..., weights_sum_sq: Symbol | float | None = ..., grads_sum_sq: Symbol | float | None = ..., wds: Symbol | float | None = ..., eta: Any = ..., eps: Any = ..., rescale_grad: Any = 1, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
+    r"""Each learning rate times ``eta * norm(weight) / (norm(grad) + wd * norm(weight) + eps)``, unless a norm is 0."""
 def multiply(lhs: Symbol | float | None = ..., rhs: Symbol | float | None = ..., *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
     r"""``lhs * rhs``."""
 def nag_mom_update(weight: Symbol | float | None = ..., grad: Symbol | float | None = ..., mom: Symbol | float | None = ..., lr: Any = ..., momentum: Any = 0, wd: Any = 0, rescale_grad: Any = 1, clip_gradient: Any = -1, out: Any = None, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
@@ -410,6 +421,22 @@ def random_normal(loc: Any = 0, scale: Any = 1, shape: Any = None, ctx: Any = No
     r"""Normal numbers with mean ``loc`` and standard deviation ``scale``."""
 def random_normal_like(data: Symbol | float | None = ..., loc: Any = 0, scale: Any = 1, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
     r"""``random_normal`` with an array's shape, dtype and device."""
+def random_pdf_dirichlet(sample: Symbol | float | None = ..., alpha: Symbol | float | None = ..., is_log: Any = False, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
+    r"""The density of Dirichlet's distribution. The last axis holds the shares of one sample, and their ``alpha``."""
+def random_pdf_exponential(sample: Symbol | float | None = ..., lam: Symbol | float | None = ..., is_log: Any = False, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
+    r"""The density of the exponential distribution with the rate ``lam``."""
+def random_pdf_gamma(sample: Symbol | float | None = ..., alpha: Symbol | float | None = ..., beta: Symbol | float | None = ..., is_log: Any = False, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
+    r"""The density of the gamma distribution with the shape ``alpha`` and the rate ``beta``, which is not its scale."""
+def random_pdf_generalized_negative_binomial(sample: Symbol | float | None = ..., mu: Symbol | float | None = ..., alpha: Symbol | float | None = ..., is_log: Any = False, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
+    r"""The probability of each count, where their mean is ``mu`` and their variance ``mu + alpha * mu**2``."""
+def random_pdf_negative_binomial(sample: Symbol | float | None = ..., k: Symbol | float | None = ..., p: Symbol | float | None = ..., is_log: Any = False, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
+    r"""The probability of each count of failures before the ``k``-th success, whose chance is ``p``."""
+def random_pdf_normal(sample: Symbol | float | None = ..., mu: Symbol | float | None = ..., sigma: Symbol | float | None = ..., is_log: Any = False, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
+    r"""The density of the normal distribution with mean ``mu`` and standard deviation ``sigma``."""
+def random_pdf_poisson(sample: Symbol | float | None = ..., lam: Symbol | float | None = ..., is_log: Any = False, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
+    r"""The probability of each count, for Poisson's distribution with mean ``lam``."""
+def random_pdf_uniform(sample: Symbol | float | None = ..., low: Symbol | float | None = ..., high: Symbol | float | None = ..., is_log: Any = False, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
+    r"""The density of numbers drawn evenly from ``low`` to ``high``."""
 def random_poisson(lam: Any = 1, shape: Any = None, ctx: Any = None, dtype: Any = None, out: Any = None, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
     r"""Poisson counts with mean ``lam``."""
 def random_poisson_like(data: Symbol | float | None = ..., lam: Any = 1, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
@@ -440,6 +467,8 @@ def rint(data: Symbol | float | None = ..., *, name: str | None = None, attr: An
     r"""The nearest whole number. As in MXNet, halves go down."""
 def rmsprop_update(weight: Symbol | float | None = ..., grad: Symbol | float | None = ..., n: Symbol | float | None = ..., lr: Any = ..., gamma1: Any = 0.95, epsilon: Any = 1e-08, wd: Any = 0, rescale_grad: Any = 1, clip_gradient: Any = -1, clip_weights: Any = -1, out: Any = None, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
     r"""``weight - lr * g / sqrt(n + epsilon)`` clipped to ``±clip_weights``, once ``n`` has moved toward ``g**2``."""
+def rmspropalex_update(weight: Symbol | float | None = ..., grad: Symbol | float | None = ..., n: Symbol | float | None = ..., g: Symbol | float | None = ..., delta: Symbol | float | None = ..., lr: Any = ..., gamma1: Any = 0.95, gamma2: Any = 0.9, epsilon: Any = 1e-08, wd: Any = 0, rescale_grad: Any = 1, clip_gradient: Any = -1, clip_weights: Any = -1, out: Any = None, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
+    r"""``rmsprop_update`` with the variance ``n - g**2``, where ``g`` is the gradient's moving average."""
 def round(data: Symbol | float | None = ..., *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
     r"""The nearest whole number. Halves go away from zero."""
 def rsqrt(data: Symbol | float | None = ..., *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
@@ -504,6 +533,7 @@ def sort(data: Symbol | float | None = ..., axis: Any = -1, is_ascend: Any = Tru
     r"""The elements in order along an axis, or flattened if it is ``None``. NaN counts as the largest."""
 def space_to_depth(data: Symbol | float | None = ..., block_size: Any = ..., *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
     r"""Moves square blocks of NCHW images into the channels, ordered by row in the block, column and old channel."""
+from gradloom.sym import sparse as sparse
 def split(data: Symbol | float | None = ..., num_outputs: Any = ..., axis: Any = 1, squeeze_axis: Any = False, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
     r"""A list of equal parts along an axis, or the array if there is one part. ``squeeze_axis`` drops that axis."""
 from gradloom.sym.functions import split_v2 as split_v2

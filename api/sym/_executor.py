@@ -17,9 +17,11 @@ from gradloom.engine.devices import Context
 from gradloom.engine.errors import BadType, BadValue, Unsupported
 from gradloom.ops.core import NDArray, Spec, ops
 from gradloom.ops.shape.creation import filled
+from gradloom.ops.sparse.formats import zeros_as
 
 from .evaluation import Interpreter
 from .shapes import Inference
+from .stypes import read_by_rows, variable_stypes
 
 
 class Bindable(Protocol):
@@ -114,6 +116,8 @@ def _reusing(array: NDArray | None, spec: Spec) -> NDArray | None:
         return None
     if array.shape == spec.shape:
         return array
+    if array.stype != "default":
+        return zeros_as(array.stype, spec)
     with autograd.pause():
         return ops._view(array.reshape(-1)[: spec.size], shape=spec.shape)
 
@@ -192,7 +196,7 @@ class Executor:
         """Stand-ins for the arguments, which leave the ``grad`` of the user's arrays as it is."""
         leaves: dict[tuple[int, int], NDArray] = {}  # two variables on the same arrays are one leaf
         for array, grad, request in zip(self.arg_arrays, self.grad_arrays, self._grad_req, strict=True):
-            leaf = leaves.setdefault((id(array), id(grad)), NDArray.wrap(array._data, array.spec))
+            leaf = leaves.setdefault((id(array), id(grad)), array._twin())
             if request != "null":
                 autograd.mark_variables(leaf, grad, request)
         self._sinks = [sink for leaf in leaves.values() if (sink := sink_of(leaf._node))]
@@ -203,12 +207,12 @@ class Executor:
         with self._ctx, (autograd.record if records else autograd.pause)(train_mode=is_train):
             results = self._run(*self._inputs(self._leaves() if records else self.arg_arrays))
         self._recorded = results if records else None
-        outputs = self._outputs or [NDArray.wrap(result._data, result.spec) for result in results]
+        outputs = self._outputs or [result._twin() for result in results]
         for i, result in enumerate(results if self._outputs else ()):
-            if outputs[i].shape == result.shape:
-                deliver(Sink(outputs[i], "write"), NDArray.wrap(result._data, result.spec))
-            else:  # its shape depends on the data
-                outputs[i] = NDArray.wrap(result._data, result.spec)
+            if outputs[i].shape == result.shape and result.stype == "default":
+                deliver(Sink(outputs[i], "write"), result._twin())
+            else:  # it is sparse, or its shape depends on the data
+                outputs[i] = result._twin()
         self._outputs = outputs
 
     def forward(self, is_train: bool = False, **kwargs: Any) -> list[NDArray]:
@@ -241,7 +245,8 @@ class Executor:
             autograd.backward([head for head, _ in pairs], [_as_seed(*pair) for pair in pairs], retain_graph=True)
         for sink in self._sinks:
             if sink.req == "write" and not sink.is_fresh:
-                deliver(sink, filled(sink.grad.spec))
+                with autograd.pause():
+                    ops.zeros(sink.grad.shape, out=sink.grad)
 
     def _copy_in(self, given: Mapping[str, Any], own: Mapping[str, NDArray], caller: str) -> None:
         """All are checked before any is copied."""
@@ -286,7 +291,7 @@ class Executor:
                 raise BadValue(f"{change}, and so lose its values; partial_shaping=True allows that", "reshape")
             if spec.size > array.size and not allow_up_sizing:
                 raise BadValue(f"{change}, which needs new memory; allow_up_sizing=True allows that", "reshape")
-            return filled(spec) if (reused := _reusing(array, spec)) is None else reused
+            return zeros_as(array.stype, spec) if (reused := _reusing(array, spec)) is None else reused
 
         args, grads = (list(map(resized, self._arguments, each)) for each in (self.arg_arrays, self.grad_arrays))
         states = list(map(resized, self._states, self.aux_arrays))
@@ -296,8 +301,11 @@ class Executor:
             new._outputs.append(filled(spec) if (reused := _reusing(output, spec)) is None else reused)
         return new
 
-    def set_monitor_callback(self, callback: Callable[[str, NDArray], None], monitor_all: bool = False) -> None:
-        """Run operator by operator from now on, calling ``callback(name, array)`` on outputs, or on inputs as well."""
+    def set_monitor_callback(self, callback: Callable[[str, NDArray], None] | None, monitor_all: bool = False) -> None:
+        """Run operator by operator, calling ``callback(name, array)`` on outputs or inputs too. ``None`` ends it."""
+        if callback is None:
+            self._run = self._cached
+            return
 
         def watch(name: str, node: Node, array: Any) -> None:
             with autograd.pause():
@@ -336,12 +344,15 @@ def allocated(
     inference: Inference,
     ctx: Context,
     grad_req: Any,
+    stype_dict: Mapping[str, str],
     group2ctx: Mapping[str, Context] | None,
     sharing: Sharing,
 ) -> Executor:
     """An executor on arrays of the inferred shapes. See ``Symbol.simple_bind``."""
     _check_devices(ctx, group2ctx)
-    _, arguments, states = symbol._variables()
+    nodes, arguments, states = symbol._variables()
+    stypes = variable_stypes(nodes, stype_dict)
+    tables = read_by_rows(nodes, stypes)
     unknown = [f"{v.name} {inference.shape(Edge(v))}" for v in arguments + states if not inference.is_known(Edge(v))]
     if unknown:
         raise BadValue(f"the shapes of {', '.join(unknown[:10])} are not known; give more by name", "simple_bind")
@@ -352,21 +363,21 @@ def allocated(
             {k: v for k, v in own.items() if k in sharing.names} for own in (other.arg_dict, other.grad_dict)
         )
 
-    def provide(node: Node, arrays: dict[str, Any], key: str | None) -> None:
+    def provide(node: Node, arrays: dict[str, Any], key: str | None, stype: str) -> None:
         device = (group2ctx or {}).get(node.notes.get("__ctx_group__", ""), ctx)
         spec = Spec(inference.shape(Edge(node)), inference.dtypes[Edge(node)], device)
-        if arrays.get(node.name) is None and buffer is not None and key:
+        if arrays.get(node.name) is None and buffer is not None and key and stype == "default":
             if _reusing(buffer.get(key), spec) is None:
                 buffer[key] = filled(spec)
             arrays[node.name] = _reusing(buffer[key], spec)
         elif arrays.get(node.name) is None:
-            arrays[node.name] = filled(spec)
+            arrays[node.name] = zeros_as(stype, spec)
 
     requests = _requests(grad_req, [node.name for node in arguments])
     for node, request in zip(arguments, requests, strict=True):
-        provide(node, args, node.name)
+        provide(node, args, node.name, stypes[node])
         if request != "null":
-            provide(node, grads, f"grad of {node.name}")
+            provide(node, grads, f"grad of {node.name}", "row_sparse" if node in tables else "default")
     for node in states:
-        provide(node, aux, None)
+        provide(node, aux, None, stypes[node])
     return Executor(symbol, ctx, args, grads, requests, aux, group2ctx)

@@ -5,19 +5,43 @@ from gradloom.engine.devices import Context
 from gradloom.sym.symbol import Symbol
 def AdaptiveAvgPooling2D(data: Symbol | float | None = ..., output_size: Any = None, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
     r"""The averages of a grid of nearly equal windows that cover each image. ``output_size`` is one or two integers."""
+def BatchNormWithReLU(data: Symbol | float | None = ..., gamma: Symbol | float | None = ..., beta: Symbol | float | None = ..., moving_mean: Symbol | float | None = ..., moving_var: Symbol | float | None = ..., eps: Any = 0.001, momentum: Any = 0.9, fix_gamma: Any = True, use_global_stats: Any = False, axis: Any = 1, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
+    r"""``relu`` of ``BatchNorm``."""
 def BilinearResize2D(data: Symbol | float | None = ..., like: Symbol | float | None = None, height: Any = 1, width: Any = 1, scale_height: Any = None, scale_width: Any = None, mode: Any = 'size', align_corners: Any = True, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
     r"""Images resized by bilinear interpolation, with their corner pixels aligned or else their outer edges."""
 def CTCLoss(data: Symbol | float | None = ..., label: Symbol | float | None = ..., data_lengths: Symbol | float | None = None, label_lengths: Symbol | float | None = None, use_data_lengths: Any = False, use_label_lengths: Any = False, blank_label: Any = 'first', *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
     r"""For each sequence, minus the logarithm of its label's probability, summed over all alignments."""
+def DeformableConvolution(data: Symbol | float | None = ..., offset: Symbol | float | None = ..., weight: Symbol | float | None = ..., bias: Symbol | float | None = None, kernel: Any = None, stride: Any = None, dilate: Any = None, pad: Any = None, num_filter: Any = None, num_group: Any = 1, num_deformable_group: Any = 1, workspace: Any = 1024, no_bias: Any = False, layout: Any = None, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
+    r"""``Convolution`` of flat images, with each tap of each window moved, and read by bilinear interpolation."""
+def ModulatedDeformableConvolution(data: Symbol | float | None = ..., offset: Symbol | float | None = ..., mask: Symbol | float | None = ..., weight: Symbol | float | None = ..., bias: Symbol | float | None = None, kernel: Any = None, stride: Any = None, dilate: Any = None, pad: Any = None, num_filter: Any = None, num_group: Any = 1, num_deformable_group: Any = 1, workspace: Any = 1024, no_bias: Any = False, im2col_step: Any = 64, layout: Any = None, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
+    r"""``DeformableConvolution`` in which ``mask`` multiplies what each tap reads, and the image has zeros around it."""
+def MultiBoxDetection(cls_prob: Symbol | float | None = ..., loc_pred: Symbol | float | None = ..., anchor: Symbol | float | None = ..., clip: Any = True, threshold: Any = 0.01, background_id: Any = 0, nms_threshold: Any = 0.5, force_suppress: Any = False, variances: Any = ..., nms_topk: Any = -1, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
+    r"""A row for each anchor, by falling score: its likeliest class, other than background, that score and its box."""
+def MultiBoxPrior(data: Symbol | float | None = ..., sizes: Any = ..., ratios: Any = ..., clip: Any = False, steps: Any = ..., offsets: Any = ..., *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
+    r"""Anchors around each pixel of a feature map, as corners in shares of the image, in the shape (1, anchors, 4)."""
+def MultiBoxTarget(anchor: Symbol | float | None = ..., label: Symbol | float | None = ..., cls_pred: Symbol | float | None = ..., overlap_threshold: Any = 0.5, ignore_label: Any = -1, negative_mining_ratio: Any = -1, negative_mining_thresh: Any = 0.5, minimum_negative_samples: Any = 0, variances: Any = ..., *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
+    r"""What each anchor should predict: its offsets over ``variances``, a mask for those, and its class plus 1."""
+def MultiProposal(cls_prob: Symbol | float | None = ..., bbox_pred: Symbol | float | None = ..., im_info: Symbol | float | None = ..., rpn_pre_nms_top_n: Any = 6000, rpn_post_nms_top_n: Any = 300, threshold: Any = 0.7, rpn_min_size: Any = 16, scales: Any = ..., ratios: Any = ..., feature_stride: Any = 16, output_score: Any = False, iou_loss: Any = False, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
+    r"""``rpn_post_nms_top_n`` regions an image, as ``ROIPooling`` takes them; with ``output_score``, scores."""
+def Proposal(cls_prob: Symbol | float | None = ..., bbox_pred: Symbol | float | None = ..., im_info: Symbol | float | None = ..., rpn_pre_nms_top_n: Any = 6000, rpn_post_nms_top_n: Any = 300, threshold: Any = 0.7, rpn_min_size: Any = 16, scales: Any = ..., ratios: Any = ..., feature_stride: Any = 16, output_score: Any = False, iou_loss: Any = False, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
+    r"""``rpn_post_nms_top_n`` regions an image, as ``ROIPooling`` takes them; with ``output_score``, scores."""
 def ROIAlign(data: Symbol | float | None = ..., rois: Symbol | float | None = ..., pooled_size: Any = ..., spatial_scale: Any = ..., sample_ratio: Any = -1, position_sensitive: Any = False, aligned: Any = False, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
     r"""The average of interpolated samples in each of ``pooled_size`` bins of each region, with no rounding."""
+def SparseEmbedding(data: Symbol | float | None = ..., weight: Symbol | float | None = ..., input_dim: Any = ..., output_dim: Any = ..., dtype: Any = 'float32', sparse_grad: Any = True, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
+    r"""``Embedding`` with ``sparse_grad``."""
 from gradloom.nd._spellings import SyncBatchNorm as SyncBatchNorm
 def allclose(a: Symbol | float | None = ..., b: Symbol | float | None = ..., rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: Any = True, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
     r"""Whether ``abs(a - b) <= atol + rtol * abs(b)`` everywhere, as a uint8 with no axes."""
 def arange_like(data: Symbol | float | None = ..., start: Any = 0, step: Any = 1, repeat: Any = 1, ctx: Any = None, axis: Any = None, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
     r"""Values from ``start`` on, each ``repeat`` times, with an array's dtype and shape, or the size of one axis."""
+def bipartite_matching(data: Symbol | float | None = ..., is_ascend: Any = False, threshold: Any = None, topk: Any = -1, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
+    r"""Pairs rows with columns of each matrix of scores, best first. It gives each row's column and each column's row."""
 def boolean_mask(data: Symbol | float | None = ..., index: Symbol | float | None = ..., axis: Any = 0, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
     r"""The slices of an axis for which a vector is nonzero. It waits for the vector, which decides the result's size."""
+def box_decode(data: Symbol | float | None = ..., anchors: Symbol | float | None = ..., std0: Any = 1, std1: Any = 1, std2: Any = 1, std3: Any = 1, clip: Any = -1, format: Any = 'center', *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
+    r"""The corners of the boxes at some offsets from anchors, once those are multiplied by the four ``std`` options."""
+def box_encode(samples: Symbol | float | None = ..., matches: Symbol | float | None = ..., anchors: Symbol | float | None = ..., refs: Symbol | float | None = ..., means: Symbol | float | None = ..., stds: Symbol | float | None = ..., *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
+    r"""The offsets from each anchor to the box of ``refs`` that it ``matches``, less ``means`` and over ``stds``."""
 def box_iou(lhs: Symbol | float | None = ..., rhs: Symbol | float | None = ..., format: Any = 'corner', *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
     r"""The area of the intersection over that of the union, for each box of ``lhs`` with each box of ``rhs``."""
 def box_nms(data: Symbol | float | None = ..., overlap_thresh: Any = 0.5, valid_thresh: Any = 0, topk: Any = -1, coord_start: Any = 2, score_index: Any = 1, id_index: Any = -1, background_id: Any = -1, force_suppress: Any = False, in_format: Any = 'corner', out_format: Any = 'corner', *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
@@ -30,8 +54,12 @@ def ctc_loss(data: Symbol | float | None = ..., label: Symbol | float | None = .
 def div_sqrt_dim(data: Symbol | float | None = ..., *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
     r"""The array divided by the square root of the size of its last axis."""
 from gradloom.sym._control_flow import foreach as foreach
+def getnnz(data: Symbol | float | None = ..., axis: Any = None, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
+    r"""How many elements a CSR matrix stores: in all, in each column (axis 0) or in each row."""
 def gradientmultiplier(data: Symbol | float | None = ..., scalar: Any = 1, is_int: Any = None, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
     r"""A copy whose gradient is multiplied by ``scalar``."""
+def group_adagrad_update(weight: Symbol | float | None = ..., grad: Symbol | float | None = ..., history: Symbol | float | None = ..., lr: Any = ..., rescale_grad: Any = 1, clip_gradient: Any = -1, epsilon: Any = 1e-05, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
+    r"""``adagrad_update`` of a matrix, with one ``history`` for each row, to which the row's mean square is added."""
 def index_array(data: Symbol | float | None = ..., axes: Any = None, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
     r"""Each element's position along all axes or some, in a new last axis of int64."""
 def index_copy(old_tensor: Symbol | float | None = ..., index_vector: Symbol | float | None = ..., new_tensor: Symbol | float | None = ..., *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
@@ -52,6 +80,10 @@ def isnan(data: Symbol | float | None = ..., *, name: str | None = None, attr: A
     r"""1 where the element is NaN, and 0 elsewhere."""
 def quadratic(data: Symbol | float | None = ..., a: Any = 0, b: Any = 0, c: Any = 0, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
     r"""``a * data**2 + b * data + c``."""
+def rand_zipfian(true_classes: Any, num_sampled: Any, range_max: Any, ctx: Any = None) -> Symbol:
+    r"""Classes below ``range_max``, drawn with the chance ``log((class + 2) / (class + 1)) / log(range_max + 1)``.
+
+    It also gives how often each of ``true_classes`` is expected among them, and how often each of those drawn is."""
 def round_ste(data: Symbol | float | None = ..., *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
     r"""``round``, through which the gradient passes unchanged."""
 def sign_ste(data: Symbol | float | None = ..., *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:

@@ -13,14 +13,26 @@ from gradloom._support.symbols.ports import input_names, output_count, ports_of
 from gradloom._support.symbols.subgraphs import Wiring, wiring_of
 from gradloom.engine.errors import BadType
 from gradloom.engine.launch import DType
-from gradloom.ops.core.dtypes import FLOAT16, FLOAT32, FLOAT64, INT64, INTEGERS, as_dtype
+from gradloom.ops.core.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, INTEGERS, as_dtype
 from gradloom.ops.indexing.ordering import position_dtype
 
 from .unknowns import Unknown, equate, resolved
 
 # Inputs whose dtype need not be the data's: those of any operator, and those of particular ones.
 _FREE = {
-    *("bins", "condition", "index", "index_vector", "indices", "label", "like", "rois", "shape_like"),
+    *(
+        "bins",
+        "condition",
+        "im_info",
+        "matches",
+        "index",
+        "index_vector",
+        "indices",
+        "label",
+        "like",
+        "rois",
+        "shape_like",
+    ),
     *("data_lengths", "label_lengths", "length", "sequence_length"),
 }
 _FREE_IN = {
@@ -34,6 +46,10 @@ _FREE_IN = {
         for name in ("sgd_mom", "nag_mom", "signum", "adam", "rmsprop", "ftrl")
     },
 }
+
+_TESTS = "equal not_equal less less_equal greater greater_equal logical_not isfinite isinf isnan isneginf isposinf"
+_NUMPYS_RESULTS = {f"_npi_{name}": BOOL for name in _TESTS.split()} | {"_np_all": BOOL, "_np_any": BOOL}
+_NUMPYS_RESULTS |= dict.fromkeys(("_npi_argmax", "_npi_argmin", "_npi_choice", "_npx_nonzero"), INT64)
 
 
 def _output_dtypes(node: Node, data: Any) -> list[Any]:
@@ -83,6 +99,15 @@ def infer_dtypes(nodes: Sequence[Node], given: Mapping[Node, DType], is_strict: 
             continue
         if wiring := wiring_of(node):
             found.update(_of_subgraphs(node, wiring, found, is_strict))
+            continue
+        if node.op.is_numpys:  # it takes any dtypes together
+            given_dtypes, own = [found[edge] for edge in node.inputs], Unknown()
+            asked = {**ports_of(node.op).defaults, **node.attributes}.get("dtype")
+            own = (
+                as_dtype(asked) if asked is not None else _NUMPYS_RESULTS.get(node.op.name.removesuffix("_scalar"), own)
+            )
+            likely += [(item, given_dtypes[0], False) for item in (*given_dtypes[1:], own) if given_dtypes]
+            found.update({Edge(node, i): own for i in range(output_count(node))})
             continue
         if node.op.name == "amp_multicast":
             known = [dtype for edge in node.inputs if type(dtype := resolved(found[edge])) is not Unknown]

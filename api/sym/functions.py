@@ -10,14 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from gradloom._support.files import graphs
-from gradloom._support.files.attributes import DTYPE_CODES, as_notes, declared_shape, is_dunder
+from gradloom._support.files.attributes import DTYPE_CODES, STORAGE_CODES, as_notes, declared_shape, is_dunder
 from gradloom._support.files.errors import reading
 from gradloom._support.symbols.internal_names import find
 from gradloom._support.symbols.node import Edge, Node
 from gradloom.attribute import AttrScope
-from gradloom.engine.errors import BAD_INPUT, BadType, BadValue, Unsupported, blame
+from gradloom.engine.errors import BAD_INPUT, BadType, BadValue, blame
 from gradloom.ops.core import Op, dtypes
 from gradloom.ops.core.spec import as_ints
+from gradloom.ops.sparse.formats import storage_type
 
 from .symbol import Symbol, apply, binary
 
@@ -61,8 +62,6 @@ def var(
     """A variable. A size of 0 in ``shape`` is left to inference, and further keywords must be spelled ``__key__``."""
     if not isinstance(name, str):
         raise BadType(f"name must be a string, not {type(name).__name__}", "var")
-    if stype not in (None, "default"):
-        raise Unsupported(f"gradloom has no sparse arrays, so no {stype!r} storage", "var")
     for key in kwargs:
         if not is_dunder(key):
             raise BadValue(f"there is no argument {key}; an annotation is spelled __{key}__", "var")
@@ -73,7 +72,7 @@ def var(
             "__wd_mult__": wd_mult,
             "__dtype__": None if dtype is None else DTYPE_CODES.index(dtypes.as_dtype(dtype).name),
             "__init__": init if init is None or isinstance(init, str) else init.dumps(),
-            "__storage_type__": stype and 0,
+            "__storage_type__": stype and STORAGE_CODES.index(storage_type(stype)),
         }
         given = {key: value for key, value in declared.items() if value is not None}
         notes = as_notes(AttrScope.current.get(attr) | given | kwargs, on_operator=False)
@@ -91,7 +90,8 @@ def Group(symbols: Sequence[Symbol]) -> Symbol:
     members = list(symbols)
     if not members or not all(isinstance(member, Symbol) for member in members):
         raise BadType("it takes a list of one or more symbols", "Group")
-    return Symbol([edge for member in members for edge in member._heads], is_group=True)
+    kind = type(members[0]) if len(set(map(type, members))) == 1 else Symbol
+    return kind([edge for member in members for edge in member._heads], is_group=True)
 
 
 def load(fname: str | os.PathLike[str]) -> Symbol:

@@ -9,6 +9,7 @@ from gradloom.sym import Cast as Cast
 from gradloom.sym import Concat as Concat
 from gradloom.sym import Convolution as Convolution
 from gradloom.sym import Convolution_v1 as Convolution_v1
+from gradloom.sym import Correlation as Correlation
 from gradloom.sym import Crop as Crop
 from gradloom.sym import Custom as Custom
 from gradloom.sym import Deconvolution as Deconvolution
@@ -124,6 +125,7 @@ from gradloom.sym import fix as fix
 from gradloom.sym import flatten as flatten
 from gradloom.sym import flip as flip
 from gradloom.sym import floor as floor
+from gradloom.sym import ftml_update as ftml_update
 from gradloom.sym import ftrl_update as ftrl_update
 from gradloom.sym import full as full
 from gradloom.sym import gamma as gamma
@@ -137,6 +139,8 @@ from gradloom.sym import hypot as hypot
 from gradloom.sym import identity as identity
 from gradloom.sym import im2col as im2col
 from gradloom.sym import khatri_rao as khatri_rao
+from gradloom.sym import lamb_update_phase1 as lamb_update_phase1
+from gradloom.sym import lamb_update_phase2 as lamb_update_phase2
 from gradloom.sym import lesser as lesser
 from gradloom.sym import lesser_equal as lesser_equal
 from gradloom.sym import linalg_det as linalg_det
@@ -180,6 +184,7 @@ from gradloom.sym import minimum as minimum
 from gradloom.sym import modulo as modulo
 from gradloom.sym import moments as moments
 from gradloom.sym import moveaxis as moveaxis
+from gradloom.sym import multi_lars as multi_lars
 from gradloom.sym import multiply as multiply
 from gradloom.sym import nag_mom_update as nag_mom_update
 from gradloom.sym import nanprod as nanprod
@@ -207,6 +212,14 @@ from gradloom.sym import random_negative_binomial as random_negative_binomial
 from gradloom.sym import random_negative_binomial_like as random_negative_binomial_like
 from gradloom.sym import random_normal as random_normal
 from gradloom.sym import random_normal_like as random_normal_like
+from gradloom.sym import random_pdf_dirichlet as random_pdf_dirichlet
+from gradloom.sym import random_pdf_exponential as random_pdf_exponential
+from gradloom.sym import random_pdf_gamma as random_pdf_gamma
+from gradloom.sym import random_pdf_generalized_negative_binomial as random_pdf_generalized_negative_binomial
+from gradloom.sym import random_pdf_negative_binomial as random_pdf_negative_binomial
+from gradloom.sym import random_pdf_normal as random_pdf_normal
+from gradloom.sym import random_pdf_poisson as random_pdf_poisson
+from gradloom.sym import random_pdf_uniform as random_pdf_uniform
 from gradloom.sym import random_poisson as random_poisson
 from gradloom.sym import random_poisson_like as random_poisson_like
 from gradloom.sym import random_randint as random_randint
@@ -222,6 +235,7 @@ from gradloom.sym import reshape_like as reshape_like
 from gradloom.sym import reverse as reverse
 from gradloom.sym import rint as rint
 from gradloom.sym import rmsprop_update as rmsprop_update
+from gradloom.sym import rmspropalex_update as rmspropalex_update
 from gradloom.sym import round as round
 from gradloom.sym import rsqrt as rsqrt
 from gradloom.sym import sample_exponential as sample_exponential

@@ -25,6 +25,22 @@ def normal(loc: Any = 0, scale: Any = 1, shape: Any = None, dtype: Any = None, c
     r"""Normal numbers with mean ``loc`` and standard deviation ``scale``, which are numbers or arrays."""
 def normal_like(data: Symbol | float | None = ..., loc: Any = 0, scale: Any = 1, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
     r"""``random_normal`` with an array's shape, dtype and device."""
+def pdf_dirichlet(sample: Symbol | float | None = ..., alpha: Symbol | float | None = ..., is_log: Any = False, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
+    r"""The density of Dirichlet's distribution. The last axis holds the shares of one sample, and their ``alpha``."""
+def pdf_exponential(sample: Symbol | float | None = ..., lam: Symbol | float | None = ..., is_log: Any = False, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
+    r"""The density of the exponential distribution with the rate ``lam``."""
+def pdf_gamma(sample: Symbol | float | None = ..., alpha: Symbol | float | None = ..., beta: Symbol | float | None = ..., is_log: Any = False, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
+    r"""The density of the gamma distribution with the shape ``alpha`` and the rate ``beta``, which is not its scale."""
+def pdf_generalized_negative_binomial(sample: Symbol | float | None = ..., mu: Symbol | float | None = ..., alpha: Symbol | float | None = ..., is_log: Any = False, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
+    r"""The probability of each count, where their mean is ``mu`` and their variance ``mu + alpha * mu**2``."""
+def pdf_negative_binomial(sample: Symbol | float | None = ..., k: Symbol | float | None = ..., p: Symbol | float | None = ..., is_log: Any = False, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
+    r"""The probability of each count of failures before the ``k``-th success, whose chance is ``p``."""
+def pdf_normal(sample: Symbol | float | None = ..., mu: Symbol | float | None = ..., sigma: Symbol | float | None = ..., is_log: Any = False, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
+    r"""The density of the normal distribution with mean ``mu`` and standard deviation ``sigma``."""
+def pdf_poisson(sample: Symbol | float | None = ..., lam: Symbol | float | None = ..., is_log: Any = False, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
+    r"""The probability of each count, for Poisson's distribution with mean ``lam``."""
+def pdf_uniform(sample: Symbol | float | None = ..., low: Symbol | float | None = ..., high: Symbol | float | None = ..., is_log: Any = False, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
+    r"""The density of numbers drawn evenly from ``low`` to ``high``."""
 def poisson(lam: Any = 1, shape: Any = None, dtype: Any = None, ctx: Any = None, out: Any = None, **kwargs: Any) -> Symbol:
     r"""Poisson counts with mean ``lam``, which is a number or an array."""
 def poisson_like(data: Symbol | float | None = ..., lam: Any = 1, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:

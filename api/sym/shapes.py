@@ -58,7 +58,12 @@ def _requested(node: Node) -> Shape:
 
 def is_open(node: Node) -> bool:
     """Whether a node creates an array whose shape is left to inference, as ``zeros((0, 5))`` does."""
-    if not node.op or node.inputs or not ports_of(node.op).parameters.keys() & {"shape", "infer_range"}:
+    if (
+        not node.op
+        or node.inputs
+        or node.op.is_numpys
+        or not ports_of(node.op).parameters.keys() & {"shape", "infer_range"}
+    ):
         return False
     if "infer_range" in ports_of(node.op).parameters:
         return bool(node.attributes.get("infer_range")) and node.attributes.get("stop") is None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import warnings
 import weakref
@@ -51,7 +52,7 @@ def _edge_of(value: Any) -> Any:
 
 
 def apply(op: Op, args: Sequence[Any], kwargs: Mapping[str, Any], name: str | None, hint: str) -> Symbol:
-    """The symbol for an operator's call. Without a name, it is numbered after the hint."""
+    """The symbol for an operator's call. Without a name, it is numbered after the hint. It is in its inputs' style."""
     try:
         edges = {key: _edge_of(value) for key, value in kwargs.items()}
         node = new_node(op, list(map(_edge_of, args)), edges, name, hint)
@@ -59,7 +60,8 @@ def apply(op: Op, args: Sequence[Any], kwargs: Mapping[str, Any], name: str | No
         raise blame(op.name, error) from None
     if tracing.nodes is not None:
         tracing.nodes.append(node)
-    return Symbol(Edge(node, i) for i in range(output_count(node)))
+    kind = next((type(x) for x in (*args, *kwargs.values()) if isinstance(x, Symbol) and type(x) is not Symbol), Symbol)
+    return kind(Edge(node, i) for i in range(output_count(node)))
 
 
 def binary(target: str, left: Any, right: Any) -> Symbol:
@@ -87,7 +89,7 @@ def _operator(target: str, reflected: bool = False) -> Callable[[Symbol, Any], A
 
 def _in_place(target: str) -> Callable[[Symbol, Any], Symbol]:
     def method(self: Symbol, other: Any) -> Symbol:
-        result = binary(f"broadcast_{target}", self, other)
+        result = getattr(self, f"__{target}__")(other)
         if not self._is_array:
             return result
         if self._heads[0].node.op is None or len(self._storage or ()) > 1:
@@ -170,7 +172,7 @@ class Symbol(OperatorMethods):
         return tracing.nodes is not None and len(self._heads) == 1 and not self._is_group
 
     def _outputs(self) -> list[Symbol]:
-        return [Symbol([edge]) for edge in self._heads]
+        return [type(self)([edge]) for edge in self._heads]
 
     def _viewed_as(self, view: Symbol) -> Symbol:
         """Note that on arrays, a result would share this one's storage."""
@@ -199,13 +201,13 @@ class Symbol(OperatorMethods):
             found = {edge for edge in self._heads if output_name(*edge) == index}
             if len(found) != 1:
                 raise BadValue(f"{len(found) or 'no'} outputs are named {index!r}; see list_outputs()", "Symbol")
-            return Symbol(found)
+            return type(self)(found)
         if not isinstance(index, slice) and not hasattr(index, "__index__"):
             raise BadType(f"outputs are chosen by position or name, not by {index!r}; use slice for values", "Symbol")
         chosen = self._heads[index if isinstance(index, slice) else slice(index, as_int(index, "index") + 1 or None)]
         if not chosen or (not isinstance(index, slice) and index < -len(self._heads)):
             raise BadIndex(f"index {index} is out of range for {len(self._heads)} outputs", "Symbol")
-        return Symbol(chosen, isinstance(index, slice))
+        return type(self)(chosen, isinstance(index, slice))
 
     def __repr__(self) -> str:
         return (
@@ -236,13 +238,13 @@ class Symbol(OperatorMethods):
             substitutes = {key: _edge_of(value) for key, value in _by_name(names, args, kwargs).items()}
         except BAD_INPUT as error:
             raise blame("compose", error) from None
-        return Symbol(copied(self._heads, substitutes, name), self._is_group)
+        return type(self)(copied(self._heads, substitutes, name), self._is_group)
 
     def _compose(self, *args: Symbol, **kwargs: Any) -> None:
         self._heads = self(*args, **kwargs)._heads
 
     def __copy__(self) -> Symbol:
-        return Symbol(copied(self._heads, {}), self._is_group)
+        return type(self)(copied(self._heads, {}), self._is_group)
 
     def __deepcopy__(self, memo: Any) -> Symbol:
         return self.__copy__()
@@ -384,13 +386,11 @@ class Symbol(OperatorMethods):
         The states and ``shared_arg_names`` are ``shared_exec``'s own arrays. Other arguments use the memory of those
         in ``shared_buffer`` where it is enough, and are added to it where not.
         """
-        if set((stype_dict or {}).values()) - {"default"}:
-            raise Unsupported("gradloom has no sparse arrays", "simple_bind")
         inputs = set(self.list_inputs())
         shapes, types = ({k: v for k, v in given.items() if k in inputs} for given in (kwargs, type_dict or {}))
         inference = self._inference((), shapes, types)
         sharing = executor.Sharing(shared_exec, shared_arg_names or (), shared_buffer)
-        return executor.allocated(self, inference, ctx, grad_req, group2ctx, sharing)
+        return executor.allocated(self, inference, ctx, grad_req, stype_dict or {}, group2ctx, sharing)
 
     def eval(self, ctx: Context | None = None, **kwargs: NDArray) -> list[NDArray]:
         """The outputs in prediction mode, for arrays given by name."""
@@ -406,7 +406,7 @@ class Symbol(OperatorMethods):
     __mod__, __rmod__ = _operator("mod"), _operator("mod", True)
     __pow__, __rpow__ = _operator("power"), _operator("power", True)
     __iadd__, __isub__, __imul__ = map(_in_place, ("add", "sub", "mul"))
-    __itruediv__, __imod__, __ipow__ = map(_in_place, ("div", "mod", "power"))
+    __itruediv__, __imod__, __ipow__ = map(_in_place, ("truediv", "mod", "pow"))
     __lt__, __le__ = _operator("lesser"), _operator("lesser_equal")
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
     __eq__, __ne__ = _operator("equal"), _operator("not_equal")
@@ -422,15 +422,19 @@ class Symbol(OperatorMethods):
         """This symbol."""
         return self
 
+    def as_np_ndarray(self) -> Any:
+        """The same outputs as a symbol of ``sym.np``, with NumPy's operators and methods."""
+        return importlib.import_module("gradloom.sym.np")._Symbol(self._heads, self._is_group)
+
     __bool__ = _needs_values("bool")
     asnumpy, asscalar, wait_to_read = map(_needs_values, ("asnumpy", "asscalar", "wait_to_read"))
     as_in_context, backward, copy, detach = map(_needs_values, ("as_in_context", "backward", "copy", "detach"))
 
     def _lacks(self, *args: Any, **kwargs: Any) -> NoReturn:
         """Not in gradloom."""
-        raise Unsupported("gradloom has no NumPy-style symbols, gradient symbols or other back ends", "Symbol")
+        raise Unsupported("gradloom has no gradient symbols or other back ends", "Symbol")
 
-    as_np_ndarray = gradient = get_backend_symbol = optimize_for = _lacks
+    gradient = get_backend_symbol = optimize_for = _lacks
 
 
 def _by_name(names: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -21,7 +21,7 @@ WANTING_INTEGERS = ("batch_take", "softmax")  # MXNet's other operators want ind
 
 def path_of(name):
     """Where a registry name is found under ``nd``."""
-    return re.sub(r"^(contrib|image|linalg|random(?=_.*_like$))_", r"\1.", name)
+    return re.sub(r"^(contrib|image|linalg|sparse|random(?=_.*_like$))_", r"\1.", name)
 
 
 def generated(op, purpose, seed):

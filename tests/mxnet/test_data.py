@@ -90,9 +90,9 @@ def decoded_shapes(mx, path):
 
 
 def test_exif_orientation(mxnet, tmp_path):
-    exif, path = mx.image.pillow().Exif(), str(tmp_path / "a.jpg")
+    exif, path = mx.image.pixels.pillow().Exif(), str(tmp_path / "a.jpg")
     exif[0x0112] = 6
-    mx.image.pillow().new("RGB", (4, 2)).save(path, exif=exif)
+    mx.image.pixels.pillow().new("RGB", (4, 2)).save(path, exif=exif)
     assert decoded_shapes(mx, path) == mxnet.apply(decoded_shapes, path)
 
 

@@ -16,10 +16,14 @@ from gradloom.engine.devices import Context, cpu
 from gradloom.engine.errors import BadType, BadValue
 from gradloom.engine.launch import Shape
 from gradloom.ops import NDArray
+from gradloom.ops.core import Spec
 from gradloom.ops.core.wrapper import Wrapper
+from gradloom.ops.sparse.arrays import Parts, SparseArray
+from gradloom.ops.sparse.formats import FORMATS, CSRNDArray
+from gradloom.util import is_np_shape
 
 from .atomic import replacing
-from .attributes import DTYPE_CODES
+from .attributes import DTYPE_CODES, STORAGE_CODES
 from .errors import reading
 
 Arrays = list[NDArray] | dict[str, NDArray]
@@ -29,7 +33,7 @@ Values = npt.NDArray[Any]
 LIST_MAGIC, V1, V2, V3 = 0x112, 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 DENSE, ROW_SPARSE, CSR = 0, 1, 2
 MOST_AXES = 32
-MOST_SPARSE_GROWTH = 1 << 12  # how many times larger than the file a sparse array may become
+MOST_UNLISTED_ROWS = 1 << 26  # of a CSR matrix whose row starts are not in the file
 _SAFETENSORS_DTYPES = dict(
     zip(
         ("F32", "F64", "F16", "U8", "I32", "I8", "I64", "BOOL", "I16", "U16", "U32", "U64", "BF16", "C64"),
@@ -91,7 +95,7 @@ class _Reader:
         raw = self.take(math.prod(shape) * _stored_dtype(dtype).itemsize, f"an array of shape {shape}")
         return _decoded(raw, dtype, shape)
 
-    def array(self) -> Values:
+    def array(self) -> NDArray:
         version = self.number("I", "an array")
         storage = self.number("i", "a storage type") if version in (V2, V3) else DENSE
         if storage not in (DENSE, ROW_SPARSE, CSR):
@@ -99,26 +103,24 @@ class _Reader:
         stored = self.shape() if storage != DENSE else None
         shape = self.shape() if version in (V1, V2, V3) else self.shape(version, "I")
         if not shape and version != V3:  # an array that was never set has no more fields
-            return np.zeros(0, np.float32)
+            return NDArray.from_values(np.zeros(0, np.float32), cpu())
         device, _ = self.numbers("i", 2, "a device")
         if device not in Context.devtype2str:
             raise ValueError(f"it is corrupt: {device} is no device type")
         dtype = self.dtype()
         if stored is None:
-            return self.values(dtype, shape)
+            return NDArray.from_values(self.values(dtype, shape), cpu())
         index_kinds = [(self.dtype(), self.shape()) for _ in range(storage)]
         # MXNet may write the count of stored values before it is known. The last index array's is always right.
         stored = (*index_kinds[-1][1][:1], *stored[1:])
         values, indices = self.values(dtype, stored), [self.values(*kind) for kind in index_kinds]
-        if math.prod(shape) * values.itemsize > max(self.size * MOST_SPARSE_GROWTH, 1 << 26):
-            raise NotImplementedError(f"a sparse array of shape {shape} is too large to load as a dense one")
-        return _densified(shape, values, indices)
+        return _sparse(FORMATS[STORAGE_CODES[storage]], shape, values, indices)
 
     def arrays(self) -> Arrays:
         if self.size < 8 or self.number("Q", "the header") != LIST_MAGIC:
             raise ValueError("it is not a file of MXNet arrays")
         _, count = self.numbers("Q", 2, "the header")
-        arrays = [NDArray.from_values(self.array(), cpu()) for _ in range(count)]
+        arrays = [self.array() for _ in range(count)]
         name_count = self.number("Q", "the names")
         if name_count not in (0, count):
             raise ValueError(f"it is corrupt: there are {name_count} names for {count} arrays")
@@ -128,36 +130,50 @@ class _Reader:
         return dict(zip(names, arrays, strict=True)) if names else arrays
 
 
-def _densified(shape: Shape, values: Values, indices: list[Values]) -> Values:
+def _sparse(kind: type[SparseArray], shape: Shape, values: Values, indices: list[Values]) -> NDArray:
     """A row-sparse array from its rows' positions, or a CSR one from its row starts and columns."""
-    problem = ValueError(f"it is corrupt: the indices of a sparse array do not fit its shape, {shape}")
     if any(index.ndim != 1 or index.dtype.kind not in "iu" for index in indices):
-        raise problem
-    if len(indices) == CSR and values.size:
-        starts = indices[0].astype(np.int64)
-        lengths = np.diff(starts)
-        if len(starts) != shape[0] + 1 or starts[0] or starts[-1] != values.size or (lengths < 0).any():
-            raise problem
-        indices = [np.repeat(np.arange(shape[0]), lengths), indices[1]]
-    dense = np.zeros(shape, values.dtype)
-    if values.size:
-        if len(indices) > len(shape) or values.shape[1:] != shape[len(indices) :]:
-            raise problem
-        for index, size in zip(indices, shape, strict=False):
-            if index.shape != values.shape[:1] or index.min() < 0 or index.max() >= size:
-                raise problem
-        dense[tuple(indices)] = values
-    return dense
+        raise ValueError("it is corrupt: the indices of a sparse array are no vectors of integers")
+    spec = Spec(shape, values.dtype, cpu())
+    if not len(values):  # and MXNet may have left the row starts out too
+        if kind is CSRNDArray and shape[0] > max(len(indices[0]), MOST_UNLISTED_ROWS):
+            raise ValueError(f"it is corrupt: an empty sparse matrix has {shape[0]} rows")
+        return kind.empty(spec)
+    array = kind.of(spec, Parts(NDArray.from_values(values, cpu()), tuple(x.astype(np.int64) for x in indices)))
+    if fault := array._fault_in(array._parts()):
+        raise ValueError(f"it is corrupt: in a sparse array, {fault}")
+    return array
 
 
-def _write_params(file: BinaryIO, arrays: Sequence[NDArray], names: Sequence[str]) -> None:
+def _packed(shape: Shape) -> bytes:
+    return struct.pack(f"<i{len(shape)}q", len(shape), *shape)
+
+
+def write_array(file: BinaryIO, array: Saved) -> None:
+    """Write one array's record."""
+    stored, indices, _ = array._canonical_parts() if isinstance(array, SparseArray) else (array, (), True)
+    values = stored.asnumpy()
+    version = V2 if array.shape else V3  # in V2, no axes means no values
+    if is_np_shape() and not indices:  # MXNet then reads no other
+        version = V3
+    file.write(struct.pack("<Ii", version, len(indices)) + (_packed(values.shape) if indices else b""))
+    file.write(_packed(array.shape) + struct.pack("<3i", cpu().device_typeid, 0, DTYPE_CODES.index(values.dtype.name)))
+    for index in indices:
+        file.write(struct.pack("<i", DTYPE_CODES.index("int64")) + _packed(index.shape))
+    for part in (values, *indices):
+        file.write(np.ascontiguousarray(part.reshape(-1), _stored_dtype(part.dtype.name)).data)
+
+
+def read_array(record: bytes | bytearray) -> NDArray:
+    """The array of such a record."""
+    with reading("a pickled array"):
+        return _Reader(io.BytesIO(record)).array()
+
+
+def _write_params(file: BinaryIO, arrays: Sequence[Saved], names: Sequence[str]) -> None:
     file.write(struct.pack("<3Q", LIST_MAGIC, 0, len(arrays)))
     for array in arrays:
-        values = array.asnumpy()
-        version = V2 if values.ndim else V3  # in V2, no axes means no values
-        file.write(struct.pack(f"<Iii{values.ndim}q", version, DENSE, values.ndim, *values.shape))
-        file.write(struct.pack("<3i", cpu().device_typeid, 0, DTYPE_CODES.index(values.dtype.name)))
-        file.write(values.reshape(-1).astype(_stored_dtype(values.dtype.name), copy=False).data)
+        write_array(file, array)
     file.write(struct.pack("<Q", len(names)))
     for name in map(str.encode, names):
         file.write(struct.pack("<Q", len(name)) + name)

@@ -17,12 +17,15 @@ DTYPE_CODES = (
 )
 _DTYPE_MX_TO_NP = {-1: None} | {code: np.dtype(name).type for code, name in enumerate(DTYPE_CODES[:12])}
 _DTYPE_NP_TO_MX = {dtype: code for code, dtype in _DTYPE_MX_TO_NP.items()}
+STORAGE_CODES = ("default", "row_sparse", "csr")  # likewise, and in ``__storage_type__``
 # Annotations that may be spelled with or without double underscores.
 BARE_NOTES = ("ctx_group", "lr_mult", "wd_mult", "force_mirroring", "mirror_stage")
 
 _CONSTANTS = {"None": None, "True": True, "true": True, "False": False, "false": False}
 _INTEGER = re.compile(r"[-+]?[0-9]{1,20}L?")  # Python 2 wrote its long integers with an L
 _FLOAT = re.compile(r"[-+]?(([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity|nan)", re.IGNORECASE)
+_ROW = r"[(\[][^()\[\]]*[)\]]"
+_NESTED = re.compile(rf"[(\[]\s*{_ROW}(\s*,\s*{_ROW})*\s*,?\s*[)\]]")
 _WORD = re.compile(r"[A-Za-z_][A-Za-z0-9_-]*")
 _WORDY_NAMES = ("stype", "layout", "mode", "cudnn_tune")
 
@@ -39,9 +42,11 @@ def _item(text: str) -> Any:
 
 
 def literal(text: str, name: str) -> Any:
-    """None, a boolean, a number, or a flat tuple of those."""
+    """None, a boolean, a number, a tuple of those, or a tuple of such tuples."""
     inner = text.strip()
     try:
+        if _NESTED.fullmatch(inner):
+            return tuple(literal(row, name) for row in re.findall(_ROW, inner))
         if inner[:1] + inner[-1:] not in ("()", "[]"):
             return _item(inner)
         inner = inner[1:-1].strip()
@@ -110,3 +115,11 @@ def declared_dtype(notes: Mapping[str, str]) -> np.dtype[Any] | None:
     if type(code) is not int or not -1 <= code <= DTYPE_CODES.index("bool"):
         raise ValueError(f"the attribute __dtype__ is {notes['__dtype__'][:60]!r}, which is no supported dtype")
     return None if code < 0 else np.dtype(DTYPE_CODES[code])
+
+
+def declared_stype(notes: Mapping[str, str]) -> str:
+    """The storage type that a variable was declared with."""
+    code = literal(notes.get("__storage_type__", "0"), "__storage_type__")
+    if type(code) is not int or not -1 <= code < len(STORAGE_CODES):
+        raise ValueError(f"the attribute __storage_type__ cannot be {notes['__storage_type__'][:60]!r}")
+    return STORAGE_CODES[max(code, 0)]

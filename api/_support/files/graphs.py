@@ -11,16 +11,18 @@ from gradloom._support.symbols.internal_names import CONTROL, find, spelling
 from gradloom._support.symbols.node import Edge, Node, in_order
 from gradloom._support.symbols.ports import attribute_text, output_count, ports_of, state_positions
 from gradloom.engine.errors import BAD_INPUT, Unsupported
+from gradloom.util import is_np_shape
 
 from .attributes import BARE_NOTES, as_notes, as_text, declared_dtype, declared_shape, is_dunder, literal
 
 VERSION = 10901
 _OLDEST = 800
+_FALLBACKS = ("resize_fallback", "unravel_index_fallback", "mvn_fallback")  # functions of NumPy's, as MXNet has them
 _AMP_CASTS = ("amp_cast", "amp_multicast")
 # MXNet counts outputs that it keeps for the backward pass.
 _ALL_OUTPUTS = {
-    **dict.fromkeys(("BatchNorm", "LayerNorm", "GroupNorm", "InstanceNorm"), 3),
-    **dict.fromkeys(("Dropout", "LRN", "L2Normalization", "CTCLoss"), 2),
+    **dict.fromkeys(("BatchNorm", "LayerNorm", "GroupNorm", "InstanceNorm", "Correlation"), 3),
+    **dict.fromkeys(("Dropout", "LRN", "L2Normalization", "CTCLoss", "_contrib_Proposal", "_contrib_MultiProposal"), 2),
 }
 
 
@@ -41,7 +43,7 @@ def _graph_record(heads: Sequence[Edge], remove_amp_cast: bool) -> dict[str, lis
     records, counts = [], []
     for node in nodes:
         op, text, states = spelling(node.op) if node.op else "null", attribute_text(node), state_positions(node)
-        if node.op and find(op) is not node.op:
+        if node.op and find(op, node.op.is_numpys) is not node.op:
             raise Unsupported(f"the operator {op} is not in the registry, so the graph could not be loaded", "tojson")
         record: dict[str, Any] = {"op": op, "name": node.name} | ({"attrs": dict(sorted(text.items()))} if text else {})
         record["inputs"] = [entry(edge, i in states) for i, edge in enumerate(node.inputs)]
@@ -59,7 +61,9 @@ def _graph_record(heads: Sequence[Edge], remove_amp_cast: bool) -> dict[str, lis
 
 def write(heads: Sequence[Edge], remove_amp_cast: bool) -> str:
     """A graph's JSON text, with a line for each node."""
-    rest = {**_graph_record(heads, remove_amp_cast), "attrs": {"mxnet_version": ["int", VERSION]}}
+    is_numpys = is_np_shape() or any(node.op and node.op.is_numpys for node in in_order(heads))
+    about = ({"is_np_shape": ["int", 1]} if is_numpys else {}) | {"mxnet_version": ["int", VERSION]}
+    rest = {**_graph_record(heads, remove_amp_cast), "attrs": about}
     fields = ['"nodes": [\n    ' + ",\n    ".join(map(json.dumps, rest.pop("nodes"))) + "\n  ]"]
     fields += [f'"{key}": {json.dumps(value)}' for key, value in rest.items()]
     return "{\n  " + ",\n  ".join(fields) + "\n}"
@@ -111,7 +115,7 @@ def _variable(name: str, text: dict[str, str]) -> Node:
     return Node(None, (), {}, name, notes)
 
 
-def _node(record: Any, nodes: Sequence[Node], total: int, version: int) -> Node:
+def _node(record: Any, nodes: Sequence[Node], total: int, version: int, is_numpys: bool) -> Node:
     op_name, name = _field(record, "op", str), _field(record, "name", str)
     inputs = [_edge(entry, nodes, total) for entry in _field(record, "inputs", list)]
     text = {**_strings(record, "param"), **_strings(record, "attr"), **_strings(record, "attrs")}
@@ -119,7 +123,9 @@ def _node(record: Any, nodes: Sequence[Node], total: int, version: int) -> Node:
         if inputs:
             raise ValueError("a variable cannot have inputs")
         return _variable(name, text)
-    op = find(op_name)
+    if op_name == "Custom" and text.get("op_type") in _FALLBACKS:
+        op_name = f"_npi_{text.pop('op_type')}"
+    op = find(op_name, is_numpys)
     if op is None or (record.get("subgraphs") and op_name not in CONTROL):
         raise NotImplementedError(f"the operator {op_name[:60]!r} is unknown")
     ports, suffixes = ports_of(op), tuple(f"_{key}" for key in BARE_NOTES)
@@ -133,7 +139,11 @@ def _node(record: Any, nodes: Sequence[Node], total: int, version: int) -> Node:
         and (is_dunder(key) or key in BARE_NOTES or key.endswith(suffixes) or key in apart or is_plain)
     }
     _modernise(spelling(op), text, version)
-    inner = [tuple(_heads(graph, version)) for graph in _field(record, "subgraphs", list)] if op_name in CONTROL else []
+    inner = (
+        [tuple(_heads(graph, version, is_numpys)) for graph in _field(record, "subgraphs", list)]
+        if op_name in CONTROL
+        else []
+    )
     attributes = ports.checked(text | ({"subgraphs": inner} if op_name in CONTROL else {}))
     ports.output_count(attributes)
     names = ports.inputs(attributes, len(inputs))
@@ -158,15 +168,15 @@ def read(text: str | bytes) -> list[Edge]:
     version = _field(graph, "attrs", dict, {}).get("mxnet_version", ["int", _OLDEST])
     if not (isinstance(version, list) and len(version) == 2 and type(version[1]) is int):
         raise ValueError('mxnet_version must be of the form ["int", 10901]')
-    return _heads(graph, version[1])
+    return _heads(graph, version[1], graph.get("attrs", {}).get("is_np_shape") == ["int", 1])
 
 
-def _heads(graph: Any, version: int) -> list[Edge]:
+def _heads(graph: Any, version: int, is_numpys: bool) -> list[Edge]:
     records = _field(graph, "nodes", list)
     nodes: list[Node] = []
     for number, record in enumerate(records):
         try:
-            nodes.append(_node(record, nodes, len(records), version))
+            nodes.append(_node(record, nodes, len(records), version, is_numpys))
         except BAD_INPUT as error:
             name = record.get("name") if isinstance(record, dict) else None
             kind = NotImplementedError if isinstance(error, NotImplementedError) else ValueError

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import functools
+import importlib
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from gradloom.ops.core import Array, Op, dtypes, ops, registry
+from gradloom.ops.core import Array, Op, dtypes, ops, registry, state
+from gradloom.ops.core.spec import as_shape
 from gradloom.ops.families import composite
+from gradloom.ops.random.keys import random_key
+from gradloom.ops.sparse.rules import RULES, passed_on
 
 # Operators that exist only under an internal name, by each of their names. They are not in the registry.
 INTERNAL: dict[str, Op] = {}
@@ -76,8 +80,18 @@ _RENAMED = {
     "Convolution_v1": "Convolution",
     "Pooling_v1": "Pooling",
 }
-_UNDERSCORED = ("contrib_", "image_", "linalg_", "random_", "sample_")
+_UNDERSCORED = ("contrib_", "image_", "linalg_", "random_", "sample_", "sparse_")
 _UNDERSCORED_NAMES = ("zeros", "ones", "arange", "eye", "linspace", "shuffle", "ravel_multi_index", "unravel_index")
+# What the ``sparse`` namespaces repeat.
+SPARSE_NAMES = """
+    ElementWiseSum Embedding FullyConnected LinearRegressionOutput LogisticRegressionOutput MAERegressionOutput abs
+    adagrad_update adam_update add_n arccos arccosh arcsin arcsinh arctan arctanh broadcast_add broadcast_div
+    broadcast_minus broadcast_mul broadcast_plus broadcast_sub cast_storage cbrt ceil clip concat cos cosh degrees dot
+    elemwise_add elemwise_div elemwise_mul elemwise_sub exp expm1 fix floor ftrl_update gamma gammaln log log10 log1p
+    log2 make_loss mean negative norm radians relu rint round rsqrt sgd_mom_update sgd_update sigmoid sign sin sinh
+    slice
+    sqrt square stop_gradient sum tan tanh trunc where zeros_like
+""".split()  # noqa: SIM905
 # Where an operator has several public names, the one that MXNet writes.
 _WRITTEN = (
     "BlockGrad Cast Concat CTCLoss Flatten Pad Reshape SliceChannel SwapAxis _copy _np_cumsum add_n reverse slice"
@@ -156,6 +170,27 @@ def _slice_assign_scalar(data: Array, scalar: float = 0, *, begin: Any, end: Any
     return _assigned(data, scalar, begin, end, step)
 
 
+@_internal("_sample_unique_zipfian", outputs=2, draws=True)
+def _unique_zipfian(range_max: int, shape: Any) -> list[Array]:
+    """Rows of distinct classes, drawn as in ``rand_zipfian``, and the number of draws that each row has taken."""
+    rows, count = as_shape(shape)
+    if count > range_max:
+        raise ValueError(f"{count} distinct classes cannot be drawn from {range_max}")
+    if state.tracer is not None:
+        state.tracer.give_up("it draws until it has enough classes")
+        return [ops.zeros(sizes, dtype="int64") for sizes in (shape, rows)]
+    generator, classes, tries = np.random.default_rng(random_key() % 2**64), [], []
+    for _ in range(rows):
+        drawn = firsts = np.zeros(0, np.int64)
+        while len(firsts) < count:
+            more = np.exp(generator.uniform(0, np.log(range_max + 1), len(drawn) + 2 * count)).astype(np.int64) - 1
+            drawn = np.concatenate([drawn, more % range_max])
+            firsts = np.sort(np.unique(drawn, return_index=True)[1])[:count]
+        classes.append(drawn[firsts])
+        tries.append(firsts.max(initial=-1) + 1)
+    return [ops._array(values, dtype="int64") for values in (np.reshape(classes, (rows, count)), tries)]
+
+
 @_internal("amp_cast")
 def _amp_cast(data: Array, dtype: Any) -> Array:
     """A cast that leaves integers alone."""
@@ -170,18 +205,73 @@ def _amp_multicast(*data: Array, num_outputs: int, cast_narrow: bool = False) ->
     return [_amp_cast(x, common) for x in data]
 
 
+@_internal("cast_storage", "_sparse_cast_storage", views=True)
+def _cast_storage(data: Array, stype: str) -> Array:
+    """A copy with the storage type "default", "row_sparse" or "csr". Zeros of a dense array are not stored."""
+    return ops._cast_storage(data, stype)
+
+
+@_internal("_sparse_retain", views=True)
+def _retain(data: Array, indices: Array) -> Array:
+    """A row-sparse array with zeros in all rows but the given ones."""
+    return ops._retain(data, indices)
+
+
+@_internal("_contrib_SparseEmbedding", parameters=ops.Embedding.declared["parameters"])
+def _sparse_embedding(
+    data: Array, weight: Array, input_dim: int, output_dim: int, dtype: Any = "float32", sparse_grad: bool = True
+) -> Array:
+    """``Embedding`` with ``sparse_grad``."""
+    return ops.Embedding(data, weight, input_dim, output_dim, dtype, True)
+
+
+@_internal("_contrib_getnnz")
+def _getnnz(data: Array, axis: int | None = None) -> Array:
+    """How many elements a CSR matrix stores: in all, in each column (axis 0) or in each row."""
+    return ops._stored_counts(data, axis)
+
+
+@_internal("_contrib_BatchNormWithReLU", **{key: ops.BatchNorm.declared[key] for key in ("parameters", "states")})
+def _batch_norm_with_relu(
+    data: Array,
+    gamma: Array,
+    beta: Array,
+    moving_mean: Array,
+    moving_var: Array,
+    eps: float = 1e-3,
+    momentum: float = 0.9,
+    fix_gamma: bool = True,
+    use_global_stats: bool = False,
+    axis: int = 1,
+) -> Array:
+    """``relu`` of ``BatchNorm``."""
+    options = eps, momentum, fix_gamma, use_global_stats
+    return ops.relu(ops.BatchNorm(data, gamma, beta, moving_mean, moving_var, *options, axis=axis))
+
+
+# These pass sparse arrays on to the operators that they call.
+_PASSING = ("cast_storage", "_sparse_retain", "_contrib_SparseEmbedding", "_contrib_getnnz")
+RULES.update(dict.fromkeys((*_PASSING, *(op.name for name, op in INTERNAL.items() if "_scalar" in name)), passed_on))
+
+
 def _is_underscored(name: str) -> bool:
     return name.startswith(_UNDERSCORED) or name in _UNDERSCORED_NAMES
 
 
-def find(name: str) -> Op | None:
+def find(name: str, in_numpys_style: bool = False) -> Op | None:
     """The operator that MXNet knows by a name. gradloom's own internal operators are never found."""
+    if in_numpys_style or (name.startswith("_np") and name not in _RENAMED):
+        numpys = importlib.import_module("gradloom._support.symbols.numpy_names")  # which is built on the registry
+        if found := numpys.NUMPY_OPERATORS.get(numpys.IN_NUMPYS_STYLE.get(name, name)):
+            return found
     if name in INTERNAL or name in CONTROL:
         return INTERNAL.get(name) or CONTROL[name]
     if name == "Custom":
         from gradloom.operator import Custom
 
         return Custom
+    if name.removeprefix("_sparse_") in SPARSE_NAMES and f"sparse_{name.removeprefix('_sparse_')}" not in registry:
+        name = name.removeprefix("_sparse_")
     if name.startswith("_") and name not in _RENAMED:
         return registry.get(name[1:]) if _is_underscored(name[1:]) else None
     return registry.get(_RENAMED.get(name, name))
@@ -190,8 +280,15 @@ def find(name: str) -> Op | None:
 @functools.lru_cache(maxsize=1024)
 def spelling(op: Op) -> str:
     """The name under which MXNet writes an operator."""
+    if op.is_numpys:
+        return op.name
     written = next((name for name in _WRITTEN.split() if find(name) is op), op.name)
     return f"_{written}" if _is_underscored(written) and registry.get(written) is op else written
+
+
+def unregistered_under(prefix: str) -> dict[str, Op]:
+    """The operators of a namespace, such as "contrib_", that are not in the registry."""
+    return {name.removeprefix(f"_{prefix}"): op for name, op in INTERNAL.items() if name.startswith(f"_{prefix}")}
 
 
 def internal_operators() -> dict[str, Op]:

@@ -31,6 +31,8 @@ _OUTPUT_NAMES = {
     "GroupNorm": ("output", "mean", "std"),
     "RNN": ("output", "state_output", "statecell_output"),
     "make_loss": ("loss",),
+    "contrib_MultiBoxTarget": ("loc_target", "loc_mask", "cls_target"),
+    **dict.fromkeys(("contrib_Proposal", "contrib_MultiProposal"), ("output", "score")),
 }
 _NUMBERED = ("split", "sort", "linalg_det", "CTCLoss", "contrib_box_nms")  # even when there is one output
 

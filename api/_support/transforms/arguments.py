@@ -15,6 +15,7 @@ from gradloom.ops.core import Array, NDArray, Spec, modes
 from gradloom.ops.core.caching import exact_key
 from gradloom.ops.core.nesting import flatten
 from gradloom.ops.core.trace import Trace, escaped
+from gradloom.ops.core.unknown import NeedsValues
 
 from .adopting import Company, is_numpys
 
@@ -64,15 +65,17 @@ class Arguments:
                 continue
             elif kind is xp.ndarray and x._array is not None:
                 array = x._array
+            elif isinstance(x, NDArray):  # a sparse one
+                array = x
             elif (array := self._copied(x, key)) is None:
                 continue
-            if type(array) is not NDArray:
+            if type(array) is not NDArray and not isinstance(array, NDArray):
                 raise escaped()
             arrays.append(array)
             key += kind, array.spec
             if array._node is not None:
                 is_live, has_history, sink = standing(array._node)
-                key += is_live, has_history, sink and sink.req
+                key += is_live, has_history, sink and (sink.req, type(sink.grad))
                 arrays += [sink.grad] if sink else []
         return tuple(key)
 
@@ -135,6 +138,8 @@ class StandIns:
     """A new trace, and what the function gets in it for each of some arguments' leaves."""
 
     def __init__(self, arguments: Arguments, numbers_vary: bool) -> None:
+        if any(x.stype != "default" for x in arguments.arrays):
+            raise NeedsValues("it uses sparse arrays")
         entries = [_entry_like(x._node, x.spec) for x in arguments.arrays]  # before the trace begins
         self.trace, self.ledger = Trace(), Ledger()
         self.trace.notes_places = True

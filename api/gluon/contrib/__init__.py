@@ -2,7 +2,7 @@
 
 from gradloom._support.lazy import lazy_attributes
 
-from . import data, nn, rnn
+from . import cnn, data, nn, rnn
 
-__all__ = ["data", "nn", "rnn"]
-__getattr__ = lazy_attributes(__name__, {}, {"cnn": "deformable convolution", "estimator": "Estimator"})
+__all__ = ["cnn", "data", "nn", "rnn"]
+__getattr__ = lazy_attributes(__name__, {}, {"estimator": "Estimator"})

@@ -6,9 +6,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gradloom import context, nd
-from gradloom._support.lazy import lazy_attributes
 from gradloom.gluon._errors import Refused
-from gradloom.gluon.block import HybridBlock
+from gradloom.gluon.block import Block, HybridBlock
 from gradloom.gluon.nn import BatchNorm, HybridSequential, Sequential
 from gradloom.gluon.parameter import ParameterDict
 
@@ -93,4 +92,20 @@ class PixelShuffle3D(_PixelShuffle):
     _axes = 3
 
 
-__getattr__ = lazy_attributes(__name__, {}, {"SparseEmbedding": "sparse arrays"})
+class SparseEmbedding(Block):
+    """``Embedding`` with a row-sparse weight and gradient. It cannot be hybridized; ``sparse_grad=True`` can."""
+
+    def __init__(
+        self, input_dim: int, output_dim: int, dtype: Any = "float32", weight_initializer: Any = None, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        storage = {"stype": "row_sparse", "grad_stype": "row_sparse"}
+        self.weight = self.params.get(
+            "weight", shape=(input_dim, output_dim), init=weight_initializer, dtype=dtype, **storage
+        )
+
+    def forward(self, x: Any) -> Any:
+        return nd.Embedding(x, self.weight.row_sparse_data(x), sparse_grad=True)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.weight.shape[0]} -> {self.weight.shape[1]}, {np.dtype(self.weight.dtype)})"

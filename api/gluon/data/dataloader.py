@@ -12,6 +12,8 @@ import numpy as np
 from gradloom import Context, nd
 from gradloom.gluon._errors import Refused
 from gradloom.ops import NDArray
+from gradloom.ops.core.wrapper import Wrapper
+from gradloom.util import in_present_style, with_present_switches
 
 from ._workers import Processes, Threads
 from .dataset import ArrayDataset
@@ -20,12 +22,12 @@ from .sampler import BatchSampler, RandomSampler, SequentialSampler
 
 def default_batchify_fn(data: Sequence[Any]) -> Any:
     """Samples stacked along a new first axis, in their own dtype. Tuples give a list with a batch for each field."""
-    if isinstance(data[0], NDArray):
-        return nd.stack(*data)
+    if isinstance(data[0], NDArray | Wrapper):
+        return in_present_style(nd.stack(*data))
     if isinstance(data[0], tuple):
         return [default_batchify_fn(field) for field in zip(*data, strict=True)]
     values = np.asarray(data)
-    return nd.array(values, dtype=values.dtype)
+    return in_present_style(nd.array(values, dtype=values.dtype))
 
 
 default_mp_batchify_fn = default_batchify_fn
@@ -33,19 +35,18 @@ default_mp_batchify_fn = default_batchify_fn
 
 def _load(dataset: Any, batchify: Callable[[Any], Any], positions: Sequence[Any]) -> Any:
     is_plain = type(dataset) is ArrayDataset and batchify is default_batchify_fn
-    if not (
-        is_plain and all(type(field) in (NDArray, np.ndarray) and field.dtype != object for field in dataset._data)
-    ):
+    is_plain = is_plain and all(type(x) in (NDArray, np.ndarray) or isinstance(x, Wrapper) for x in dataset._data)
+    if not is_plain or any(field.dtype == object for field in dataset._data):
         return batchify([dataset[i] for i in positions])
     rows = np.asarray(positions)
-    fields = [x[rows] if isinstance(x, NDArray) else nd.array(x[rows], dtype=x.dtype) for x in dataset._data]
-    return fields if len(fields) > 1 else fields[0]
+    fields = [nd.array(x[rows], dtype=x.dtype) if isinstance(x, np.ndarray) else x[rows] for x in dataset._data]
+    return in_present_style(fields if len(fields) > 1 else fields[0])
 
 
 def _moved(batch: Any, context: Context) -> Any:
     if isinstance(batch, list | tuple):
         return [_moved(field, context) for field in batch]
-    return batch.as_in_context(context) if isinstance(batch, NDArray) else batch
+    return batch.as_in_context(context) if isinstance(batch, NDArray | Wrapper) else batch
 
 
 class DataLoader:
@@ -99,7 +100,7 @@ class DataLoader:
 
     def _from_workers(self, load: Callable[[Any], Any]) -> Iterator[Any]:
         kind = Threads if self._thread_pool else Processes
-        with contextlib.closing(kind(load, self._num_workers, self._timeout)) as workers:
+        with contextlib.closing(kind(with_present_switches(load), self._num_workers, self._timeout)) as workers:
             requests = map(workers.submit, self._batch_sampler)
             pending = deque(itertools.islice(requests, self._prefetch))
             for request in requests:

@@ -1,9 +1,6 @@
-"""Well-known networks, without trained weights."""
+"""Well-known networks. ``pretrained=True`` takes their weights from a local folder."""
 
-from gradloom._support.lazy import lazy_attributes
-
-from . import vision
+from . import model_store, vision
 from .vision import get_model
 
-__all__ = ["get_model", "vision"]
-__getattr__ = lazy_attributes(__name__, {}, {"model_store": "downloads of weights"})
+__all__ = ["get_model", "model_store", "vision"]

@@ -110,7 +110,10 @@ class Dropout(HybridBlock):
 
 
 class Embedding(HybridBlock):
-    """A learned vector of ``output_dim`` elements for each id below ``input_dim``."""
+    """A learned vector of ``output_dim`` elements for each id below ``input_dim``.
+
+    With ``sparse_grad`` its gradient is row-sparse, so a step costs the rows that were read.
+    """
 
     def __init__(
         self,
@@ -122,7 +125,7 @@ class Embedding(HybridBlock):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self._input_dim, self._output_dim = input_dim, output_dim
+        self._input_dim, self._output_dim, self._sparse_grad = input_dim, output_dim, sparse_grad
         self.weight = self.params.get(
             "weight",
             shape=(input_dim, output_dim),
@@ -133,8 +136,9 @@ class Embedding(HybridBlock):
         )
 
     def hybrid_forward(self, F: Any, x: Any, weight: Any) -> Any:
-        dtype = np.dtype(self.weight.dtype).name
-        return F.Embedding(x, weight, input_dim=self._input_dim, output_dim=self._output_dim, dtype=dtype, name="fwd")
+        sizes = {"input_dim": self._input_dim, "output_dim": self._output_dim}
+        options = {"dtype": np.dtype(self.weight.dtype).name} | ({"sparse_grad": True} if self._sparse_grad else {})
+        return F.Embedding(x, weight, name="fwd", **sizes, **options)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._input_dim} -> {self._output_dim}, {np.dtype(self.weight.dtype)})"

@@ -6,6 +6,7 @@ from typing import Any
 
 from gradloom import nd, sym
 from gradloom.gluon._errors import Refused
+from gradloom.util import in_present_style, np_array
 
 
 def is_merged(sequence: Any) -> bool:
@@ -61,13 +62,14 @@ def reversed_steps(steps: list[Any], valid_length: Any) -> list[Any]:
 def new_states(infos: list[Any], func: Callable[..., Any], names: Callable[[], str], **kwargs: Any) -> list[Any]:
     """An array from ``func`` for each entry of a ``state_info``."""
     options = [{key: value for key, value in (info or {}).items() if key != "__layout__"} for info in infos]
-    return [func(name=names(), **option | kwargs) for option in options]
+    return in_present_style([func(name=names(), **option | kwargs) for option in options])
 
 
 def zero_states(begin_state: Callable[..., list[Any]], data: Any, batch_axis: int) -> list[Any]:
     """States of zeros with the batch size, dtype and device of the data."""
     if module_of(data) is nd:
-        return begin_state(batch_size=data.shape[batch_axis], func=nd.zeros, ctx=data.context, dtype=data.dtype)
+        with np_array(False):
+            return begin_state(batch_size=data.shape[batch_axis], func=nd.zeros, ctx=data.context, dtype=data.dtype)
     return begin_state(batch_size=0, func=functools.partial(_symbolic_zeros, data, batch_axis))
 
 

@@ -7,9 +7,9 @@ from typing import Any
 from gradloom import nd, sym
 from gradloom.gluon._errors import Refused, check_choice
 from gradloom.gluon._graph import last_size_follows
+from gradloom.gluon._terms import in_mxnets_terms
 from gradloom.gluon.block import HybridBlock
 from gradloom.gluon.parameter import Parameter
-from gradloom.ops.core.wrapper import takes_wrappers
 from gradloom.ops.nn.rnn.cells import GATES
 
 from ._sequences import is_merged, new_states, zero_states
@@ -87,7 +87,7 @@ class _RNNLayer(HybridBlock):
         names = (f"{self.prefix}h0_{i}" for i in itertools.count())
         return new_states(self.state_info(batch_size), func, names.__next__, **kwargs)
 
-    @takes_wrappers
+    @in_mxnets_terms
     def __call__(self, inputs: Any, states: Any = None, sequence_length: Any = None) -> Any:
         if (sequence_length is not None) != self._use_sequence_length:
             raise Refused("a layer takes sequence_length if, and only if, it was made with use_sequence_length=True")

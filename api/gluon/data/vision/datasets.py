@@ -14,6 +14,7 @@ from gradloom import base, image, nd, recordio
 from gradloom._support.files.idx import read_idx
 from gradloom.engine.errors import BadValue
 from gradloom.gluon.data.dataset import Dataset, RecordFileDataset
+from gradloom.util import in_present_style
 
 Transform = Callable[[Any, Any], Any] | None
 Values = np.ndarray[Any, Any]
@@ -35,7 +36,7 @@ class _InMemory(Dataset):
         pictures, labels = self._read(train)
         if len(pictures) != len(labels):
             raise BadValue(f"{self._root} has {len(pictures)} images but {len(labels)} labels", type(self).__name__)
-        self._data, self._label = nd.array(pictures, dtype=np.uint8), labels.astype(np.int32)
+        self._data, self._label = in_present_style(nd.array(pictures, dtype=np.uint8)), labels.astype(np.int32)
         self._transform = transform
 
     def _read(self, train: bool) -> tuple[Values, Values]:

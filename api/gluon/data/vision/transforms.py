@@ -9,15 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from gradloom import image
+from gradloom import image, nd
 from gradloom.engine.errors import BadValue
 from gradloom.gluon import Block, HybridBlock, nn
+from gradloom.image import pixels as images
 from gradloom.ops import NDArray
-
-_LUMA = np.array([0.299, 0.587, 0.114])
-# The principal components of ImageNet's colours, as columns, times their eigenvalues.
-_LIGHTING = np.array([[-0.5675, 0.7192, 0.4009], [-0.5808, -0.0045, -0.8140], [-0.5836, -0.6948, 0.4203]])
-_LIGHTING *= [55.46, 4.794, 1.148]
 
 
 def _pair(size: Any) -> tuple[int, int]:
@@ -43,7 +39,7 @@ class RandomApply(Block):
         self.transforms, self.p = Compose(transforms) if isinstance(transforms, list) else transforms, p
 
     def forward(self, x: NDArray) -> NDArray:
-        return self.transforms(x) if image.generator().random() < self.p else x
+        return self.transforms(x) if images.generator().random() < self.p else x
 
 
 class Cast(HybridBlock):
@@ -132,8 +128,8 @@ class RandomFlipLeftRight(Block):
     _axis = -2
 
     def forward(self, x: NDArray) -> NDArray:
-        image.size_of(x)
-        return x.flip(x.ndim + self._axis) if image.generator().random() < 0.5 else x
+        images.size_of(x)
+        return nd.flip(x, x.ndim + self._axis) if images.generator().random() < 0.5 else x
 
 
 class RandomFlipTopBottom(RandomFlipLeftRight):
@@ -165,37 +161,9 @@ class RandomRotation(Block):
         self._limits, self._zooms, self._probability = angle_limits, (zoom_in, zoom_out), rotate_with_proba
 
     def forward(self, x: NDArray) -> NDArray:
-        rng = image.generator()
-        if rng.random() >= self._probability:
-            return x
-        return image.imrotate(x, rng.uniform(self._limits[0], self._limits[1], x.shape[:-3]), *self._zooms)
-
-
-def _grey(pixels: image.Pixels) -> image.Pixels:
-    return pixels if pixels.shape[-1] == 1 else (pixels @ _LUMA)[..., None]
-
-
-def _brightness(pixels: image.Pixels, factor: float) -> image.Pixels:
-    return factor * pixels
-
-
-def _contrast(pixels: image.Pixels, factor: float) -> image.Pixels:
-    return factor * pixels + (1 - factor) * _grey(pixels).mean((-3, -2), keepdims=True)
-
-
-def _saturation(pixels: image.Pixels, factor: float) -> image.Pixels:
-    return factor * pixels + (1 - factor) * _grey(pixels)
-
-
-def _hue(pixels: image.Pixels, turns: float) -> image.Pixels:
-    """Moves each colour round the hue circle. Its largest and its smallest channel keep their values."""
-    if pixels.shape[-1] == 1:
-        return pixels
-    high, chroma = pixels.max(-1, keepdims=True), np.ptp(pixels, -1, keepdims=True)
-    red, green, blue = np.split(pixels / np.where(chroma, chroma, 1), 3, -1)
-    sixths = np.choose(pixels.argmax(-1, keepdims=True), [green - blue, blue - red + 2, red - green + 4])
-    phase = (sixths + 6 * turns + [5, 3, 1]) % 6
-    return high - chroma * np.minimum(phase, 4 - phase).clip(0, 1)
+        return (
+            image.random_rotate(x, self._limits, *self._zooms) if images.generator().random() < self._probability else x
+        )
 
 
 class RandomColorJitter(Block):
@@ -203,17 +171,10 @@ class RandomColorJitter(Block):
 
     def __init__(self, brightness: float = 0, contrast: float = 0, saturation: float = 0, hue: float = 0) -> None:
         super().__init__()
-        amounts = {_brightness: brightness, _contrast: contrast, _saturation: saturation}
-        self._changes: list[Any] = [(change, max(1 - x, 0), 1 + x) for change, x in amounts.items() if x]
-        self._changes += [(_hue, -hue, hue)] if hue else []
+        self._amounts = brightness, contrast, saturation, hue
 
     def forward(self, x: NDArray) -> NDArray:
-        image.size_of(x)
-        rng, pixels = image.generator(), x.asnumpy().astype(np.result_type(x.dtype, np.float32))
-        for i in rng.permutation(len(self._changes)):
-            change, low, high = self._changes[i]
-            pixels = change(pixels, rng.uniform(low, high))
-        return image.like(pixels, x)
+        return nd.image.random_color_jitter(x, *self._amounts)
 
 
 class RandomBrightness(RandomColorJitter):
@@ -252,9 +213,4 @@ class RandomLighting(Block):
         self._alpha = alpha
 
     def forward(self, x: NDArray) -> NDArray:
-        image.size_of(x)
-        return (
-            x
-            if x.shape[-1] == 1
-            else image.like(x.asnumpy() + _LIGHTING @ image.generator().normal(0, self._alpha, 3), x)
-        )
+        return nd.image.random_lighting(x, self._alpha)

@@ -1,9 +1,15 @@
-"""What the zoo says to a request for trained weights."""
+"""Trained weights for the zoo's networks."""
 
-from gradloom.engine.errors import Unsupported
+from typing import Any, TypeVar
+
+from gradloom.gluon.block import HybridBlock
+from gradloom.gluon.model_zoo.model_store import get_model_file
+
+Net = TypeVar("Net", bound=HybridBlock)
 
 
-def refuse_pretrained(pretrained: bool) -> None:
-    """Raise if trained weights are asked for."""
+def with_weights(net: Net, name: str, pretrained: bool, ctx: Any, root: Any) -> Net:
+    """The network, and if it is ``pretrained`` with the weights of its name from the folder ``root``, on ``ctx``."""
     if pretrained:
-        raise Unsupported("gradloom downloads no weights. Make the network, then call load_parameters on MXNet's file")
+        net.load_parameters(get_model_file(name, root), ctx)
+    return net

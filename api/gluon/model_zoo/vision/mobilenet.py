@@ -6,7 +6,8 @@ from typing import Any
 from gradloom.gluon import nn
 from gradloom.gluon.block import HybridBlock
 
-from ._weights import refuse_pretrained
+from ._parts import Classifier
+from ._weights import with_weights
 
 # Runs of equal blocks: their channels, their number, and the first one's stride.
 _RUNS_V1 = (64, 1, 1), (128, 2, 2), (256, 2, 2), (512, 6, 2), (1024, 2, 2)
@@ -40,10 +41,10 @@ class LinearBottleneck(HybridBlock):
             self.out.add(*_conv(wide), RELU6(), *_conv(wide, 3, stride, wide), RELU6(), *_conv(channels))
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
-        return self.out(x) + x if self.use_shortcut else self.out(x)
+        return F.elemwise_add(self.out(x), x) if self.use_shortcut else self.out(x)
 
 
-class MobileNet(HybridBlock):
+class MobileNet(Classifier):
     """The first MobileNet. ``multiplier`` scales its numbers of channels."""
 
     def __init__(self, multiplier: float = 1.0, classes: int = 1000, **kwargs: Any) -> None:
@@ -58,11 +59,8 @@ class MobileNet(HybridBlock):
             self.features.add(nn.GlobalAvgPool2D(), nn.Flatten())
             self.output = nn.Dense(classes)
 
-    def hybrid_forward(self, F: Any, x: Any) -> Any:
-        return self.output(self.features(x))
 
-
-class MobileNetV2(HybridBlock):
+class MobileNetV2(Classifier):
     """A network of ``LinearBottleneck``. ``multiplier`` scales its numbers of channels."""
 
     def __init__(self, multiplier: float = 1.0, classes: int = 1000, **kwargs: Any) -> None:
@@ -79,24 +77,19 @@ class MobileNetV2(HybridBlock):
         with self.output.name_scope():
             self.output.add(nn.Conv2D(classes, 1, use_bias=False, prefix="pred_"), nn.Flatten())
 
-    def hybrid_forward(self, F: Any, x: Any) -> Any:
-        return self.output(self.features(x))
-
 
 def get_mobilenet(
     multiplier: float, pretrained: bool = False, ctx: Any = None, root: Any = None, **kwargs: Any
 ) -> MobileNet:
-    """A MobileNet, not yet initialized. ``ctx`` and ``root`` concern only trained weights."""
-    refuse_pretrained(pretrained)
-    return MobileNet(multiplier, **kwargs)
+    """A MobileNet of the first version."""
+    return with_weights(MobileNet(multiplier, **kwargs), f"mobilenet{float(multiplier)}", pretrained, ctx, root)
 
 
 def get_mobilenet_v2(
     multiplier: float, pretrained: bool = False, ctx: Any = None, root: Any = None, **kwargs: Any
 ) -> MobileNetV2:
     """``get_mobilenet`` for the second version."""
-    refuse_pretrained(pretrained)
-    return MobileNetV2(multiplier, **kwargs)
+    return with_weights(MobileNetV2(multiplier, **kwargs), f"mobilenetv2_{float(multiplier)}", pretrained, ctx, root)
 
 
 mobilenet1_0 = partial(get_mobilenet, 1.0)

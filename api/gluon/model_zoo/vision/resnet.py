@@ -8,17 +8,17 @@ from gradloom.gluon import nn
 from gradloom.gluon._errors import Refused, check_choice
 from gradloom.gluon.block import HybridBlock
 
-from ._weights import refuse_pretrained
+from ._parts import Classifier, sequence
+from ._weights import with_weights
 
 
 def _conv(channels: int, size: int, stride: int = 1, in_channels: int = 0) -> nn.Conv2D:
     return nn.Conv2D(channels, size, stride, size // 2, use_bias=False, in_channels=in_channels)
 
 
-def _sequence(*layers: HybridBlock) -> nn.HybridSequential:
-    sequence = nn.HybridSequential(prefix="")
-    sequence.add(*layers)
-    return sequence
+def _relu(F: Any, x: Any) -> Any:
+    """Programs take inner outputs by the names that this operator gives them."""
+    return F.Activation(x, act_type="relu")
 
 
 class _BlockV1(HybridBlock):
@@ -27,20 +27,20 @@ class _BlockV1(HybridBlock):
     ) -> None:
         super().__init__(**kwargs)
         self.body = self._body(channels, stride, in_channels)
-        self.downsample = _sequence(_conv(channels, 1, stride, in_channels), nn.BatchNorm()) if downsample else None
+        self.downsample = sequence(_conv(channels, 1, stride, in_channels), nn.BatchNorm()) if downsample else None
 
     def _body(self, channels: int, stride: int, in_channels: int) -> nn.HybridSequential:
         raise NotImplementedError
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
-        return F.relu(self.body(x) + (x if self.downsample is None else self.downsample(x)))
+        return _relu(F, self.body(x) + (x if self.downsample is None else self.downsample(x)))
 
 
 class BasicBlockV1(_BlockV1):
     """Two 3x3 convolutions beside a shortcut, which ``downsample`` makes a convolution too."""
 
     def _body(self, channels: int, stride: int, in_channels: int) -> nn.HybridSequential:
-        return _sequence(
+        return sequence(
             *(_conv(channels, 3, stride, in_channels), nn.BatchNorm(), nn.Activation("relu")),
             *(_conv(channels, 3, 1, channels), nn.BatchNorm()),
         )
@@ -50,7 +50,7 @@ class BottleneckV1(_BlockV1):
     """A 3x3 convolution on a quarter of the channels, between two 1x1 ones, beside a shortcut."""
 
     def _body(self, channels: int, stride: int, in_channels: int) -> nn.HybridSequential:
-        return _sequence(
+        return sequence(
             *(nn.Conv2D(channels // 4, 1, stride), nn.BatchNorm(), nn.Activation("relu")),
             *(_conv(channels // 4, 3, 1, channels // 4), nn.BatchNorm(), nn.Activation("relu")),
             *(nn.Conv2D(channels, 1), nn.BatchNorm()),
@@ -69,8 +69,8 @@ class BasicBlockV2(HybridBlock):
         self.downsample = _conv(channels, 1, stride, in_channels) if downsample else None
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
-        active = F.relu(self.bn1(x))
-        y = self.conv2(F.relu(self.bn2(self.conv1(active))))
+        active = _relu(F, self.bn1(x))
+        y = self.conv2(_relu(F, self.bn2(self.conv1(active))))
         return y + (x if self.downsample is None else self.downsample(active))
 
 
@@ -87,12 +87,12 @@ class BottleneckV2(HybridBlock):
         self.downsample = _conv(channels, 1, stride, in_channels) if downsample else None
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
-        active = F.relu(self.bn1(x))
-        y = self.conv3(F.relu(self.bn3(self.conv2(F.relu(self.bn2(self.conv1(active)))))))
+        active = _relu(F, self.bn1(x))
+        y = self.conv3(_relu(F, self.bn3(self.conv2(_relu(F, self.bn2(self.conv1(active)))))))
         return y + (x if self.downsample is None else self.downsample(active))
 
 
-class _ResNet(HybridBlock):
+class _ResNet(Classifier):
     """``layers`` counts each stage's blocks. ``channels`` are the stem's and then each stage's.
 
     With ``thumbnail``, for small images, the stem keeps their size.
@@ -112,7 +112,7 @@ class _ResNet(HybridBlock):
         super().__init__(**kwargs)
         is_v2 = isinstance(self, ResNetV2)
         with self.name_scope():
-            self.features = _sequence(nn.BatchNorm(scale=False, center=False)) if is_v2 else _sequence()
+            self.features = sequence(nn.BatchNorm(scale=False, center=False)) if is_v2 else sequence()
             if thumbnail:
                 self.features.add(_conv(channels[0], 3))
             else:
@@ -125,9 +125,6 @@ class _ResNet(HybridBlock):
             else:
                 self.features.add(nn.GlobalAvgPool2D())
             self.output = nn.Dense(classes, in_units=channels[-1])
-
-    def hybrid_forward(self, F: Any, x: Any) -> Any:
-        return self.output(self.features(x))
 
 
 def _stage(block: Any, number: int, count: int, before: int, channels: int) -> nn.HybridSequential:
@@ -154,14 +151,13 @@ _VERSIONS = {1: (ResNetV1, BasicBlockV1, BottleneckV1), 2: (ResNetV2, BasicBlock
 def get_resnet(
     version: int, num_layers: int, pretrained: bool = False, ctx: Any = None, root: Any = None, **kwargs: Any
 ) -> HybridBlock:
-    """A ResNet of one of the usual depths, not yet initialized. ``ctx`` and ``root`` concern only trained weights."""
-    refuse_pretrained(pretrained)
+    """A ResNet of one of the usual depths."""
     check_choice("version", version, *_VERSIONS)
     check_choice("num_layers", num_layers, *STAGES)
-    net, basic, bottleneck = _VERSIONS[version]
-    if num_layers < 50:
-        return net(basic, STAGES[num_layers], (64, 64, 128, 256, 512), **kwargs)
-    return net(bottleneck, STAGES[num_layers], (64, 256, 512, 1024, 2048), **kwargs)
+    kind, basic, bottleneck = _VERSIONS[version]
+    block, channels = (basic, (64, 64, 128, 256, 512)) if num_layers < 50 else (bottleneck, (64, 256, 512, 1024, 2048))
+    net = kind(block, STAGES[num_layers], channels, **kwargs)
+    return with_weights(net, f"resnet{num_layers}_v{version}", pretrained, ctx, root)
 
 
 resnet18_v1 = partial(get_resnet, 1, 18)

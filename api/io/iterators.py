@@ -1,22 +1,16 @@
 """Iterators over batches, from before Gluon's ``DataLoader``."""
 
-import math
 from collections import namedtuple
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
+from gradloom import nd
 from gradloom.engine.errors import BadType, BadValue
 from gradloom.ops import NDArray
-from gradloom.ops.core.dtypes import as_dtype
-
-from . import nd
-from ._support.files.idx import read_idx
-from ._support.files.tables import Table, read_table
-from ._support.lazy import lazy_attributes
+from gradloom.ops.core.wrapper import Wrapper
 
 
 class DataDesc(namedtuple("DataDesc", ["name", "shape"])):
@@ -104,14 +98,14 @@ class DataIter:
         """How many samples were added to fill the current batch."""
 
 
-def _named(arrays: Any, name: str) -> list[tuple[str, NDArray]]:
+def _named(arrays: Any, name: str) -> list[tuple[str, Any]]:
     if isinstance(arrays, list):
         arrays = {name: arrays[0]} if len(arrays) == 1 else {f"_{i}_{name}": x for i, x in enumerate(arrays)}
     elif not isinstance(arrays, Mapping):
         arrays = {} if arrays is None else {name: arrays}
     else:
         arrays = dict(sorted(arrays.items()))
-    return [(key, x if isinstance(x, NDArray) else nd.array(x)) for key, x in arrays.items()]
+    return [(key, x if isinstance(x, NDArray | Wrapper) else nd.array(x)) for key, x in arrays.items()]
 
 
 class NDArrayIter(DataIter):
@@ -203,70 +197,6 @@ class NDArrayIter(DataIter):
         return self._pad
 
 
-def _check_none_is_missing(data: Table, labels: Table | None) -> None:
-    """An empty line is only spacing, unless it could be a missing sample or a missing label."""
-    if labels is None:
-        if data.rows.shape[1] == 1 and data.first_gap:
-            raise BadValue(f"line {data.first_gap} has no value; fill it in or delete it", str(data.path))
-    elif len(data.lines) != len(labels.lines) or (data.first_gap and labels.first_gap and data.lines != labels.lines):
-        line = min(set(data.lines) ^ set(labels.lines))
-        lacking, other = (labels, data) if line in data.lines else (data, labels)
-        raise BadValue(
-            f"line {line} has no values, but has some in {other.path}; each sample needs its label", str(lacking.path)
-        )
-
-
-class CSVIter(NDArrayIter):
-    """Batches from files with one sample on each line, which are read whole. Without a label file, labels are 0."""
-
-    def __init__(
-        self,
-        data_csv: str | Path,
-        data_shape: Sequence[int],
-        batch_size: int,
-        label_csv: str | Path | None = None,
-        label_shape: Sequence[int] = (1,),
-        dtype: Any = np.float32,
-        data_name: str = "data",
-        label_name: str = "softmax_label",
-    ) -> None:
-        def read(path: str | Path, shape: Sequence[int]) -> Table:
-            return read_table(path, math.prod(shape), as_dtype(dtype))
-
-        samples, labels = read(data_csv, data_shape), read(label_csv, label_shape) if label_csv else None
-        _check_none_is_missing(samples, labels)
-        data = nd.array(samples.rows.reshape(-1, *data_shape), dtype=dtype)
-        label = nd.array(labels.rows.reshape(-1, *label_shape) if labels else np.zeros(len(data)), dtype=dtype)
-        label = label.reshape(-1) if label.shape[1:] == (1,) else label
-        super().__init__(data, label, batch_size, data_name=data_name, label_name=label_name)
-
-
-class MNISTIter(NDArrayIter):
-    """Whole batches from files in MNIST's format, with the pixels divided by 256. ``shuffle`` mixes them once."""
-
-    def __init__(
-        self,
-        image: str | Path = "train-images-idx3-ubyte",
-        label: str | Path = "train-labels-idx1-ubyte",
-        batch_size: int = 128,
-        shuffle: bool = True,
-        flat: bool = False,
-        seed: int = 0,
-        silent: bool = False,
-        num_parts: int = 1,
-        part_index: int = 0,
-        **names: Any,
-    ) -> None:
-        pictures, labels = read_idx(Path(image), 3, "MNISTIter"), read_idx(Path(label), 1, "MNISTIter")
-        if len(pictures) != len(labels) or not 0 <= part_index < num_parts:
-            raise BadValue("needs a label for each image, and a part_index below num_parts", "MNISTIter")
-        part = np.arange(len(labels) * part_index // num_parts, len(labels) * (part_index + 1) // num_parts)
-        part = np.random.default_rng(seed).permutation(part) if shuffle else part
-        data = nd.array(pictures[part, None]) / 256
-        names = {key: name for key, name in names.items() if key not in ("data_shape", "input_shape")}  # only hints
-        super().__init__(data.flatten() if flat else data, labels[part], batch_size, False, "discard", **names)
-
-
 class _Relay(DataIter):
     """Passes on batches from elsewhere."""
 
@@ -350,10 +280,3 @@ class PrefetchingIter(_Relay):
         data, label = ([x for batch in batches for x in getattr(batch, kind) or ()] for kind in ("data", "label"))
         self.current_batch = DataBatch(data, label, batches[0].pad, batches[0].index)
         return True
-
-
-_ABSENT = {
-    **dict.fromkeys(("ImageRecordIter", "ImageDetRecordIter"), "image iterators; use gluon.data.vision"),
-    "LibSVMIter": "sparse arrays",
-}
-__getattr__ = lazy_attributes(__name__, {}, _ABSENT)

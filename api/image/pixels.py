@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from gradloom import nd
 from gradloom.engine.errors import BadType, BadValue, MXNetError
 from gradloom.ops import NDArray
+from gradloom.ops.core.wrapper import Wrapper, rewrapper, takes_wrappers
 from gradloom.ops.random import keys as random_keys
-
-from . import nd
+from gradloom.util import in_present_style
 
 Pixels = np.ndarray[Any, Any]
 Size = tuple[int, int]
@@ -45,7 +46,8 @@ def as_dtype(values: Pixels, dtype: Any) -> Pixels:
 
 def like(values: Pixels, source: NDArray) -> NDArray:
     """Values as an array with another's dtype and device."""
-    return nd.array(as_dtype(values, source.dtype), source.context, source.dtype)
+    made = nd.array(as_dtype(values, source.dtype), source.context, source.dtype)
+    return rewrapper(source)(made)
 
 
 def swap_red_and_blue(pixels: Pixels) -> Pixels:
@@ -71,9 +73,11 @@ def decode(data: bytes, flag: int, upright: bool = False) -> Pixels:
 
 def imdecode(buf: Any, flag: int = 1, to_rgb: bool = True, out: NDArray | None = None) -> NDArray:
     """A uint8 image from the bytes of a file, in colour or with ``flag=0`` in grey. EXIF does not turn it."""
-    pixels = decode(np.asarray(buf, np.uint8).tobytes() if isinstance(buf, NDArray) else bytes(memoryview(buf)), flag)
+    pixels = decode(
+        np.asarray(buf, np.uint8).tobytes() if isinstance(buf, NDArray | Wrapper) else bytes(memoryview(buf)), flag
+    )
     result = nd.array(pixels if to_rgb else swap_red_and_blue(pixels), dtype=np.uint8)
-    return result if out is None else result.copyto(out)
+    return in_present_style(result) if out is None else result.copyto(out)
 
 
 def imread(filename: str | Path, flag: int = 1, to_rgb: bool = True, out: NDArray | None = None) -> NDArray:
@@ -86,7 +90,7 @@ def imread(filename: str | Path, flag: int = 1, to_rgb: bool = True, out: NDArra
 
 def size_of(src: NDArray) -> Size:
     """The width and height of an image, or of each in a batch."""
-    if not isinstance(src, NDArray):
+    if not isinstance(src, NDArray | Wrapper):
         raise BadType(f"an image must be an NDArray, not {type(src).__name__}")
     if src.ndim not in (3, 4) or not src.size:
         raise BadValue(f"an image has the axes (height, width, channel), not the shape {src.shape}")
@@ -115,23 +119,35 @@ def _taps(old: int, new: int, interp: int, only_shrinks: bool) -> tuple[Pixels, 
     return sources.clip(0, old - 1), weights / weights.sum(1, keepdims=True)
 
 
-def imresize(src: NDArray, w: int, h: int, interp: int = 1) -> NDArray:
-    """An image, or a batch of them, at another size."""
-    width, height = size_of(src)
+def interpolation_for(interp: int, old: Size, new: Size, rng: np.random.Generator | None = None) -> int:
+    """The method from 0 to 4 that ``interp`` stands for, between two sizes."""
     if interp == 9:
-        interp = 2 if w > width and h > height else 3 if w < width and h < height else 1
-    elif interp == 10:
-        interp = int(generator().integers(5))
-    if interp not in range(5) or min(w, h) < 1:
-        raise BadValue(f"cannot resize to {w} by {h} with interp={interp!r}", "imresize")
-    values: Any = src.asnumpy()
+        return 2 if new[0] > old[0] and new[1] > old[1] else 3 if new[0] < old[0] and new[1] < old[1] else 1
+    if interp not in (*range(5), 10):
+        raise BadValue(f"interp must be from 0 to 4, 9 or 10, not {interp!r}", "imresize")
+    return int((rng or generator()).integers(5)) if interp == 10 else interp
+
+
+def resized(values: Pixels, w: int, h: int, interp: int, rng: np.random.Generator | None = None) -> Pixels:
+    """``imresize`` of NumPy's array, as floats."""
+    height, width = values.shape[-3:-1]
+    interp = interpolation_for(interp, (width, height), (w, h), rng)
+    if min(w, h) < 1:
+        raise BadValue(f"cannot resize to {w} by {h}", "imresize")
     for axis, size in ((-3, h), (-2, w)):
         sources, weights = _taps(values.shape[axis], size, interp, w <= width and h <= height)
         weights = weights.astype(np.result_type(values, np.float32)).reshape(*weights.shape, *[1] * (-1 - axis))
-        values = sum(values.take(sources[:, tap], axis) * weights[:, tap] for tap in range(sources.shape[1]))
-    return like(values, src)
+        values = sum(values.take(sources[:, tap], axis) * weights[:, tap] for tap in range(sources.shape[1]))  # type: ignore[assignment]
+    return values
 
 
+def imresize(src: NDArray, w: int, h: int, interp: int = 1) -> NDArray:
+    """An image, or a batch of them, at another size."""
+    size_of(src)
+    return like(resized(src.asnumpy(), w, h, interp), src)
+
+
+@takes_wrappers
 def resize_short(src: NDArray, size: int, interp: int = 2) -> NDArray:
     """An image scaled so that its shorter side has a size."""
     width, height = size_of(src)
@@ -146,6 +162,7 @@ def scale_down(src_size: Size, size: Size) -> Size:
     return (width, max(h * width // w, 1)) if w * height > h * width else (max(w * height // h, 1), height)
 
 
+@takes_wrappers
 def fixed_crop(src: NDArray, x0: int, y0: int, w: int, h: int, size: Size | None = None, interp: int = 2) -> NDArray:
     """A box of an image, resized if ``size`` is given."""
     width, height = size_of(src)
@@ -155,6 +172,7 @@ def fixed_crop(src: NDArray, x0: int, y0: int, w: int, h: int, size: Size | None
     return box if size is None or tuple(size) == (w, h) else imresize(box, *size, interp)
 
 
+@takes_wrappers
 def center_crop(src: NDArray, size: Size, interp: int = 2) -> tuple[NDArray, Box]:
     """The middle of an image, and its box (x, y, width, height). An image that is too small is enlarged."""
     (width, height), (w, h) = size_of(src), scale_down(size_of(src), size)
@@ -167,21 +185,48 @@ def _crop_anywhere(src: NDArray, w: int, h: int, size: Size, interp: int) -> tup
     return fixed_crop(src, x0, y0, w, h, size, interp), (x0, y0, w, h)
 
 
+@takes_wrappers
 def random_crop(src: NDArray, size: Size, interp: int = 2) -> tuple[NDArray, Box]:
     """``center_crop`` at a random place."""
     return _crop_anywhere(src, *scale_down(size_of(src), size), size, interp)
 
 
+@takes_wrappers
 def random_size_crop(src: NDArray, size: Size, area: Any, ratio: Any, interp: int = 2) -> tuple[NDArray, Box]:
     """A random box resized to ``size``, and that box. Its share of the area and its aspect ratio lie in two ranges."""
-    (width, height), rng = size_of(src), generator()
+    found = random_box_size(size_of(src), area, ratio, generator())
+    return center_crop(src, size, interp) if found is None else _crop_anywhere(src, *found, size, interp)
+
+
+def random_box_size(whole: Size, area: Any, ratio: Any, rng: np.random.Generator) -> Size | None:
+    """A size within another, whose share of its area and aspect ratio lie in two ranges, if one is found."""
     for _ in range(10):
-        pixels = width * height * rng.uniform(*(area if np.ndim(area) else (area, 1)))
+        pixels = math.prod(whole) * rng.uniform(*(area if np.ndim(area) else (area, 1)))
         aspect = math.exp(rng.uniform(*np.log(ratio)))
         w, h = round(math.sqrt(pixels * aspect)), round(math.sqrt(pixels / aspect))
-        if 0 < w <= width and 0 < h <= height:
-            return _crop_anywhere(src, w, h, size, interp)
-    return center_crop(src, size, interp)
+        if 0 < w <= whole[0] and 0 < h <= whole[1]:
+            return w, h
+    return None
+
+
+_BORDERS = ("constant", "edge", "symmetric", "wrap", "reflect")  # by OpenCV's numbers
+
+
+def copyMakeBorder(
+    src: NDArray, top: int, bot: int, left: int, right: int, type: int = 0, value: float = 0, values: Any = ()
+) -> NDArray:
+    """An image with a border. ``type`` 0 fills it with ``value``, or ``values`` for the channels.
+
+    1 repeats the edge, 2 mirrors the image, 3 wraps it round, and 4 mirrors it without repeating the edge.
+    """
+    (width, height), pixels = size_of(src), src.asnumpy()
+    if type not in range(len(_BORDERS)) or min(top, bot, left, right) < 0 or src.ndim != 3:
+        raise BadValue("it takes one image, margins of 0 or more, and a type from 0 to 4", "copyMakeBorder")
+    framed = np.pad(pixels, [(top, bot), (left, right), (0, 0)], _BORDERS[type])  # type: ignore[call-overload]
+    if type == 0:
+        framed[...] = as_dtype(np.asarray(values if np.size(values) else value, float), src.dtype)
+        framed[top : top + height, left : left + width] = pixels
+    return like(framed, src)
 
 
 def color_normalize(src: NDArray, mean: Any, std: Any = None) -> NDArray:
@@ -190,6 +235,7 @@ def color_normalize(src: NDArray, mean: Any, std: Any = None) -> NDArray:
     return centred if std is None else centred / std
 
 
+@takes_wrappers
 def imrotate(src: NDArray, rotation_degrees: Any, zoom_in: bool = False, zoom_out: bool = False) -> NDArray:
     """A float image with the channels first, turned anticlockwise; or a batch, with one angle or one for each.
 
@@ -209,3 +255,8 @@ def imrotate(src: NDArray, rotation_degrees: Any, zoom_in: bool = False, zoom_ou
     growth = np.maximum(abs(cos) + abs(sin) * height / width, abs(cos) + abs(sin) * width / height)[:, None]
     grid *= growth if zoom_out else 1 / growth if zoom_in else 1
     return nd.BilinearSampler(batch, like(grid, src)).reshape(src.shape)
+
+
+def random_rotate(src: NDArray, angle_limits: Any, zoom_in: bool = False, zoom_out: bool = False) -> NDArray:
+    """``imrotate`` of each image by its own angle between two limits."""
+    return imrotate(src, generator().uniform(angle_limits[0], angle_limits[1], src.shape[:-3]), zoom_in, zoom_out)

@@ -1,0 +1,50 @@
+"""Linear algebra. It is ``gradloom.numpy.linalg``, but for what MXNet does otherwise."""
+
+from typing import Any
+
+import gradloom.numpy as xp
+
+from ._array import adapted
+
+_SAME = "cholesky cond det eigh eigvalsh inv lstsq matrix_power matrix_rank multi_dot qr slogdet solve tensorinv"
+_SAME += " tensorsolve"
+globals().update({name: adapted(getattr(xp.linalg, name)) for name in _SAME.split()})
+
+
+@adapted
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    """A norm of vectors or matrices. The order may also be "inf" or "-inf"."""
+    return xp.linalg.norm(x, float(ord) if ord in ("inf", "-inf") else ord, axis, keepdims)
+
+
+@adapted
+def pinv(a: Any, rcond: Any = 1e-15, hermitian: bool = False) -> Any:
+    """The pseudo-inverse, without the singular values that are below ``rcond`` times the largest."""
+    return xp.linalg.pinv(a, rcond, hermitian)
+
+
+@adapted
+def svd(a: Any) -> Any:
+    """``ut``, ``s`` and ``v``, of which the last has the matrix's shape, and ``a = (ut * s) @ v``."""
+    return tuple(xp.linalg.svd(a, full_matrices=False))
+
+
+def _real(values: xp.ndarray) -> xp.ndarray:
+    """MXNet has no complex arrays. Its results are wrong for such eigenvalues, so ours are complex then."""
+    return values.real.copy() if values.dtype.kind == "c" and not values.imag.any() else values
+
+
+@adapted
+def eig(a: Any) -> Any:
+    """The eigenvalues and the eigenvectors, as columns."""
+    return tuple(map(_real, xp.linalg.eig(a)))
+
+
+@adapted
+def eigvals(a: Any) -> Any:
+    """The eigenvalues."""
+    return _real(xp.linalg.eigvals(a))
+
+
+__all__ = ["eig", "eigvals", "norm", "pinv", "svd"]
+__all__ += _SAME.split()

@@ -1,0 +1,5 @@
+"""Further optimizers, where MXNet keeps them."""
+
+from .stepwise import GroupAdaGrad
+
+__all__ = ["GroupAdaGrad"]
