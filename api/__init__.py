@@ -55,7 +55,10 @@ PLACES = {
     **{name: f"gradloom.util:{name}" for name in ("np_array", "is_np_array", "use_np", "use_np_array")},
 }
 ABSENT = {"rtc": "run-time CUDA C; use gradloom.kernel", "onnx": "ONNX", "library": "loadable libraries"}
+ABSENT |= {name: f"module {name}" for name in ("executor_manager", "libinfo", "notebook", "torch", "tvmop")}
+ABSENT |= {f"numpy_{name}": "C interface" for name in ("dispatch_protocol", "op_fallback", "op_signature")}
 __getattr__ = lazy_attributes(__name__, PLACES, ABSENT)
+vars(autograd)["__getattr__"] = lazy_attributes(autograd.__name__, {}, {"get_symbol": "get_symbol; use export"})
 
 if _launcher.is_one_of_several():  # the others may be waiting for this rank long before it makes a store
     _launcher.end_job_on_exception()

@@ -57,6 +57,28 @@ class KVStoreBase:
             self.pushpull(key, list(group))
 
 
+@KVStoreBase.register
+class TestStore(KVStoreBase):
+    """The least that a store can be, as a pattern for others. It sums over this process's devices and keeps nothing."""
+
+    __test__ = False  # whatever pytest makes of its name
+    type = "teststore"
+
+    @staticmethod
+    def is_capable(capability: str) -> bool:
+        """It runs no optimizer."""
+        return not KVStore.is_capable(capability)
+
+    def broadcast(self, key: Any, value: Any, out: Any, priority: int = 0) -> None:
+        with autograd.pause():
+            _spread(value, leaves_of(out))
+
+    def pushpull(self, key: Any, value: Any, out: Any = None, priority: int = 0) -> None:
+        first, *others = leaves_of(value)
+        with autograd.pause():
+            _spread(_add_up(first.copy(), others), leaves_of(value if out is None else out))
+
+
 class KVStore(KVStoreBase):
     """Arrays by key, made by ``create``.
 

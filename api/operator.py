@@ -13,6 +13,7 @@ from typing import Any, NoReturn, cast
 
 import numpy as np
 
+from gradloom._support.lazy import lazy_attributes
 from gradloom.autograd.tape import is_live, read_only
 from gradloom.engine import cpu as host
 from gradloom.engine.devices import Context, cpu, current_context
@@ -308,3 +309,7 @@ class _CustomPorts(Ports):
 
 Custom = Composite(_custom, name="Custom", register=False)
 Custom.ports = _CustomPorts(Custom)  # type: ignore[attr-defined]
+
+
+_OLDER = dict.fromkeys(("NDArrayOp", "NumpyOp", "PythonOp"), "older kinds of custom operator; use CustomOp")
+__getattr__ = lazy_attributes(__name__, {}, _OLDER | {"get_operator_arguments": "C interface; use inspect.signature"})

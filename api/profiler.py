@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from gradloom._support.lazy import lazy_attributes
 from gradloom.engine import profile as collector
 from gradloom.engine.errors import BAD_INPUT, BadType, Unsupported, blame
 from gradloom.engine.runtime import native
@@ -215,3 +216,7 @@ def profile(filename: str | os.PathLike[str] | None = None) -> Iterator[Profile]
         _listen(result, False)
     if filename is not None:
         result.save(filename)
+
+
+_MARKS = ("Counter", "Domain", "Event", "Frame", "Marker", "Task")
+__getattr__ = lazy_attributes(__name__, {}, dict.fromkeys(_MARKS, "marks of a program's own in a profile"))

@@ -10,12 +10,13 @@ import numpy as np
 
 import gradloom as mx
 from gradloom.engine.errors import Unsupported
-from gradloom.util import setenv
+from gradloom.util import setenv, use_np  # noqa: F401
 
 from .testing.comparisons import *  # noqa: F403
 from .testing.comparisons import compare_ndarray_tuple
+from .testing.sparse import *  # noqa: F403
+from .testing.sparse import rand_sparse_ndarray
 from .testing.symbols import *  # noqa: F403
-from .testing.symbols import require_dense
 
 Shape = tuple[int, ...]
 Generator = Callable[[int], Any]  # gives a NumPy array of so many samples
@@ -88,9 +89,11 @@ def rand_ndarray(
     distribution: str | None = None,
     ctx: mx.Context | None = None,
 ) -> Any:
-    """An array of normal numbers. The other options describe sparse arrays, and a dense one has no use for them."""
-    require_dense(stype)
-    return mx.nd.array(random_arrays(shape).astype(dtype or np.float32), ctx, dtype)
+    """An array of normal numbers, or with a sparse ``stype`` the array of ``rand_sparse_ndarray``."""
+    if stype == "default":
+        return mx.nd.array(random_arrays(shape).astype(dtype or np.float32), ctx, dtype)
+    options = {"modifier_func": modifier_func, "shuffle_csr_indices": shuffle_csr_indices, "ctx": ctx}
+    return rand_sparse_ndarray(shape, stype, density, dtype, distribution, **options)[0]
 
 
 def create_vector(size: int, dtype: Any = np.int64) -> Any:
@@ -188,10 +191,11 @@ def compare_optimizer(
     ntensors: int = 1,
 ) -> None:
     """Two optimizers take one step from the same weights, and must agree. ``shape`` is a list for several weights."""
-    require_dense(w_stype, g_stype)
     shapes = shape if isinstance(shape, list) else [shape] * ntensors
     for index, size in enumerate(shapes):
-        start, results = [mx.nd.random.uniform(shape=size, dtype=dtype) for _ in range(2)], []
+        start: list[Any] = [mx.nd.random.uniform(shape=size, dtype=dtype).tostype(w_stype)]
+        start.append(rand_ndarray(size, g_stype, dtype=dtype))
+        results = []
         for optimizer in (opt1, opt2):
             weight, gradient = (x.copy() for x in start)
             state = optimizer.create_state_multi_precision(index, weight)
@@ -217,7 +221,7 @@ def var_check(generator: Generator, sigma: float, nsamples: int = 1000000) -> bo
 
 def chi_square_check(generator: Generator, buckets: Any, probs: Any, nsamples: int = 1000000) -> tuple[float, Any, Any]:
     """The p-value of a sample's counts in intervals or at values, the counts, and the expected ones. Needs SciPy."""
-    from scipy.stats import chi2  # type: ignore[import-untyped]
+    from scipy.stats import chi2
 
     samples = np.asarray(generator(nsamples), float)
     counts = np.array([np.sum((b[0] <= samples) & (samples < b[1]) if np.ndim(b) else samples == b) for b in buckets])
@@ -241,15 +245,9 @@ def verify_generator(
     return values
 
 
-def rand_sparse_ndarray(*args: Any, **kwargs: Any) -> NoReturn:
-    """It raises, but can be imported, so that the rest of a file of tests can run."""
-    raise Unsupported("gradloom has no sparse arrays", "test_utils")
-
-
 def download(*args: Any, **kwargs: Any) -> NoReturn:
     """It raises, but can be imported, so that the rest of a file of tests can run."""
     raise Unsupported("gradloom downloads nothing", "test_utils")
 
 
-create_sparse_array = create_sparse_array_zd = rand_sparse_ndarray
 get_mnist = get_mnist_ubyte = get_cifar10 = download

@@ -19,7 +19,8 @@ from gradloom.ops.core.nesting import mapped
 
 from . import context
 
-P, T = ParamSpec("P"), TypeVar("T")
+P = ParamSpec("P")
+T = TypeVar("T")
 Scope = Callable[[], contextlib.AbstractContextManager[None]]
 
 

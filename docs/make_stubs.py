@@ -198,7 +198,7 @@ def stubs() -> dict[Path, str]:
     found = {
         "api/__init__.pyi": namespace(gradloom, *gradloom.PLACES, *modules, "__version__"),
         "api/nd/__init__.pyi": namespace(
-            nd, *(name for name in vars(nd)["LAZY"] if not name.startswith("_")), "image", "op"
+            nd, *(name for name in vars(nd)["LAZY"] if not name.startswith("_")), "image", "op", "sparse"
         ),
         "api/numpy/__init__.pyi": numpy_namespace(),
         "api/sym/__init__.pyi": namespace(sym),
@@ -209,6 +209,7 @@ def stubs() -> dict[Path, str]:
     for package in (nd, sym):
         for name in ("contrib", "image", "linalg", "op", "random"):
             found[f"api/{package.__name__.rpartition('.')[2]}/{name}.pyi"] = namespace(getattr(package, name))
+    found["api/sym/sparse.pyi"] = namespace(sym.sparse)
     return {ROOT / path: text for path, text in found.items()}
 
 

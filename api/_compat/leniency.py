@@ -1,6 +1,7 @@
-"""MXNet's operators without options ignore any keyword.
+"""What MXNet lets pass, and libraries therefore do.
 
-GluonCV has ``broadcast_mul(axis=)``, and GluonTS ``zeros_like(dtype=)``.
+Its operators without options ignore any keyword: GluonCV has ``broadcast_mul(axis=)``, and GluonTS
+``zeros_like(dtype=)``. Its losses broadcast terms and sample weights both ways, as in GluonCV's R-CNN recipes.
 """
 
 import functools
@@ -9,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gradloom import nd, sym
+from gradloom.gluon import _terms
 from gradloom.ops.core import Op
 from gradloom.ops.core.operators import OperatorMethods
 from gradloom.sym._methods import OperatorMethods as SymbolMethods
@@ -37,6 +39,7 @@ def _ignoring_strays(function: Function, op: Op, is_symbolic: bool) -> Function:
 
 
 def install() -> None:
+    vars(_terms)["_unmixed"] = lambda F, full, weights, terms: full
     on_arrays, on_symbols = (
         (nd, nd.op, nd.contrib, nd.sparse, OperatorMethods),
         (sym, sym.op, sym.contrib, sym.sparse, SymbolMethods),

@@ -61,7 +61,7 @@ def _accepting_no_handle(kind: type) -> None:
 
 def _reduce_array(usual: Callable[[Any], Any]) -> Callable[[Any], Any]:
     def reduce(array: Any) -> Any:
-        memory = array._memory() if isinstance(array, Wrapper) else array
+        memory: Any = array._memory() if isinstance(array, Wrapper) else array
         if array.context is not cpu() or memory.spec.mask:
             return usual(array)  # what MXNet's form would lose
         memory._check_escape("pickle")

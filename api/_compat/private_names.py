@@ -1,5 +1,7 @@
 """MXNet's private names, and the places of its public ones, that libraries rely on. Each says which library."""
 
+import functools
+import importlib
 import itertools
 import os
 import pickle
@@ -11,6 +13,7 @@ from typing import Any
 
 import gradloom as mx
 from gradloom import gluon, nd, sym
+from gradloom.autograd.tape import sink_of
 from gradloom.engine.errors import BadValue
 from gradloom.gluon.data import dataloader
 from gradloom.gluon.model_zoo import model_store
@@ -78,6 +81,32 @@ def _check_and_get(param: gluon.Parameter, arrays: Any, ctx: Any) -> Any:
     """The one of a parameter's values or gradients that is on a device, or with ``list`` all."""
     values = param._arrays()
     return arrays if ctx is list else arrays[[x.context for x in values].index(param._array(ctx).context)]
+
+
+def _has_fresh_gradient(array: nd.NDArray) -> bool:
+    return bool((sink := sink_of(array._node)) and sink.is_fresh)
+
+
+def _set_fresh_gradient(array: nd.NDArray, is_fresh: bool) -> None:
+    if (sink := sink_of(array._node)) is None:
+        raise BadValue("the array has no gradient; call attach_grad", "_fresh_grad")
+    sink.is_fresh = bool(is_fresh)
+
+
+def _unfuse(layer: Any) -> Any:
+    """A stack of cells that shares a recurrent layer's parameters."""
+    if any(layer._options.values()):
+        raise BadValue("cells cannot project or clip their states", "_unfuse")
+    rnn, stack = gluon.rnn, gluon.rnn.HybridSequentialRNNCell(layer.prefix, layer.params)
+    simple = functools.partial(rnn.RNNCell, activation=layer._mode.removeprefix("rnn_"))
+    kind: Any = {"lstm": rnn.LSTMCell, "gru": rnn.GRUCell}.get(layer._mode, simple)
+    with stack.name_scope():
+        for depth in range(layer._num_layers):
+            cells = [kind(layer._hidden_size, prefix=f"{side}{depth}_") for side in "lr"[: layer._dir]]
+            stack.add(rnn.BidirectionalCell(*cells) if layer._dir > 1 else cells[0])
+            if layer._dropout and depth < layer._num_layers - 1:
+                stack.add(rnn.DropoutCell(layer._dropout))
+    return stack
 
 
 def _kept_as(name: str) -> property:
@@ -173,10 +202,22 @@ def _names() -> dict[Any, dict[str, Any]]:
         # GluonCV
         mx.image: {"_get_interp_method": _interpolation},
         mx.io: {"MXDataIter": mx.io.rounds.RoundRobinIter},
+        # Programs that check or copy what a trainer and a fused layer do
+        nd.NDArray: {"_fresh_grad": property(_has_fresh_gradient, _set_fresh_gradient)},
+        rnn.rnn_layer._RNNLayer: {"_unfuse": _unfuse},
+        nd.RowSparseNDArray: {"_num_aux": 1},
+        nd.CSRNDArray: {"_num_aux": 2},
+        # Programs that star-import autograd
+        mx.autograd: {
+            "NDArray": nd.NDArray,
+            "Symbol": sym.Symbol,
+            "__all__": [*mx.autograd.__all__, "NDArray", "Symbol"],
+        },
         # MXNet has in one module what gradloom has in two
         nn.basic_layers: _classes_in(nn.norm_layers),
         nn.conv_layers: _classes_in(nn.pool_layers),
         rnn.rnn_cell: _classes_in(rnn.compound_cells),
+        mx.rnn.rnn_cell: {name: x for name, x in vars(mx.rnn).items() if name.endswith("Cell")},
     }
 
 
@@ -184,11 +225,23 @@ def _classes_in(module: ModuleType) -> dict[str, type]:
     return {name: x for name, x in vars(module).items() if isinstance(x, type) and x.__module__ == module.__name__}
 
 
+# Modules of MXNet's whose members gradloom has directly in their packages.
+_INNER_MODULES = {
+    **{name: name for name in ("image", "io", "ndarray", "optimizer", "symbol")},
+    "kvstore": "kvstore base",
+    "gluon.contrib.cnn": "conv_layers",
+    "gluon.contrib.data": "sampler",
+    "gluon.contrib.nn": "basic_layers",
+    "gluon.contrib.rnn": "conv_rnn_cell rnn_cell",
+}
+
+
 def _repeat_packages() -> None:
-    """MXNet has most of a package in a module of the same name, such as ``mxnet.io.io``."""
-    for name in ("image", "io", "kvstore", "ndarray", "optimizer", "symbol"):
-        module = sys.modules[f"mxnet.{name}"] = sys.modules[f"mxnet.{name}.{name}"] = getattr(mx, name)
-        setattr(module, name, module)
+    for path, inner in _INNER_MODULES.items():
+        package = importlib.import_module(f"mxnet.{path}")
+        for name in inner.split():
+            sys.modules[f"mxnet.{path}.{name}"] = package
+            setattr(package, name, package)
 
 
 def install() -> None:

@@ -12,7 +12,7 @@ import numpy as np
 import gradloom as mx
 from gradloom import Context, MXNetError, autograd, nd
 from gradloom.engine.locks import lock_freed_in_children
-from gradloom.ops.core import Array, NDArray, modes, state
+from gradloom.ops.core import Array, NDArray, modes, ops, state
 from gradloom.ops.core.dtypes import as_dtype
 from gradloom.ops.core.thread_state import Tracer
 from gradloom.ops.core.wrapper import Wrapper, unwrapped
@@ -81,6 +81,11 @@ class _Keeps:
         return isinstance(other, _Keeps) and other.arrays is self.arrays
 
 
+def _retained(table: NDArray, row_id: NDArray) -> NDArray:
+    """A gradient has only the rows that were read if they were read from the table itself."""
+    return table if mx.autograd.is_recording() else ops._retain(table, row_id)
+
+
 class Parameter:
     """A weight, with a copy and a gradient on each of its devices.
 
@@ -92,6 +97,7 @@ class Parameter:
 
     _stype = _grad_stype = "default"  # for those that were pickled without
     _is_numpys = False  # whether it gives the arrays of ``mx.np``
+    _is_variance = False  # one without an initializer of its own, so that it gets the weights'
 
     def __init__(
         self,
@@ -215,6 +221,8 @@ class Parameter:
             else:
                 caller = default if isinstance(default, inits.Initializer) else init
                 caller(inits.InitDesc(self.name, {"__init__": init}), self._in_style(values))
+            if self._is_variance and (values.asnumpy() < 0).any():
+                values[:] = 1
             self._hold([values, *[values.copyto(context) for context in request.contexts[1:]]])
             if self._when_filled:
                 self._when_filled(self)
@@ -292,14 +300,14 @@ class Parameter:
         return list(map(self._in_style, self._arrays())) if self._is_numpys else self._arrays()
 
     def row_sparse_data(self, row_id: NDArray) -> NDArray:
-        """A row-sparse parameter's values on the device of some row numbers. All rows are there, not only those."""
+        """Some rows of a row-sparse parameter, on the device of their numbers. While recording, it has all rows."""
         self._require_dense(False)
-        return self._array(row_id.context)
+        return _retained(self._array(row_id.context), row_id)
 
     def list_row_sparse_data(self, row_id: NDArray) -> list[NDArray]:
         """The same on each device."""
         self._require_dense(False)
-        return self._arrays()
+        return [_retained(array, row_id) for array in self._arrays()]
 
     def _require_dense(self, is_dense: bool) -> None:
         if (self._stype == "default") is not is_dense:
@@ -413,7 +421,7 @@ class Parameter:
         """The symbol that stands for this parameter."""
         if self._var is None:
             init = self.init if isinstance(self.init, str) or hasattr(self.init, "dumps") else None
-            options = {"lr_mult": self.lr_mult, "wd_mult": self.wd_mult, "init": init}
+            options: dict[str, Any] = {"lr_mult": self.lr_mult, "wd_mult": self.wd_mult, "init": init}
             options |= {} if self._stype == "default" else {"stype": self._stype}
             self._var = mx.sym.var(self.name, shape=self.shape, dtype=self._dtype, **options)
         return self._var.as_np_ndarray() if self._is_numpys else self._var

@@ -25,8 +25,8 @@ class SymbolBlock(HybridBlock):
     """
 
     def __init__(self, outputs: Any, inputs: Any, params: ParameterDict | None = None) -> None:
-        super().__init__(prefix="")
-        self._params = ParameterDict("", params)
+        super().__init__()
+        self._prefix, self._params = "", ParameterDict("", params)
         self._outputs = outputs[0] if isinstance(outputs, list | tuple) and len(outputs) == 1 else outputs
         self._inputs = [variable for group in leaves_of(inputs) for variable in group._outputs()]
         for variable in self._inputs:
@@ -43,7 +43,8 @@ class SymbolBlock(HybridBlock):
         for name, dtype in zip(arguments + states, argument_types + state_types, strict=True):
             if name not in input_names and not self._params._find(name):
                 grad_req = "null" if name in states else "write"
-                self._params.get(name, grad_req=grad_req, dtype=dtype or "float32", allow_deferred_init=True)
+                param = self._params.get(name, grad_req=grad_req, dtype=dtype or "float32", allow_deferred_init=True)
+                param._is_variance = name in states and name.endswith("var")
         shared_start = os.path.commonprefix(list(self._params))  # noqa: RUF071  (names, not paths)
         self._reg_params = {name.removeprefix(shared_start): param for name, param in self._params.items()}
         self._active = True  # there is no other way to run it

@@ -22,6 +22,11 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Tensor: TypeAlias = Any  # an array where F is nd, and a symbol where it is sym
 
 
+def is_numpys(x: Tensor) -> bool:
+    """Whether an array or a symbol is in NumPy's style."""
+    return not isinstance(x, Array) and type(x) is not sym.Symbol
+
+
 def in_mxnets_terms(function: Function) -> Function:
     """Lets a function of ``nd``'s arrays and ``sym``'s symbols take those in NumPy's style, and then give them."""
     on_arrays = takes_wrappers(function)
@@ -77,6 +82,32 @@ def spread(F: ModuleType, factor: Tensor, terms: Tensor, name: str) -> Tensor:
     if full.size != terms.size:
         raise Refused(f"{name} has shape {factor.shape}; reshape it so that it broadcasts to {terms.shape}")
     return full if full.shape == terms.shape else full.reshape(terms.shape)
+
+
+def broadcast_weights(F: ModuleType, weights: Tensor, terms: Tensor) -> Tensor:
+    """Sample weights in the shape of their product with the terms."""
+    return _unmixed(F, F.broadcast_mul(*widened(F.ones_like(terms), weights)), weights, terms)
+
+
+def _unmixed(F: ModuleType, full: Tensor, weights: Tensor, terms: Tensor) -> Tensor:
+    """``full``, unless it is larger than both. A vector on a column would weigh each sample by all weights."""
+    if isinstance(full, Array):
+        if full.size > max(terms.size, weights.size):
+            raise Refused(f"sample_weight has shape {weights.shape}; reshape it so that it broadcasts to {terms.shape}")
+        return full
+    # Symbols have no sizes to compare, but this cut fails if both together have no more elements than their product.
+    both = F.concat(*[F.reshape(x, (-1,)) for x in widened(terms, weights)], dim=0)
+    cut = F.slice_like(F.slice(both, (1,), (None,)), F.reshape(full, (-1,)), name="sample_weight_must_broadcast")
+    return F.reshape_like(full, F.reshape_like(cut, full))
+
+
+def counted(F: ModuleType, full: Tensor, terms: Tensor) -> Tensor:
+    """In the terms' shape, 0 for those that ``broadcast_weights`` gave 0. All count if each has several weights."""
+    if isinstance(full, Array):
+        return F.reshape_like(full, terms) if full.size == terms.size else F.ones_like(terms)
+    first = F.slice_like(F.reshape(full, (-1,)), F.reshape(terms, (-1,)))
+    has_several = F.cast(F.size_array(full) != F.size_array(terms), "float32")
+    return F.reshape_like(F.broadcast_logical_or(*widened(first, has_several)), terms)
 
 
 def log_softmax(F: ModuleType, scores: Tensor, axis: int, factors: Sequence[Tensor | None]) -> Tensor:

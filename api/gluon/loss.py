@@ -1,8 +1,8 @@
 """Losses. Unless it says otherwise, one gives each sample's mean over all axes but ``batch_axis``.
 
-Before the mean, the terms are multiplied by ``weight`` and by the call's ``sample_weight``, which broadcasts to them. A
-term whose weight or target is 0 adds nothing to the value or the gradient, even if it is infinite or NaN. Float16 is
-computed in float32, and the result is rounded.
+Before the mean, the terms are multiplied by ``weight`` and by the call's ``sample_weight``, which broadcasts with
+them. A term whose weight or target is 0 adds nothing to the value or the gradient, even if it is infinite or NaN.
+Float16 is computed in float32, and the result is rounded.
 """
 
 import functools
@@ -15,7 +15,19 @@ from typing import Any
 from gradloom.ops.core import Array
 
 from ._errors import Refused, check_choice
-from ._terms import Tensor, in_mxnets_terms, log_softmax, narrowed, screened, spread, times, widened
+from ._terms import (
+    Tensor,
+    broadcast_weights,
+    counted,
+    in_mxnets_terms,
+    is_numpys,
+    log_softmax,
+    narrowed,
+    screened,
+    spread,
+    times,
+    widened,
+)
 from .block import HybridBlock
 
 Formula = Callable[..., Tensor]
@@ -75,9 +87,12 @@ class Loss(HybridBlock):
         if sample_weight is None or self._weight == 0:
             return F.zeros_like(terms)
         if not self._has_one_term_each:
-            return spread(F, sample_weight, terms, "sample_weight")
+            return broadcast_weights(F, sample_weight, terms)
         flat = spread(F, F.reshape(sample_weight, (-1,)), F.reshape(terms, (-1,)), "sample_weight")
         return F.reshape_like(flat, terms)
+
+    def _counted(self, F: ModuleType, terms: Tensor, sample_weight: Tensor | None) -> Tensor:
+        return counted(F, self._term_weights(F, terms, sample_weight), terms)
 
     def _weighted_terms(
         self, F: ModuleType, formula: Formula, inputs: Sequence[Tensor], sample_weight: Tensor | None
@@ -89,8 +104,9 @@ class Loss(HybridBlock):
             # To mask an ignored term that is not finite would leave 0 times NaN in the gradient. It is made again.
             weights = self._term_weights(F, terms, sample_weight)
             trial = terms if terms is value else terms + value
-            terms = self._term_from(F, formula(*[screened(x, weights, trial) for x in inputs]))
-            terms = weights * screened(terms, weights, trial)
+            counts = counted(F, weights, terms)
+            terms = self._term_from(F, formula(*[screened(x, counts, trial) for x in inputs]))
+            terms = weights * screened(F.broadcast_mul(terms, F.ones_like(weights)), weights, trial)
         return _apply_weighting(F, terms, self._weight)
 
     def _term_from(self, F: ModuleType, value: Tensor) -> Tensor:
@@ -190,7 +206,7 @@ class SoftmaxCrossEntropyLoss(Loss):
         scores, *shares = widened(pred) if self._sparse_label else _widened_like(F, pred, label)
         axis, weights = self._axis, None
         if self._may_ignore(sample_weight):
-            weights = self._term_weights(F, F.slice_axis(scores, axis=axis, begin=0, end=1), sample_weight)
+            weights = self._counted(F, F.slice_axis(scores, axis=axis, begin=0, end=1), sample_weight)
         logarithms = scores if self._from_logits else log_softmax(F, scores, axis, [weights, *shares])
         if shares:
             formula, inputs = lambda x, y: -F.sum(times(y, x), axis=axis, keepdims=True), [logarithms, *shares]
@@ -214,7 +230,7 @@ class KLDivLoss(Loss):
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
         scores, target = widened(pred, F.broadcast_like(label, pred))
         if not self._from_logits:
-            weights = self._term_weights(F, scores, sample_weight) if self._may_ignore(sample_weight) else None
+            weights = self._counted(F, scores, sample_weight) if self._may_ignore(sample_weight) else None
             scores = log_softmax(F, scores, self._axis, [weights, target])
         terms = self._weighted_terms(F, functools.partial(_divergence, F), [scores, target], sample_weight)
         return narrowed(F.sum(terms, axis=self._batch_axis, exclude=True), pred)
@@ -340,8 +356,12 @@ class PoissonNLLLoss(Loss):
         super().__init__(weight, batch_axis, **kwargs)
         self._from_logits, self._compute_full = from_logits, compute_full
 
-    @in_mxnets_terms
     def hybrid_forward(self, F: Any, pred: Any, target: Any, sample_weight: Any = None, epsilon: float = 1e-8) -> Any:
+        mean = self._mean(F, pred, target, sample_weight, epsilon)
+        return mean.reshape(()) if is_numpys(mean) else mean
+
+    @in_mxnets_terms
+    def _mean(self, F: Any, pred: Any, target: Any, sample_weight: Any, epsilon: float) -> Any:
         def formula(pred: Tensor, target: Tensor) -> Tensor:
             if self._from_logits:
                 rate, logarithm = F.exp(pred), pred

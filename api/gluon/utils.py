@@ -45,7 +45,7 @@ def split_and_load(
     data: Any, ctx_list: Sequence[Context], batch_axis: int = 0, even_split: bool = True
 ) -> list[NDArray]:
     """A batch in slices, one on each device."""
-    batch = data if isinstance(data, NDArray | Wrapper) else in_present_style(nd.array(data, ctx=ctx_list[0]))
+    batch: Any = data if isinstance(data, NDArray | Wrapper) else in_present_style(nd.array(data, ctx=ctx_list[0]))
     slices = [batch] if len(ctx_list) == 1 else split_data(batch, len(ctx_list), batch_axis, even_split)
     return [piece.as_in_context(context) for piece, context in zip(slices, ctx_list, strict=True)]
 

@@ -123,7 +123,7 @@ class Augmentation:
             areas = self.min_random_area, self.max_random_area
             size = random_box_size((width, height), areas, self._aspect_ratios(), rng)
         elif self.max_crop_size > 0:
-            size = (int(rng.integers(self.min_crop_size, self.max_crop_size + 1)),) * 2  # type: ignore[assignment]
+            size = (int(rng.integers(self.min_crop_size, self.max_crop_size + 1)),) * 2
         if size is not None:
             return self._resized(_cropped(pixels, *size, place), wanted_width, wanted_height, rng)
         growth = max(wanted_height / height, wanted_width / width, 1)

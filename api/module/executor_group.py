@@ -83,7 +83,7 @@ class DataParallelExecutorGroup:
                 dtypes,
                 group2ctx=group2ctx,
                 shared_arg_names=self.param_names,
-                shared_exec=shared_group and shared_group.execs[i],
+                shared_exec=shared_group.execs[i] if shared_group else None,
                 shared_buffer=self.shared_data_arrays[i],
                 **self._shapes_on(i),
             )
@@ -214,7 +214,7 @@ class DataParallelExecutorGroup:
             pairs = zip(heads, self.output_layouts, strict=False)
             each.backward([self._part(head, axis, device).as_in_context(context) for head, axis in pairs])
 
-    def _merged(self, arrays: list[PerDevice], axes: Sequence[int], merges: bool) -> list[Any]:
+    def _merged(self, arrays: list[list[Any]], axes: Sequence[int], merges: bool) -> list[Any]:
         if not merges:
             return arrays
         return [

@@ -174,8 +174,13 @@ class Module(BaseModule):
         shapes = self._checked_shapes(data_shapes, label_shapes)
         group = DataParallelExecutorGroup(
             *(self._symbol, self._context, self._work_load_list, *shapes, self._param_names),
-            *(for_training, inputs_need_grad, shared_module and shared_module._exec_group, self.logger),
-            *(self._fixed_param_names, grad_req, self._state_names, self._group2ctxs),
+            for_training=for_training,
+            inputs_need_grad=inputs_need_grad,
+            shared_group=shared_module._exec_group if shared_module else None,
+            fixed_param_names=self._fixed_param_names,
+            grad_req=grad_req,
+            state_names=self._state_names,
+            group2ctxs=self._group2ctxs,
         )
         if shared_module is not None:
             self._share(shared_module)

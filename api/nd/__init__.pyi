@@ -750,6 +750,7 @@ def sort(data: NDArray, axis: int | None = -1, is_ascend: bool = True, *, out: N
     r"""The elements in order along an axis, or flattened if it is ``None``. NaN counts as the largest."""
 def space_to_depth(data: NDArray, block_size: int, *, out: NDArray | None = None, name: str | None = None) -> NDArray:
     r"""Moves square blocks of NCHW images into the channels, ordered by row in the block, column and old channel."""
+from gradloom.nd import sparse as sparse
 def split(data: NDArray, num_outputs: int, axis: int = 1, squeeze_axis: bool = False, *, out: Any = None, name: str | None = None) -> Any:
     r"""A list of equal parts along an axis, or the array if there is one part. ``squeeze_axis`` drops that axis."""
 def split_v2(ary: NDArray, indices_or_sections: Any, axis: int = 0, squeeze_axis: bool = False, *, out: Any = None, name: str | None = None) -> Any:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from gradloom._support.symbols.internal_names import INTERNAL
 from gradloom.engine.errors import BAD_INPUT, BadValue, blame
 from gradloom.engine.launch import compute_type
 from gradloom.ops import NDArray, ops
@@ -131,11 +132,20 @@ def _each_weight(update: Update, caller: str, arrays: Sequence[Any], out: Any, *
     return results if len(results) > 1 else results[0]
 
 
+def _common(options: dict[str, Any], weights: Sequence[NDArray], caller: str) -> dict[str, Any]:
+    """The options for each weight. ``size`` and ``num_tensors`` only count the weights, if they are not 0."""
+    counts = [options.pop(name, 0) for name in ("size", "num_tensors")]
+    if set(counts) - {0, len(weights)}:
+        raise BadValue(f"it was told of {max(counts)} weights, but was given {len(weights)}", caller)
+    return options
+
+
 def multi_adamw_update(
     weights: Any, grads: Any, mean: Any, var: Any, rescale_grad: Any, lrs: Any, wds: Any, etas: Any, **options: Any
 ) -> Any:
     """``adamw_update`` for lists of weights, states and numbers."""
-    out, update = options.pop("out", None), functools.partial(adamw_update, rescale_grad=rescale_grad, **options)
+    out = _common(options, weights, "multi_adamw_update").pop("out", None)
+    update = functools.partial(adamw_update, rescale_grad=rescale_grad, **options)
     return _each_weight(update, "multi_adamw_update", (weights, grads, mean, var), out, lr=lrs, wd=wds, eta=etas)
 
 
@@ -152,7 +162,8 @@ def multi_mp_adamw_update(
     **options: Any,
 ) -> Any:
     """``mp_adamw_update`` for lists of weights, states and numbers."""
-    out, update = options.pop("out", None), functools.partial(mp_adamw_update, rescale_grad=rescale_grad, **options)
+    out = _common(options, weights, "multi_mp_adamw_update").pop("out", None)
+    update = functools.partial(mp_adamw_update, rescale_grad=rescale_grad, **options)
     arrays = weights, grads, mean, var, weights32
     return _each_weight(update, "multi_mp_adamw_update", arrays, out, lr=lrs, wd=wds, eta=etas)
 
@@ -191,7 +202,7 @@ def multi_lamb_update(
     weights: Any, grads: Any, mean: Any, var: Any, step_count: Any, lrs: Any, wds: Any, out: Any = None, **options: Any
 ) -> Any:
     """Both phases of LAMB, for lists of weights, states and numbers."""
-    update = functools.partial(_lamb_update, **options)
+    update = functools.partial(_lamb_update, **_common(options, weights, "multi_lamb_update"))
     return _each_weight(update, "multi_lamb_update", (weights, grads, mean, var), out, t=step_count, lr=lrs, wd=wds)
 
 
@@ -208,7 +219,8 @@ def multi_mp_lamb_update(
     **options: Any,
 ) -> Any:
     """``multi_lamb_update`` in the manner of ``mp_sgd_update``."""
-    update, arrays = functools.partial(_through, _lamb_update, **options), (weights, grads, weights32, mean, var)
+    update = functools.partial(_through, _lamb_update, **_common(options, weights, "multi_mp_lamb_update"))
+    arrays = weights, grads, weights32, mean, var
     return _each_weight(update, "multi_mp_lamb_update", arrays, out, t=step_count, lr=lrs, wd=wds)
 
 
@@ -226,8 +238,7 @@ def multi_sum_sq(*data: NDArray, num_arrays: int, out: Any = None) -> Any:
 def multi_all_finite(*data: NDArray, num_arrays: int = 1, init_output: bool = True, out: Any = None) -> Any:
     """A float32 1 if every element is finite, and else 0. Without ``init_output``, a 0 in ``out`` stays."""
     _check_count(data, num_arrays, "multi_all_finite")
-    faults = ops.add_n(*((ops.contrib_isfinite(x) == 0).astype("float32").sum() for x in data))
-    return _given((faults == 0) * (1 if init_output or out is None else out), out)
+    return _given(INTERNAL["multi_all_finite"](*data) * (1 if init_output or out is None else out), out)
 
 
 def all_finite(data: NDArray, init_output: bool = True, out: Any = None) -> Any:

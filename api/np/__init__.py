@@ -22,7 +22,8 @@ def _member(name: str) -> Any:
     return _adapted(found) if is_ours else found
 
 
-_members = {name: _member(name) for name in _xp.__all__ if name not in (*globals(), "fft", "special", "ufunc")}
+_left_out = (*globals(), "fft", "special", "ufunc")
+_members = {name: _member(name) for name in vars(_xp)["__all__"] if name not in _left_out}
 _members |= {name: _members[newer] for name, newer in _OLDER_NAMES.items()}
 _members |= {name: _functions.on_the_host(name) for name in _WITHOUT_GRADIENT.split()}
 _members |= {name: getattr(_functions, name) for name in _functions.__all__}

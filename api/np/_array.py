@@ -12,11 +12,11 @@ import numpy
 import gradloom.numpy as xp
 from gradloom.autograd.parts import note_lent
 from gradloom.engine.devices import Context
-from gradloom.engine.errors import BadType
+from gradloom.engine.errors import BadType, Unsupported
 from gradloom.engine.launch import DType
 from gradloom.numpy._array import Access, as_array, as_class, copied, window_of, wrap
 from gradloom.numpy._conversion import converted
-from gradloom.ops.core import Array, dtypes
+from gradloom.ops.core import Array, NDArray, dtypes
 from gradloom.ops.core.nesting import flatten, regroup
 
 Function = Callable[..., Any]
@@ -81,8 +81,15 @@ def as_positions(index: Any) -> Any:
     if isinstance(index, tuple):
         return tuple(map(as_positions, index))
     if isinstance(index, xp.ndarray | Array) and numpy.dtype(index.dtype).kind == "f":
-        return xp.astype(index.detach(), dtypes.INT64)
+        return index.detach().astype(dtypes.INT64)
     return _operand(index)
+
+
+def by_rows(order: str, caller: str) -> str:
+    """An ``order`` argument for a new array. A view depends on the layout, so these arrays have only one."""
+    if order != "C":
+        raise Unsupported(f"the arrays of mx.np have the order 'C' alone, not {order!r}", caller)
+    return order
 
 
 def _operator(name: str) -> Function:
@@ -108,15 +115,21 @@ class ndarray(xp.ndarray):
     __slots__ = ()
     __array_priority__ = 1001.0
 
-    def __getitem__(self, key: Any) -> ndarray:  # type: ignore[override]
+    def __getitem__(self, key: Any) -> ndarray:
         part = as_class(self, xp.ndarray)[as_positions(key)]
         return as_class(part, ndarray) if window_of(part).is_contiguous else own(part)
 
-    def __setitem__(self, key: Any, value: Any) -> None:  # type: ignore[override]
+    def __setitem__(self, key: Any, value: Any) -> None:
         as_array(as_class(self, xp.ndarray))[as_positions(key)] = _operand(value)
 
     def __bool__(self) -> bool:
         return bool(self.size) and super().__bool__()
+
+    def __int__(self) -> int:
+        return int(self.asscalar())
+
+    def __float__(self) -> float:
+        return float(as_class(self, xp.ndarray).reshape(()))
 
     def __repr__(self) -> str:
         if not hasattr(self._memory(), "writable"):
@@ -141,20 +154,24 @@ class ndarray(xp.ndarray):
         """The only element, as a NumPy scalar."""
         return self.asnumpy().reshape(())[()]
 
+    def copy(self, order: str = "C") -> ndarray:
+        """A new array with these values."""
+        return own(as_class(self, xp.ndarray).copy(by_rows(order, "copy")))
+
     def copyto(self, other: Any) -> Any:
         """Copy the values to a device, or into an array of the same shape."""
         if isinstance(other, Context):
             return self.copy() if other is self.ctx else self.as_in_ctx(other)  # type: ignore[attr-defined]
-        if not isinstance(other, xp.ndarray | Array) or other.shape != self.shape:
+        if not isinstance(other, xp.ndarray | NDArray) or other.shape != self.shape:
             raise BadType(f"other must be a Context, or an array of shape {self.shape}", "copyto")
-        xp.copyto(xp.asarray(other) if isinstance(other, Array) else as_class(other, xp.ndarray), self, "unsafe")
+        xp.copyto(xp.asarray(other) if isinstance(other, NDArray) else as_class(other, xp.ndarray), self, "unsafe")
         return other
 
     def reshape_view(self, *shape: Any) -> ndarray:
         """A view in another shape."""
         return as_class(as_class(self, xp.ndarray).reshape(*shape, copy=False), ndarray)
 
-    def take(self, indices: Any, axis: int | None = None, mode: str = "raise") -> ndarray:  # type: ignore[override]
+    def take(self, indices: Any, axis: int | None = None, mode: str = "raise") -> ndarray:
         """The slices of an axis at some indices."""
         return own(xp.take(self, as_positions(indices), axis, mode=mode))
 
@@ -193,7 +210,7 @@ def _install() -> None:
         *(f"__{name}__" for name in ["lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs", "invert"]),
     ):
         setattr(ndarray, name, _operator(name))
-    methods = "all any argmax argmin argsort astype as_in_ctx as_in_context to_device choose clip compress copy cumprod"
+    methods = "all any argmax argmin argsort astype as_in_ctx as_in_context to_device choose clip compress cumprod"
     methods += " cumsum diagonal dot flatten max mean min nonzero prod ravel repeat reshape round searchsorted squeeze"
     methods += " std sum swapaxes trace transpose var __array_function__ __array_ufunc__"
     for name in methods.split():

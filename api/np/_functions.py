@@ -14,7 +14,7 @@ from gradloom.numpy._host import on_values
 from gradloom.ops.core import Array, dtypes, ops
 from gradloom.ops.core.nesting import leaves_of
 
-from ._array import Function, adapted, as_positions, ndarray, sharing
+from ._array import Function, adapted, as_positions, by_rows, ndarray, sharing
 
 Sizes = int | Sequence[int]
 Device = Context | None
@@ -39,12 +39,12 @@ def asarray(a: Any, dtype: Any = None, ctx: Device = None) -> ndarray:
     if not isinstance(a, xp.ndarray | Array):
         return array(a, dtype, ctx)
     ours = a if type(a) is ndarray else sharing(a) if isinstance(a, Array) else as_class(a, ndarray)
-    return ours.astype(ours.dtype if dtype is None else dtype, copy=False).as_in_ctx(ctx or ours.ctx)  # type: ignore[attr-defined, return-value]
+    return ours.astype(ours.dtype if dtype is None else dtype, copy=False).as_in_ctx(ctx or ours.ctx)  # type: ignore[attr-defined]
 
 
 def _filling(function: Function) -> Function:
     def make(shape: Sizes, dtype: Any = None, order: str = "C", ctx: Device = None) -> ndarray:
-        return as_class(function(shape, or_float32(dtype), order, device=ctx), ndarray)
+        return as_class(function(shape, or_float32(dtype), by_rows(order, function.__name__), device=ctx), ndarray)
 
     make.__name__, make.__doc__ = function.__name__, f"An array of {function.__name__}, float32 by default."
     return make
@@ -60,7 +60,8 @@ def full(
     """An array with a value everywhere. By default it has the dtype of an array or a boolean, and else float32."""
     own = getattr(fill_value, "dtype", None) if isinstance(fill_value, xp.ndarray | Array) else None
     default = bool if isinstance(fill_value, bool) else own
-    return _given(xp.full(shape, fill_value, or_float32(default if dtype is None else dtype), order, device=ctx), out)
+    chosen = or_float32(default if dtype is None else dtype)
+    return _given(xp.full(shape, fill_value, chosen, by_rows(order, "full"), device=ctx), out)
 
 
 def full_like(a: Any, fill_value: Any, dtype: Any = None, order: str = "C", ctx: Device = None, out: Any = None) -> Any:
@@ -176,6 +177,12 @@ def in1d(ar1: Any, ar2: Any, assume_unique: bool = False, invert: bool = False) 
 
 
 @adapted
+def ldexp(x1: Any, x2: Any, out: Any = None) -> Any:
+    """``x1 * 2 ** x2``, where ``x2`` may be a float."""
+    return xp.multiply(x1, 2.0**x2, out=out)
+
+
+@adapted
 def msort(a: Any) -> Any:
     """``sort`` along the first axis."""
     return xp.sort(a, 0)
@@ -200,5 +207,5 @@ __all__ = [
     *("arange", "array", "asarray", "bincount", "blackman", "delete", "empty", "eye", "full", "full_like"),
     *("genfromtxt", "hamming", "hanning", "histogram", "identity", "in1d", "indices", "linspace", "logspace", "msort"),
     *("nanpercentile", "nanquantile", "ones", "ones_like", "percentile", "quantile", "take", "tri", "zeros"),
-    "zeros_like",
+    *("ldexp", "zeros_like"),
 ]

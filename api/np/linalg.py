@@ -6,9 +6,11 @@ import gradloom.numpy as xp
 
 from ._array import adapted
 
-_SAME = "cholesky cond det eigh eigvalsh inv lstsq matrix_power matrix_rank multi_dot qr slogdet solve tensorinv"
-_SAME += " tensorsolve"
-globals().update({name: adapted(getattr(xp.linalg, name)) for name in _SAME.split()})
+cholesky, qr, inv, tensorinv = map(adapted, (xp.linalg.cholesky, xp.linalg.qr, xp.linalg.inv, xp.linalg.tensorinv))
+det, slogdet, cond = map(adapted, (xp.linalg.det, xp.linalg.slogdet, xp.linalg.cond))
+eigh, eigvalsh, matrix_rank = map(adapted, (xp.linalg.eigh, xp.linalg.eigvalsh, xp.linalg.matrix_rank))
+solve, tensorsolve, lstsq = map(adapted, (xp.linalg.solve, xp.linalg.tensorsolve, xp.linalg.lstsq))
+matrix_power, multi_dot = map(adapted, (xp.linalg.matrix_power, xp.linalg.multi_dot))
 
 
 @adapted
@@ -46,5 +48,7 @@ def eigvals(a: Any) -> Any:
     return _real(xp.linalg.eigvals(a))
 
 
-__all__ = ["eig", "eigvals", "norm", "pinv", "svd"]
-__all__ += _SAME.split()
+__all__ = [
+    *("cholesky", "cond", "det", "eig", "eigh", "eigvals", "eigvalsh", "inv", "lstsq", "matrix_power", "matrix_rank"),
+    *("multi_dot", "norm", "pinv", "qr", "slogdet", "solve", "svd", "tensorinv", "tensorsolve"),
+]

@@ -3,5 +3,6 @@
 from gradloom import image as _functions
 from gradloom.nd import image as _operators
 
-__all__ = [*_functions.__all__, *_operators.__all__]
-globals().update({name: getattr(module, name) for module in (_functions, _operators) for name in module.__all__})
+_members = {name: getattr(module, name) for module in (_functions, _operators) for name in vars(module)["__all__"]}
+globals().update(_members)
+__all__ = list(_members)

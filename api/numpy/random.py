@@ -243,7 +243,9 @@ class Generator:
     def multinomial(self, n: ArrayLike, pvals: ArrayLike, size: Size = None) -> ndarray:
         """How many of ``n`` trials have each outcome. The last has whatever chance is left."""
         chances = _checked(xp.asarray(pvals, np.float64), "pvals", "at least 0, with a sum of at most 1", _are_chances)
-        shape = _shape(size, n, chances[..., 0])
+        shape = _shape(size, n, chances.sum(-1))
+        if chances.shape[-1:] == (0,):
+            return xp.zeros((*shape, 0), np.int64)
         counts, left, rest = [], xp.full(shape, n, np.int64), xp.ones(())
         for chance in xp.unstack(chances.detach(), axis=-1)[:-1]:
             counts.append(self.binomial(left, xp.where(chance >= rest, 1.0, chance / rest), shape))

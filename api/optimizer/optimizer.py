@@ -56,7 +56,10 @@ class Optimizer:
     opt_registry: ClassVar[dict[str, type]]
     aggregate_num = 0  # a hint of how many weights to update at once. The built-in optimizers take them all
 
-    _is_lazy = False  # whether a row-sparse gradient changes only its own rows, of the weight and of the states
+    @property
+    def _is_lazy(self) -> bool:
+        """Whether a row-sparse gradient changes only its own rows, of the weight and of the states."""
+        return False
 
     lr, num_update = _Changing(), _Changing()
 

@@ -114,6 +114,7 @@ class BidirectionalCell(_Compound):
         steps, ((l_cell, l_states), (r_cell, r_states)) = as_steps(inputs, length, layout), self._shares(begin_state)
         ahead, l_states = l_cell.unroll(length, steps, l_states, layout, merge_outputs)
         behind, r_states = r_cell.unroll(length, steps[::-1], r_states, layout, False)
+        outputs: sym.Symbol | list[sym.Symbol]
         if is_merged(ahead):
             outputs = sym.concat(
                 ahead, arranged(behind[::-1], length, layout, True), dim=2, name=f"{self._output_prefix}out"

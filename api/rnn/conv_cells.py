@@ -48,7 +48,13 @@ class BaseConvRNNCell(GatedCell):
         self._activation, self._conv_layout, self._channel_axis = activation, conv_layout, conv_layout.index("C")
         h2h_pad = tuple(gap * (size - 1) // 2 for size, gap in zip(h2h_kernel, h2h_dilate, strict=True))
         common = {"num_filter": num_hidden * len(self._gate_names), "layout": conv_layout}
-        self._i2h = {"kernel": i2h_kernel, "stride": i2h_stride, "pad": i2h_pad, "dilate": i2h_dilate, **common}
+        self._i2h: dict[str, Any] = {
+            "kernel": i2h_kernel,
+            "stride": i2h_stride,
+            "pad": i2h_pad,
+            "dilate": i2h_dilate,
+            **common,
+        }
         self._h2h = {"kernel": h2h_kernel, "pad": h2h_pad, "dilate": h2h_dilate, **common}
         (sums,) = sym.Convolution(sym.var("data"), name="sums", **self._i2h).infer_shape(data=input_shape)[1]
         self._state_shape = (0, *with_size(sums, self._channel_axis, num_hidden)[1:])

@@ -69,10 +69,11 @@ class FusedRNNCell(BaseRNNCell):
         is_batch_first = time_axis(layout) == 1
         data = inputs if is_merged(inputs) else arranged(inputs, length, "TNC", True)
         data = sym.swapaxes(data, 0, 1) if is_merged(inputs) and is_batch_first else data
+        first_states = self.begin_state() if begin_state is None else begin_state
         outputs, *states = sym.RNN(
             data,
             self._parameter,
-            *(self.begin_state() if begin_state is None else begin_state),
+            **dict(zip(("state", "state_cell"), first_states, strict=False)),
             state_size=self._num_hidden,
             num_layers=self._num_layers,
             bidirectional=self._bidirectional,

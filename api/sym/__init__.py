@@ -22,9 +22,8 @@ from .symbol import Symbol
 
 _OF_ARRAYS_ALONE = ("concatenate", "empty", "onehot_encode")
 _operators = {name: function for name, function in functions_under("").items() if name not in _OF_ARRAYS_ALONE}
-_operators |= {
-    name: _functions.as_function(INTERNAL[name], name) for name in ("amp_cast", "amp_multicast", "cast_storage")
-}
+_UNREGISTERED = ("all_finite", "amp_cast", "amp_multicast", "cast_storage", "multi_all_finite")
+_operators |= {name: _functions.as_function(INTERNAL[name], name) for name in _UNREGISTERED}
 _operators |= {name: getattr(_functions, name) for name in _functions.__all__}
 _operators |= {"Custom": _functions.as_function(_Custom, "Custom")}
 globals().update(_operators)

@@ -101,11 +101,10 @@ def infer_dtypes(nodes: Sequence[Node], given: Mapping[Node, DType], is_strict: 
             found.update(_of_subgraphs(node, wiring, found, is_strict))
             continue
         if node.op.is_numpys:  # it takes any dtypes together
-            given_dtypes, own = [found[edge] for edge in node.inputs], Unknown()
+            given_dtypes = [found[edge] for edge in node.inputs]
             asked = {**ports_of(node.op).defaults, **node.attributes}.get("dtype")
-            own = (
-                as_dtype(asked) if asked is not None else _NUMPYS_RESULTS.get(node.op.name.removesuffix("_scalar"), own)
-            )
+            usual = _NUMPYS_RESULTS.get(node.op.name.removesuffix("_scalar"), Unknown())
+            own = usual if asked is None else as_dtype(asked)
             likely += [(item, given_dtypes[0], False) for item in (*given_dtypes[1:], own) if given_dtypes]
             found.update({Edge(node, i): own for i in range(output_count(node))})
             continue

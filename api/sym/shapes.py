@@ -33,6 +33,7 @@ Sizes = tuple[Any, ...]  # each an integer or an Unknown
 
 _EQUAL_SHAPES = {INTERNAL[forms[0].split()[0]].name for forms in BINARY.values()}
 _EQUAL_SHAPES |= {"add_n", "ElementWiseSum", "_identity_with_attr_like_rhs"}
+_SLICES = ("slice", "slice_axis")
 _TRIAL_UNIT = 480  # has many divisors, so that splits and strides come out even
 
 
@@ -107,6 +108,11 @@ def _broadcast(shapes: Sequence[Sizes]) -> Sizes:
         known = [size for size in distinct if type(size) is not Unknown]
         result.append(known[0] if known else distinct.pop() if len(distinct) == 1 else Unknown())
     return tuple(result)
+
+
+def _cut_from(whole: Sizes, part: Sizes) -> Sizes:
+    """A slice ends where its axis does, so the large trial values say nothing of its size."""
+    return tuple(Unknown() if type(a) is Unknown and b is not a else b for a, b in zip(whole, part, strict=True))
 
 
 class Inference:
@@ -214,7 +220,7 @@ class Inference:
                 return [spec.shape for spec in self._evaluate(node, inputs)]
 
             for edge, sizes in zip(outputs, _by_trial(forward, shapes) or (), strict=False):
-                self._learn(edge, sizes)
+                self._learn(edge, _cut_from(shapes[0], sizes) if node.op and node.op.name in _SLICES else sizes)
 
     def _visit_subgraphs(self, node: Node, wiring: Wiring, outputs: list[Edge]) -> None:
         """An inner graph is inferred with the same unknown sizes, so what it learns of them holds outside too."""

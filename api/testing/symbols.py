@@ -11,7 +11,7 @@ import numpy as np
 
 from gradloom import nd
 from gradloom.engine.devices import current_context
-from gradloom.engine.errors import BadValue, Unsupported
+from gradloom.engine.errors import BadValue
 from gradloom.ops import NDArray
 from gradloom.ops.random import keys as random_keys
 
@@ -34,20 +34,17 @@ def _array(value: Any, ctx: Any, dtype: Any) -> NDArray:
     return nd.array(value, ctx, np.asarray(value).dtype if str(dtype) == "asnumpy" else dtype)
 
 
-def _bound(sym: Any, location: Any, aux_states: Any, ctx: Any, dtype: Any, grad_req: Any = "null") -> Any:
+def _bound(
+    sym: Any, location: Any, aux_states: Any, ctx: Any, dtype: Any, grad_req: Any = "null", grad_stypes: Any = None
+) -> Any:
     ctx, names = ctx or current_context(), sym.list_arguments()
     arguments, states = (
         {name: _array(value, ctx, dtype) for name, value in _named(given, keys).items()}
         for given, keys in ((location, names), (aux_states, sym.list_auxiliary_states()))
     )
-    gradients = {name: nd.zeros_like(array) for name, array in arguments.items()}
+    stypes = _named(grad_stypes, names)
+    gradients = {name: nd.zeros(x.shape, ctx, x.dtype, stypes.get(name)) for name, x in arguments.items()}
     return sym.bind(ctx, arguments, gradients, grad_req, states)
-
-
-def require_dense(*stypes: Any) -> None:
-    """Refuse any storage type but the default."""
-    if set(stypes) - {None, "default"}:
-        raise Unsupported("gradloom has no sparse arrays", "test_utils")
 
 
 def simple_forward(sym: Any, ctx: Any = None, is_train: bool = False, **inputs: Any) -> Any:
@@ -91,11 +88,10 @@ def check_symbolic_backward(
 ) -> dict[str, NDArray]:
     """Compare a symbol's gradients with the expected ones, and give them. They start as noise, to test ``grad_req``."""
     names, rng = sym.list_arguments(), np.random.default_rng(0)
-    require_dense(*_named(grad_stypes, names).values())
     expected = _named(expected, names)
     chosen = dict.fromkeys(names, grad_req) if isinstance(grad_req, str) else _named(grad_req, names)
     requests = {name: chosen.get(name, "null") for name in expected}
-    executor = _bound(sym, location, aux_states, ctx, dtype, requests)
+    executor = _bound(sym, location, aux_states, ctx, dtype, requests, grad_stypes)
     gradients = {name: executor.grad_dict[name] for name in expected}
     for g in gradients.values():
         g[:] = rng.standard_normal(g.shape).astype(g.dtype)
@@ -165,7 +161,6 @@ def check_numeric_gradient(
     dtype: Any = np.float32,
 ) -> None:
     """Compare a symbol's gradients with finite differences. ``grad_nodes`` lists names, or maps them to requests."""
-    require_dense(*(grad_stype_dict or {}).values())
     chosen = sym.list_arguments() if grad_nodes is None else grad_nodes
     requests = dict(chosen) if isinstance(chosen, Mapping) else dict.fromkeys(chosen, "write")
     executor, rng = _bound(sym, location, aux_states, ctx, dtype), np.random.default_rng(0)
@@ -176,7 +171,9 @@ def check_numeric_gradient(
         for name, req in requests.items()
     }
     with random_keys.seeded(0):
-        check_symbolic_backward(sym, executor.arg_dict, heads, slopes, rtol, atol, states, requests, ctx)
+        check_symbolic_backward(
+            sym, executor.arg_dict, heads, slopes, rtol, atol, states, requests, ctx, grad_stype_dict
+        )
 
 
 def check_consistency(

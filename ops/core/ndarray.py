@@ -101,6 +101,14 @@ class NDArray(Array):
         self._check_escape("numpy.asarray")
         return np.asarray(self.asnumpy(), dtype)
 
+    def all(self, axis: int | None = None, out: None = None, keepdims: bool = False) -> Any:
+        """NumPy's ``all`` of the values."""
+        return self.asnumpy().all(axis, out, keepdims)
+
+    def any(self, axis: int | None = None, out: None = None, keepdims: bool = False) -> Any:
+        """NumPy's ``any`` of the values."""
+        return self.asnumpy().any(axis, out, keepdims)
+
     def __repr__(self) -> str:
         return f"\n{self.asnumpy()}\n<NDArray {'x'.join(map(str, self.shape))} @{self.context}>"
 

@@ -308,5 +308,7 @@ def FullyConnected(
         raise ValueError(f"weight must have shape {expected} for data of shape {data.shape}, not {weight.shape}")
     if bias is None and not no_bias:
         raise ValueError("bias is missing; pass it, or no_bias=True")
+    if bias is not None and bias.shape == (units, 1):  # as a row-sparse one is
+        bias = reshaped(bias, (units,))
     rows = reshaped(data, (math.prod(leading), expected[1]))
     return reshaped(product(rows, weight, False, True, None if no_bias else bias), (*leading, units))

@@ -1,6 +1,6 @@
 """The densities of the distributions, at given samples. ``is_log`` asks for their logarithms.
 
-A parameter has the shape of the samples without their last axis, or else all of that shape.
+A parameter has the first axes of the samples' shape, or all of them.
 """
 
 import math
@@ -19,9 +19,9 @@ Range = tuple[float, float]
 
 def _density(logarithm: Callable[..., Array], is_log: bool, sample: Array, *parameters: Array) -> Array:
     for x in parameters:
-        if x.shape not in (sample.shape[:-1] or (1,), sample.shape):
+        if x.shape not in (sample.shape[: x.ndim], (1,)):
             raise ValueError(f"a parameter of shape {x.shape} does not fit samples of shape {sample.shape}")
-    columns = [x if x.shape == sample.shape else reshaped(x, (*sample.shape[:-1], 1)) for x in parameters]
+    columns = [reshaped(x, (*x.shape, *[1] * (sample.ndim - x.ndim))) for x in parameters]
     return _given(logarithm(widened(sample), *map(widened, columns)), is_log, sample)
 
 
@@ -113,8 +113,8 @@ def _sample_dirichlet(draw: Draw) -> Call:
 @composite(sample=_sample_dirichlet)
 def random_pdf_dirichlet(sample: Array, alpha: Array, is_log: bool = False) -> Array:
     """The density of Dirichlet's distribution. The last axis holds the shares of one sample, and their ``alpha``."""
-    if alpha.shape not in (sample.shape[:-2] + sample.shape[-1:], sample.shape) or not sample.ndim:
+    if not 0 < alpha.ndim <= sample.ndim or alpha.shape != sample.shape[: alpha.ndim - 1] + sample.shape[-1:]:
         raise ValueError(f"alpha of shape {alpha.shape} does not fit samples of shape {sample.shape}")
-    weights = widened(alpha if alpha.shape == sample.shape else ops.expand_dims(alpha, -2))
+    weights = widened(reshaped(alpha, (*alpha.shape[:-1], *[1] * (sample.ndim - alpha.ndim), alpha.shape[-1])))
     terms = _times_log(weights - 1, widened(sample)) - ops.gammaln(weights)
     return _given(ops.sum(terms, axis=-1) + ops.gammaln(ops.sum(weights, axis=-1)), is_log, sample)

@@ -129,7 +129,7 @@ class SparseArray(NDArray):
         """Why some parts describe no array of this shape."""
         raise NotImplementedError
 
-    @property  # type: ignore[override]
+    @property
     def _data(self) -> Buffer:
         if self._dense is None:
             keys, values = self._entries()
@@ -310,7 +310,7 @@ class SparseArray(NDArray):
     __imul__, __itruediv__ = _in_place(operator.mul), _in_place(operator.truediv)
     __lt__, __le__ = _operator("broadcast_lesser"), _operator("broadcast_lesser_equal")
     __gt__, __ge__ = _operator("broadcast_greater"), _operator("broadcast_greater_equal")
-    __eq__, __ne__ = _operator("broadcast_equal"), _operator("broadcast_not_equal")  # type: ignore[assignment]
+    __eq__, __ne__ = _operator("broadcast_equal"), _operator("broadcast_not_equal")
     __hash__ = object.__hash__
 
     def __neg__(self) -> Self:

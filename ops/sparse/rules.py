@@ -5,6 +5,7 @@ A rule takes the operator and its arguments by name, and gives ``None`` for a ca
 
 import functools
 import inspect
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,7 +18,7 @@ from gradloom.ops.indexing.selection import checked_indices
 from gradloom.ops.shape.creation import filled
 from gradloom.ops.shape.movement import reshaped
 
-from .arrays import SparseArray, chosen, on_device, summed_at
+from .arrays import Indices, SparseArray, chosen, on_device, summed_at
 from .formats import CSRNDArray, RowSparseNDArray, refuse_tracing
 from .rows import only_rows
 
@@ -186,7 +187,8 @@ def _product(matrix: CSRNDArray, other: Array, is_transposed: bool) -> Any:
         (sources, targets), (size, depth) = (rows, columns), (depth, size)
     if other.shape[:1] != (depth,):
         raise ValueError(f"shapes {matrix.shape} and {other.shape} cannot be multiplied")
-    table = other if other.ndim == 2 else reshaped(other, (depth, other.size // max(depth, 1)))
+    table, sources = _stored_rows(other, sources)
+    table = table if table.ndim == 2 else reshaped(table, (len(table), math.prod(other.shape[1:])))
     keys, spec = None, other.spec.like((size, *other.shape[1:]))
     if is_transposed and not is_recorded((other,)):
         keys, targets = np.unique(targets, return_inverse=True)
@@ -196,6 +198,23 @@ def _product(matrix: CSRNDArray, other: Array, is_transposed: bool) -> Any:
     if keys is not None:
         return RowSparseNDArray.from_entries(spec, keys, result)
     return RowSparseNDArray.from_dense(result) if is_transposed else result
+
+
+def _stored_rows(table: Array, rows: Indices) -> tuple[Array, Indices]:
+    """A dense array, and where some of a table's rows are in it. A row-sparse table need not be made whole for that."""
+    if not isinstance(table, RowSparseNDArray) or table._dense is not None or is_recorded((table,)):
+        return table, rows
+    keys, values = table._entries()
+    places = np.where(np.isin(rows, keys), np.searchsorted(keys, rows), len(keys))
+    return ops.concat(values, filled(values.spec.like((1, *values.shape[1:]))), dim=0), places
+
+
+@rule("Embedding")
+def _embedding(op: Op, data: Any, weight: Any, input_dim: int | None, **options: Any) -> Any:
+    if getattr(weight, "_dense", True) is not None or input_dim not in (None, len(weight)):
+        return None
+    table, places = _stored_rows(weight, checked_indices(_dense(data), len(weight)).asnumpy())
+    return op(on_device(places, table.context), _dense(table), **options)
 
 
 @rule("sum", "mean")

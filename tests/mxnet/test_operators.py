@@ -17,7 +17,8 @@ from .differences import EXTRA, OTHER_SIGNATURES, REFUSALS, RESULTS
 from .peer import Refused
 
 CALLS, MOST_TRIES = 6, 60
-OPERATORS = sorted({op.name for op in registry.values() if op.is_public} - EXTRA)
+ONLY_SPARSE = {"contrib_group_adagrad_update", "sparse_adagrad_update"}  # in MXNet; test_sparse.py compares them
+OPERATORS = sorted({op.name for op in registry.values() if op.is_public} - EXTRA - ONLY_SPARSE)
 
 
 def is_explained(op, arguments, part):
@@ -53,7 +54,7 @@ def differences(mxnet, op, purpose):
             yield from compare(mxnet, op, arguments, smooth, training=bool(seed % 2))
             compared += 1
         except Refused as error:
-            if "is non-differentiable" in str(error):
+            if "is non-differentiable" in str(error) or "only implemented in GPU" in str(error):
                 pytest.skip("MXNet has no gradient")
             if not any(re.fullmatch(names, op.name) and re.search(text, str(error)) for names, text, _ in REFUSALS):
                 yield "refusal", arguments, None, str(error)

@@ -28,7 +28,7 @@ def _sample(line: str, width: int) -> tuple[float | None, list[int], list[float]
 
 def read_libsvm(path: str | Path, width: int, dtype: DType) -> tuple[Any, Any]:
     """A CSR matrix with a row for each line, and the labels if all lines have one. Blanks and comments are skipped."""
-    labels, columns, values, starts = [], [], [], [0]  # type: ignore[var-annotated]
+    labels, columns, values, starts = [], [], [], [0]
     with reading(path), open(path, encoding="utf-8-sig", errors="replace") as file:
         for number, line in enumerate(file, 1):
             if text := line.partition("#")[0].strip():

@@ -1,25 +1,9 @@
 """The operators of ``nd`` that ``npx`` has under other names."""
 
 EXTENSIONS = {
-    **{
-        name: name
-        for name in [
-            "batch_dot",
-            "cast",
-            "erf",
-            "erfinv",
-            "gamma",
-            "gammaln",
-            "gather_nd",
-            "log_softmax",
-            "one_hot",
-            "pick",
-        ]
-    },
-    **{
-        name: name
-        for name in ["relu", "reshape_like", "shape_array", "sigmoid", "slice", "smooth_l1", "softmax", "topk"]
-    },
+    **{name: name for name in ("batch_dot", "cast", "erf", "erfinv", "gamma", "gammaln", "gather_nd", "log_softmax")},
+    **{name: name for name in ("one_hot", "pick", "relu", "reshape_like", "shape_array", "sigmoid", "slice")},
+    **{name: name for name in ("smooth_l1", "softmax", "topk")},
     "activation": "Activation",
     "arange_like": "contrib_arange_like",
     "batch_flatten": "flatten",

@@ -89,8 +89,7 @@ SPARSE_NAMES = """
     broadcast_minus broadcast_mul broadcast_plus broadcast_sub cast_storage cbrt ceil clip concat cos cosh degrees dot
     elemwise_add elemwise_div elemwise_mul elemwise_sub exp expm1 fix floor ftrl_update gamma gammaln log log10 log1p
     log2 make_loss mean negative norm radians relu rint round rsqrt sgd_mom_update sgd_update sigmoid sign sin sinh
-    slice
-    sqrt square stop_gradient sum tan tanh trunc where zeros_like
+    slice sqrt square stop_gradient sum tan tanh trunc where zeros_like
 """.split()  # noqa: SIM905
 # Where an operator has several public names, the one that MXNet writes.
 _WRITTEN = (
@@ -203,6 +202,19 @@ def _amp_multicast(*data: Array, num_outputs: int, cast_narrow: bool = False) ->
     floats = [x.spec.dtype for x in data if x.spec.dtype in dtypes.FLOATS]
     common = (min if cast_narrow else max)(floats, key=lambda dtype: np.dtype(dtype).itemsize, default=None)
     return [_amp_cast(x, common) for x in data]
+
+
+@_internal("multi_all_finite")
+def _multi_all_finite(*data: Array, num_arrays: int = 1, init_output: bool = True) -> Array:
+    """A float32 1 if every element is finite, and else 0."""
+    faults = ops.add_n(*((ops.contrib_isfinite(x) == 0).astype("float32").sum() for x in data))
+    return (faults == 0) * 1
+
+
+@_internal("all_finite")
+def _all_finite(data: Array, init_output: bool = True) -> Array:
+    """A float32 1 if every element is finite, and else 0."""
+    return _multi_all_finite(data)
 
 
 @_internal("cast_storage", "_sparse_cast_storage", views=True)

@@ -63,20 +63,8 @@ UNARY = """
 """.split()  # noqa: SIM905
 # For each function of two operands, the one that takes them the other way round, if there is one.
 BINARY: dict[str, str | None] = {
-    **{
-        name: name
-        for name in [
-            "add",
-            "multiply",
-            "maximum",
-            "minimum",
-            "hypot",
-            "lcm",
-            "bitwise_and",
-            "bitwise_or",
-            "bitwise_xor",
-        ]
-    },
+    **{name: name for name in ("add", "multiply", "maximum", "minimum", "hypot", "lcm")},
+    **{name: name for name in ("bitwise_and", "bitwise_or", "bitwise_xor")},
     **{"equal": "equal", "not_equal": "not_equal", "less": "greater", "greater": "less"},
     **{"less_equal": "greater_equal", "greater_equal": "less_equal"},
     **dict.fromkeys(("subtract", "true_divide", "mod", "power", "arctan2", "copysign", "ldexp")),
@@ -90,15 +78,11 @@ def _with_scalar(name: str, function: Function) -> None:
         return function(data, int(scalar) if is_whole else scalar)
 
 
-def _ldexp(x1: Any, x2: Any) -> Any:
-    return x1 * np.exp2(x2)
-
-
 for _name in UNARY:
     _plain(f"_npi_{_name}", getattr(np, _name), "x")
 NUMPY_OPERATORS["_npi_abs"] = NUMPY_OPERATORS["_npi_absolute"]
 for _name, _mirror in BINARY.items():
-    _function = _ldexp if _name == "ldexp" else getattr(np, _name)
+    _function = getattr(np, _name)
     _plain(f"_npi_{_name}", _function, "lhs rhs")
     _with_scalar(_name, _function)
     if _mirror is None:
@@ -440,8 +424,8 @@ LAWS = {
     **{name: (getattr(np.random, name), ("loc", "scale")) for name in ("gumbel", "logistic")},
     **{name: (getattr(np.random, name), ("scale",)) for name in ("exponential", "rayleigh")},
     **{name: (getattr(np.random, name.removesuffix("d")), ("a",)) for name in ("pareto", "weibull", "powerd")},
-    "uniform_n": (lambda *ends, size, dtype: npx.random.uniform_n(*ends, size, dtype), ("low", "high")),
-    "normal_n": (lambda *moments, size, dtype: npx.random.normal_n(*moments, size, dtype), ("loc", "scale")),
+    "uniform_n": (lambda low, high, size, dtype: npx.random.uniform_n(low, high, size, dtype), ("low", "high")),
+    "normal_n": (lambda loc, scale, size, dtype: npx.random.normal_n(loc, scale, size, dtype), ("loc", "scale")),
 }
 for _name, (_function, _parameters) in LAWS.items():
     _has_dtype = _name.startswith(("uniform", "normal", "gamma"))
@@ -457,8 +441,9 @@ def _bernoulli(
     dtype: Any = "float32",
     is_logit: bool = False,
 ) -> Any:
-    chances = (prob, logit) if input1 is None else (None, input1) if is_logit else (input1, None)
-    return npx.random.bernoulli(*chances, size, dtype)
+    if input1 is not None:
+        prob, logit = (None, input1) if is_logit else (input1, None)
+    return npx.random.bernoulli(prob, logit, size, dtype)
 
 
 @_operator("_npi_choice", draws=True, uses={"input1": lambda a: a is None, "input2": lambda weighted: weighted})

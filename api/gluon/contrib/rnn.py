@@ -69,11 +69,11 @@ class LSTMPCell(HybridRecurrentCell):
         params: ParameterDict | None = None,
     ) -> None:
         super().__init__(prefix, params)
-        self._sizes, sums = (projection_size, hidden_size), 4 * hidden_size
+        self._hidden_size, self._projection_size, sums = hidden_size, projection_size, 4 * hidden_size
         get = functools.partial(self.params.get, allow_deferred_init=True)
         self.i2h_weight = get("i2h_weight", shape=(sums, input_size), init=i2h_weight_initializer)
         self.h2h_weight = get("h2h_weight", shape=(sums, projection_size), init=h2h_weight_initializer)
-        self.h2r_weight = get("h2r_weight", shape=self._sizes, init=h2r_weight_initializer)
+        self.h2r_weight = get("h2r_weight", shape=(projection_size, hidden_size), init=h2r_weight_initializer)
         self.i2h_bias = get("i2h_bias", shape=(sums,), init=i2h_bias_initializer)
         self.h2h_bias = get("h2h_bias", shape=(sums,), init=h2h_bias_initializer)
 
@@ -81,10 +81,12 @@ class LSTMPCell(HybridRecurrentCell):
         return "lstmp"
 
     def state_info(self, batch_size: int = 0) -> list[Any]:
-        return [{"shape": (batch_size, size), "__layout__": "NC"} for size in self._sizes]
+        return [
+            {"shape": (batch_size, size), "__layout__": "NC"} for size in (self._projection_size, self._hidden_size)
+        ]
 
     def hybrid_forward(self, F: Any, inputs: Any, states: Any, **params: Any) -> Any:
-        projection_size, hidden_size = self._sizes
+        projection_size, hidden_size = self._projection_size, self._hidden_size
         i2h = F.FullyConnected(inputs, params["i2h_weight"], params["i2h_bias"], num_hidden=4 * hidden_size)
         h2h = F.FullyConnected(states[0], params["h2h_weight"], params["h2h_bias"], num_hidden=4 * hidden_size)
         hidden, cell = _lstm(F, i2h + h2h, states[1], F.tanh)

@@ -46,7 +46,7 @@ def _load(dataset: Any, batchify: Callable[[Any], Any], positions: Sequence[Any]
 def _moved(batch: Any, context: Context) -> Any:
     if isinstance(batch, list | tuple):
         return [_moved(field, context) for field in batch]
-    return batch.as_in_context(context) if isinstance(batch, NDArray | Wrapper) else batch
+    return batch.as_in_context(context) if hasattr(batch, "as_in_context") else batch
 
 
 class DataLoader:

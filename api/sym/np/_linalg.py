@@ -5,7 +5,7 @@ from typing import Any
 from gradloom._support.symbols.numpy_names import NORM_FLAGS
 from gradloom.sym.symbol import Symbol
 
-from ._functions import passing
+from ._functions import Function, passing
 from ._symbol import node
 
 
@@ -21,7 +21,7 @@ def pinv(a: Symbol, rcond: Any = 1e-15, hermitian: bool = False) -> Any:
     return node("_npi_pinv" if isinstance(rcond, Symbol) else "_npi_pinv_scalar_rcond", a, rcond, hermitian=hermitian)
 
 
-FUNCTIONS = {
+FUNCTIONS: dict[str, Function] = {
     **{name: passing(f"_npi_{name}", "a") for name in ("cholesky", "det", "eig", "eigvals", "inv", "slogdet", "svd")},
     **{name: passing(f"_npi_{name}", "a UPLO") for name in ("eigh", "eigvalsh")},
     "solve": passing("_npi_solve", "a b"),

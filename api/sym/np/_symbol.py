@@ -54,7 +54,7 @@ class _Symbol(Symbol):
         """The axes reversed."""
         return node("_np_transpose", self)
 
-    def transpose(self, *axes: Any) -> _Symbol:
+    def transpose(self, *axes: Any) -> _Symbol:  # type: ignore[override]
         """``transpose``, which here takes separate axes too."""
         return node(
             "_np_transpose", self, axes=(axes[0] if len(axes) == 1 and not numpy.isscalar(axes[0]) else axes) or None

@@ -89,7 +89,9 @@ def _sample(draw: Draw, *moves: str) -> Call:
     data = draw.size(2), 2 * draw.integer(1, 2), draw.integer(3, 4), 3
     axes = slide(data[2:], taps, draw.choice(1, 2), draw.choice(1, 2), draw.choice(0, 1))
     window, no_bias = options_of(axes), draw.flag()
-    shapes = _shapes(data, *(window[name] for name in ("kernel", "stride", "dilate", "pad")), 2, groups, offset_groups)
+    shapes = _shapes(
+        data, window["kernel"], window["stride"], window["dilate"], window["pad"], 2, groups, offset_groups
+    )
     arrays = [draw.array(shapes[name], -1.5, 1.5) for name in (*moves, "weight", "bias")[: 2 + len(moves) - no_bias]]
     counts = {"num_filter": 2, "num_group": groups, "num_deformable_group": offset_groups}
     return Call(draw.array(data), *arrays, **window, **counts, no_bias=no_bias)
