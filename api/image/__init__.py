@@ -49,3 +49,7 @@ __all__ = [
 ]
 __all__ += LAZY
 __getattr__ = lazy_attributes(__name__, LAZY | {"det": f"{__name__}.detection"}, {})
+
+
+def __dir__() -> list[str]:
+    return [*{*globals(), *LAZY}]

@@ -177,6 +177,23 @@ def in1d(ar1: Any, ar2: Any, assume_unique: bool = False, invert: bool = False) 
 
 
 @adapted
+def unique(
+    ar: Any, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False, axis: Any = None
+) -> Any:
+    """The distinct elements or slices in order, and what else is asked for as vectors."""
+    found = xp.unique(ar, return_index, return_inverse, return_counts, axis)
+    return (found[0], *map(xp.ravel, found[1:])) if isinstance(found, tuple) else found
+
+
+@adapted
+def where(condition: Any, x: Any = None, y: Any = None) -> Any:
+    """``x`` where the condition holds and else ``y``, which as two numbers are floats; or alone, its ``nonzero``."""
+    if x is None and y is None:
+        return xp.nonzero(condition)
+    return xp.where(condition, float(x) if type(x) is type(y) is int else x, y)
+
+
+@adapted
 def ldexp(x1: Any, x2: Any, out: Any = None) -> Any:
     """``x1 * 2 ** x2``, where ``x2`` may be a float."""
     return xp.multiply(x1, 2.0**x2, out=out)
@@ -207,5 +224,5 @@ __all__ = [
     *("arange", "array", "asarray", "bincount", "blackman", "delete", "empty", "eye", "full", "full_like"),
     *("genfromtxt", "hamming", "hanning", "histogram", "identity", "in1d", "indices", "linspace", "logspace", "msort"),
     *("nanpercentile", "nanquantile", "ones", "ones_like", "percentile", "quantile", "take", "tri", "zeros"),
-    *("ldexp", "zeros_like"),
+    *("ldexp", "unique", "where", "zeros_like"),
 ]

@@ -16,8 +16,7 @@ from .precision import zero_state
 class _MayBeLazy:
     lazy_update: bool
 
-    @property
-    def _is_lazy(self) -> bool:
+    def _is_lazy_for(self, weight: NDArray) -> bool:
         return self.lazy_update
 
 
@@ -252,7 +251,9 @@ class AdaGrad(FusedOptimizer):
     """Divides the gradient by the root of ``eps`` plus the sum of its squares so far."""
 
     _rules: ClassVar = {1: update_rules.adagrad}
-    _is_lazy = True
+
+    def _is_lazy_for(self, weight: NDArray) -> bool:
+        return True
 
     def __init__(self, eps: float = 1e-7, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -322,7 +323,9 @@ class Ftrl(FusedOptimizer):
     """Follow the regularised leader, whose L1 penalty ``lamda1`` makes weights exactly 0; see ``nd.ftrl_update``."""
 
     _rules: ClassVar = {2: update_rules.ftrl}
-    _is_lazy = True
+
+    def _is_lazy_for(self, weight: NDArray) -> bool:
+        return weight.stype == "row_sparse"
 
     def __init__(self, lamda1: float = 0.01, learning_rate: float = 0.1, beta: float = 1, **kwargs: Any) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)

@@ -56,11 +56,6 @@ class Optimizer:
     opt_registry: ClassVar[dict[str, type]]
     aggregate_num = 0  # a hint of how many weights to update at once. The built-in optimizers take them all
 
-    @property
-    def _is_lazy(self) -> bool:
-        """Whether a row-sparse gradient changes only its own rows, of the weight and of the states."""
-        return False
-
     lr, num_update = _Changing(), _Changing()
 
     def __init__(
@@ -127,10 +122,14 @@ class Optimizer:
         else:
             self.update(index, weight, grad, state)
 
+    def _is_lazy_for(self, weight: NDArray) -> bool:
+        """Whether a row-sparse gradient changes only its own rows, of the weight and of the states."""
+        return False
+
     @contextlib.contextmanager
     def _rows_to_update(self, weight: NDArray, grad: NDArray, state: Any) -> Iterator[tuple[Any, Any, Any]]:
         """The three as they are, or for a lazy update just their rows that a row-sparse gradient has."""
-        if not (self._is_lazy and isinstance(grad, RowSparseNDArray)):
+        if not (isinstance(grad, RowSparseNDArray) and self._is_lazy_for(weight)):
             yield weight, grad, state
             return
         held: list[Any] = []

@@ -128,7 +128,8 @@ class LAMB(_Stepwise):
 class GroupAdaGrad(_Stepwise):
     """AdaGrad for matrices, with one rate for each row; see ``nd.contrib.group_adagrad_update``. It has no decay."""
 
-    _is_lazy = True
+    def _is_lazy_for(self, weight: NDArray) -> bool:
+        return True
 
     def __init__(self, eps: float = 1e-5, **kwargs: Any) -> None:
         super().__init__(**kwargs)

@@ -52,7 +52,7 @@ class Updater:
         if batch and batch.indices == indices and all(map(operator.is_, self._sources(grads, weights), self._batched)):
             batch.step()
             return
-        if optimizer._is_lazy and any(grad.stype == "row_sparse" for grad in grads):
+        if any(g.stype == "row_sparse" and optimizer._is_lazy_for(w) for g, w in zip(grads, weights, strict=True)):
             self._apply_lazily(indices, grads, weights, replica)
             return
         self._batch, self._batched = None, []

@@ -108,6 +108,8 @@ def add(lhs: Symbol | float | None = ..., rhs: Symbol | float | None = ..., *, n
     r"""``lhs + rhs``."""
 def add_n(*args: Symbol | float | None, num_args: Any = None, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
     r"""The sum of any number of arrays of one shape."""
+def all_finite(data: Symbol | float | None = ..., init_output: Any = True, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
+    r"""A float32 1 if every element is finite, and else 0."""
 def amp_cast(data: Symbol | float | None = ..., dtype: Any = ..., *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
     r"""A cast that leaves integers alone."""
 def amp_multicast(*data: Symbol | float | None, num_outputs: Any = ..., cast_narrow: Any = False, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
@@ -365,6 +367,8 @@ def moments(data: Symbol | float | None = ..., axes: Any = None, keepdims: Any =
     r"""The mean and the biased variance over axes, or over all."""
 def moveaxis(tensor: Symbol | float | None = ..., source: Any = ..., destination: Any = ..., *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
     r"""The array with one axis or several at new places. The others keep their order."""
+def multi_all_finite(*data: Symbol | float | None, num_arrays: Any = 1, init_output: Any = True, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
+    r"""A float32 1 if every element is finite, and else 0."""
 def multi_lars(lrs: Symbol | float | None = ..., weights_sum_sq: Symbol | float | None = ..., grads_sum_sq: Symbol | float | None = ..., wds: Symbol | float | None = ..., eta: Any = ..., eps: Any = ..., rescale_grad: Any = 1, *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:
     r"""Each learning rate times ``eta * norm(weight) / (norm(grad) + wd * norm(weight) + eps)``, unless a norm is 0."""
 def multiply(lhs: Symbol | float | None = ..., rhs: Symbol | float | None = ..., *, name: str | None = None, attr: Any = None, **attributes: Any) -> Symbol:

@@ -18,7 +18,9 @@ constraint_check = passing("_npx_constraint_check", "data msg")
 globals().update({name: functools.partial(node, f"_npx_{name}") for name in EXTENSIONS})
 
 
-def _bernoulli(prob: Any = None, logit: Any = None, size: Any = None, dtype: Any = None, ctx: object = None) -> Any:
+def _bernoulli(
+    prob: Any = None, logit: Any = None, size: Any = None, dtype: Any = None, ctx: object = None, out: None = None
+) -> Any:
     if (prob is None) == (logit is None):
         raise BadValue("give either prob or logit", "random.bernoulli")
     chance = logit if prob is None else prob

@@ -52,6 +52,7 @@ from gradloom.sym import abs as abs
 from gradloom.sym import adam_update as adam_update
 from gradloom.sym import add as add
 from gradloom.sym import add_n as add_n
+from gradloom.sym import all_finite as all_finite
 from gradloom.sym import amp_cast as amp_cast
 from gradloom.sym import amp_multicast as amp_multicast
 from gradloom.sym import arange as arange
@@ -184,6 +185,7 @@ from gradloom.sym import minimum as minimum
 from gradloom.sym import modulo as modulo
 from gradloom.sym import moments as moments
 from gradloom.sym import moveaxis as moveaxis
+from gradloom.sym import multi_all_finite as multi_all_finite
 from gradloom.sym import multi_lars as multi_lars
 from gradloom.sym import multiply as multiply
 from gradloom.sym import nag_mom_update as nag_mom_update

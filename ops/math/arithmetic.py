@@ -126,9 +126,13 @@ def _base_gradient(g: Array, lhs: Array, rhs: Array) -> Array:
     return g * rhs * ops._select(is_usable, lhs, 1) ** (rhs - 1)
 
 
+def _exponent_gradient(g: Array, lhs: Array, out: Array) -> Array:
+    """Where the base is 0 it is too, and adding the comparison keeps infinity out of it. Integers hold no logarithm."""
+    return g * out * ops.log(lhs + (lhs == 0)) if lhs.spec.dtype.kind == "f" else g * 0
+
+
 @elementwise(
-    # Where the base is 0 the exponent's gradient is too, and adding the comparison keeps infinity out of it.
-    grad=(_base_gradient, lambda g, lhs, out: g * out * ops.log(lhs + (lhs == 0))),
+    grad=(_base_gradient, _exponent_gradient),
     integer=_integer_power,
     dtypes=dtypes.NUMBERS,
     domain=(Real(0.5, 3), Real(special=(0.0, 2.0, -2.5))),

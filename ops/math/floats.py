@@ -110,7 +110,8 @@ def _log_add_exp(lhs: float, rhs: float) -> float:
 
 
 def _if_ahead(g: Array, ahead: Array, behind: Array) -> Array:
-    return ops._keep(g * (1 - 0.5 * (ahead == behind)), ahead >= behind)
+    """Floats share the gradient at a tie. Integers cannot halve it, so each has it all."""
+    return ops._keep(g * (1 - 0.5 * (ahead == behind)) if g.spec.dtype.kind == "f" else g, ahead >= behind)
 
 
 @elementwise(

@@ -11,9 +11,10 @@ from gradloom.engine.devices import Context
 from gradloom.engine.errors import BadIndex, BadValue
 from gradloom.ops.core import Array, NDArray, Spec, dtypes, modes, ops, state
 from gradloom.ops.core.gradient import Rows
-from gradloom.ops.core.primitive import is_plain
+from gradloom.ops.core.primitive import is_plain, is_recorded
 from gradloom.ops.core.spec import as_axis, as_context, one_of
 from gradloom.ops.families import composite
+from gradloom.ops.shape.creation import filled
 
 from .arrays import Indices, Parts, SparseArray, chosen, on_device
 
@@ -170,6 +171,15 @@ def refuse_tracing() -> None:
         state.tracer.give_up("it uses sparse arrays")
 
 
+def stored_rows(table: Array, rows: Indices) -> tuple[Array, Indices]:
+    """A dense array, and where some of a table's rows are in it. A row-sparse table need not be made whole for that."""
+    if not isinstance(table, RowSparseNDArray) or table._dense is not None or is_recorded((table,)):
+        return table, rows
+    keys, values = table._entries()
+    places = np.where(np.isin(rows, keys), np.searchsorted(keys, rows), len(keys))
+    return ops.concat(values, filled(values.spec.like((1, *values.shape[1:]))), dim=0), places
+
+
 @composite(name="_cast_storage", expands=False, views=True)
 def cast_storage(data: Array, stype: str) -> Array:
     """A copy with the storage type "default", "row_sparse" or "csr". Zeros of a dense array are not stored."""
@@ -194,11 +204,7 @@ def retain(data: Array, indices: Array) -> Array:
     rows = np.unique(as_indices(indices))
     if not are_within(rows, len(data)):
         raise IndexError(f"the indices must be from 0 to below {len(data)}")
-    if isinstance(data, RowSparseNDArray) and data._dense is None and is_plain((data,)):
-        keys, values = data._entries()
-        kept = np.flatnonzero(np.isin(keys, rows, assume_unique=True))
-        return data.from_entries(data.spec, keys[kept], chosen(values, kept))
-    result = RowSparseNDArray.from_entries(data.spec, rows, values := chosen(data, rows))
+    result = RowSparseNDArray.from_entries(data.spec, rows, values := chosen(*stored_rows(data, rows)))
     if values._node is None:
         return result
     return RowSparseNDArray.from_dense(Rows(on_device(rows, data.context), values, data.spec).whole())

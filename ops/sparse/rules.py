@@ -18,8 +18,8 @@ from gradloom.ops.indexing.selection import checked_indices
 from gradloom.ops.shape.creation import filled
 from gradloom.ops.shape.movement import reshaped
 
-from .arrays import Indices, SparseArray, chosen, on_device, summed_at
-from .formats import CSRNDArray, RowSparseNDArray, refuse_tracing
+from .arrays import SparseArray, chosen, on_device, summed_at
+from .formats import CSRNDArray, RowSparseNDArray, refuse_tracing, stored_rows
 from .rows import only_rows
 
 Rule = Callable[..., Any]
@@ -187,7 +187,7 @@ def _product(matrix: CSRNDArray, other: Array, is_transposed: bool) -> Any:
         (sources, targets), (size, depth) = (rows, columns), (depth, size)
     if other.shape[:1] != (depth,):
         raise ValueError(f"shapes {matrix.shape} and {other.shape} cannot be multiplied")
-    table, sources = _stored_rows(other, sources)
+    table, sources = stored_rows(other, sources)
     table = table if table.ndim == 2 else reshaped(table, (len(table), math.prod(other.shape[1:])))
     keys, spec = None, other.spec.like((size, *other.shape[1:]))
     if is_transposed and not is_recorded((other,)):
@@ -200,20 +200,11 @@ def _product(matrix: CSRNDArray, other: Array, is_transposed: bool) -> Any:
     return RowSparseNDArray.from_dense(result) if is_transposed else result
 
 
-def _stored_rows(table: Array, rows: Indices) -> tuple[Array, Indices]:
-    """A dense array, and where some of a table's rows are in it. A row-sparse table need not be made whole for that."""
-    if not isinstance(table, RowSparseNDArray) or table._dense is not None or is_recorded((table,)):
-        return table, rows
-    keys, values = table._entries()
-    places = np.where(np.isin(rows, keys), np.searchsorted(keys, rows), len(keys))
-    return ops.concat(values, filled(values.spec.like((1, *values.shape[1:]))), dim=0), places
-
-
 @rule("Embedding")
 def _embedding(op: Op, data: Any, weight: Any, input_dim: int | None, **options: Any) -> Any:
     if getattr(weight, "_dense", True) is not None or input_dim not in (None, len(weight)):
         return None
-    table, places = _stored_rows(weight, checked_indices(_dense(data), len(weight)).asnumpy())
+    table, places = stored_rows(weight, checked_indices(_dense(data), len(weight)).asnumpy())
     return op(on_device(places, table.context), _dense(table), **options)
 
 
@@ -274,11 +265,13 @@ def _concat(op: Op, data: Sequence[Any], dim: int, **options: Any) -> Any:
 @rule("sgd_update", "sgd_mom_update", "adam_update", "ftrl_update")
 @rule("sparse_adagrad_update", "contrib_group_adagrad_update")
 def _lazy_update(op: Op, out: Any, weight: NDArray, grad: Any, **options: Any) -> Any:
-    """As in MXNet, dense states with a row-sparse weight ask for the update of all rows."""
+    """As in MXNet, dense states with a row-sparse weight ask for the update of all rows, and so does FTRL's dense one."""
     states = {name: options.pop(name) for name in op.declared["states"]}
     if not isinstance(grad, RowSparseNDArray) or not options.get("lazy_update", True):
         return None
     if "lazy_update" in options and any(x.stype != weight.stype for x in states.values()):
+        return None
+    if op.name == "ftrl_update" and weight.stype == "default":
         return None
     target = weight if out is weight else weight.copy()
     with only_rows(grad, [target, *states.values()]) as (own_grad, own_weight, *own_states):

@@ -3,12 +3,12 @@
 Each program takes the library as ``mx``. Layers are written as expressions, since both processes must build them.
 """
 
-import inspect
-
 import numpy as np
 import pytest
 
 import gradloom
+
+from .programs import assert_agree, here, in_mxnet, sample
 
 both_ways = pytest.mark.parametrize("hybridized", [False, True], ids=["eager", "hybridized"])
 
@@ -45,10 +45,6 @@ def make(mx, expression):
     return eval(expression, names | {"stack": stack, "Transformer": Transformer})
 
 
-def sample(shape, seed=0):
-    return np.random.RandomState(seed).uniform(-1, 1, shape).astype("float32")
-
-
 def set_weights(mx, net):
     for seed, (name, param) in enumerate(net._collect_params_with_prefix().items()):
         values = sample(param.shape, seed) / np.sqrt(np.prod(param.shape[1:]))
@@ -57,29 +53,6 @@ def set_weights(mx, net):
 
 def flat(mx, value):
     return [value] if isinstance(value, mx.nd.NDArray) else [x for item in value for x in flat(mx, item)]
-
-
-def in_mxnet(mxnet, program, *arguments):
-    source = "\n".join(map(inspect.getsource, (make, sample, set_weights, flat, program)))
-    return mxnet.run(f"{source}\nresult = {program.__name__}(mx, *arguments)", arguments=arguments)
-
-
-def here(program, *arguments):
-    with gradloom.name.NameManager():
-        return program(gradloom, *arguments)
-
-
-def assert_agree(ours, theirs, where="result"):
-    if isinstance(theirs, dict):
-        assert list(ours) == list(theirs), where
-        for key in theirs:
-            assert_agree(ours[key], theirs[key], f"{where}[{key!r}]")
-    elif isinstance(theirs, list | tuple):
-        assert_agree(dict(enumerate(ours)), dict(enumerate(theirs)), where)
-    elif isinstance(theirs, np.ndarray):
-        np.testing.assert_allclose(np.asarray(ours), theirs, rtol=2e-4, atol=2e-5, err_msg=where, strict=True)
-    else:
-        assert ours == theirs, where
 
 
 NETS = {

@@ -1,5 +1,6 @@
 """``mx.np`` and ``mx.npx`` against MXNet's: on arrays, in a hybridized block, and through each other's exports."""
 
+import contextlib
 import inspect
 import itertools
 
@@ -8,8 +9,7 @@ import pytest
 
 import gradloom
 
-from .numpy_calls import CALLS, NOT_LOADED_BY_MXNET, NOT_LOADED_HERE
-from .peer import Refused
+from .numpy_calls import CALLS, NOT_HYBRIDIZED_BY_MXNET, RUN_IN_PYTHON_BY_MXNET
 
 
 def block_for(mx, expression):
@@ -26,7 +26,7 @@ def outcome_of(mx, block, inputs, with_gradients):
     floats = [x for x in arrays if with_gradients and np.dtype(x.dtype).kind == "f"]
     for x in floats:
         x.attach_grad()
-    with mx.autograd.record() if floats else mx.autograd.pause():
+    with mx.autograd.record() if floats else contextlib.nullcontext():
         result = block(*arrays)
     outputs = result if isinstance(result, list) else [result]
     assert all(type(y) is mx.np.ndarray for y in outputs), "the results' class"
@@ -39,6 +39,8 @@ def run(mx, expression, inputs, with_gradients, path):
     with mx.util.np_shape(), mx.util.np_array():
         block = block_for(mx, expression)
         eager = outcome_of(mx, block, inputs, with_gradients)
+        if path is None:
+            return eager, eager
         block.hybridize()
         hybridized = outcome_of(mx, block, inputs, with_gradients)
         block.export(path)
@@ -56,7 +58,7 @@ def run_file(mx, inputs, path):
 
 def in_mxnet(mxnet, program, *arguments):
     source = "\n".join(map(inspect.getsource, (block_for, outcome_of, program)))
-    return mxnet.run(f"{source}\nresult = {program.__name__}(mx, *arguments)", arguments=arguments)
+    return mxnet.run(f"import contextlib\n{source}\nresult = {program.__name__}(mx, *arguments)", arguments=arguments)
 
 
 def drawn(description, seed):
@@ -76,17 +78,15 @@ def assert_agree(ours, theirs, where):
 @pytest.mark.parametrize(("expression", "descriptions", "with_gradients"), CALLS, ids=[f"{a} {b}" for a, b, _ in CALLS])
 def test_a_call_agrees(mxnet, expression, descriptions, with_gradients, tmp_path):
     inputs = list(map(drawn, descriptions.split(), itertools.count()))
-    here, there = str(tmp_path / "ours"), str(tmp_path / "theirs")
+    here = str(tmp_path / "ours")
+    there = None if any(name in expression for name in NOT_HYBRIDIZED_BY_MXNET) else str(tmp_path / "theirs")
     theirs = in_mxnet(mxnet, run, expression, inputs, with_gradients, there)
     ours = run(gradloom, expression, inputs, with_gradients, here)
     assert_agree(ours[0], theirs[0], "eager")
     assert_agree(ours[1], theirs[1], "hybridized")
     outputs = run_file(gradloom, inputs, here)
     assert_agree(outputs, theirs[1][: len(outputs)], "our file")
-    if not any(name in expression for name in NOT_LOADED_HERE):
+    if there:
         assert_agree(run_file(gradloom, inputs, there), outputs, "MXNet's file")
-    try:
+    if there and not any(name in expression for name in RUN_IN_PYTHON_BY_MXNET):
         assert_agree(outputs, in_mxnet(mxnet, run_file, inputs, here), "our file in MXNet")
-    except Refused:
-        if not any(name in expression for name in NOT_LOADED_BY_MXNET):
-            raise

@@ -170,11 +170,19 @@ def _histogram(data: Array, bins: Array | None = None, bin_cnt: int | None = Non
 def _unique(
     data: Array, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False, axis: Any = None
 ) -> Any:
-    found = np.unique(data, return_index, return_inverse, return_counts, axis)
-    return [found[0], *map(np.ravel, found[1:])] if isinstance(found, tuple) else found
+    return np.unique(data, return_index, return_inverse, return_counts, axis)
 
 
 # Shapes
+
+
+def _sorted(a: Any, axis: int | None, is_ascend: bool) -> Any:
+    return np.sort(a, axis) if is_ascend else np.flip(np.sort(a, axis), axis)
+
+
+def _order(a: Any, axis: int | None, is_ascend: bool, dtype: Any) -> Any:
+    return np.argsort(a, axis, descending=not is_ascend).astype(dtype)
+
 
 _plain("_np_reshape", lambda a, newshape, order: np.reshape(a, newshape, order), "a", newshape=REQUIRED, order="C")
 _plain("_npx_reshape", npx.reshape, "a", newshape=REQUIRED, reverse=False, order="C")
@@ -194,8 +202,8 @@ _plain("_np_diagonal", np.diagonal, "data", offset=0, axis1=0, axis2=1)
 _plain("_npi_tril", np.tril, "data", k=0)
 _plain("_npi_diag_indices_from", lambda a: np.stack(np.diag_indices_from(a)), "data")
 _plain("_npi_take", np.take, "a indices", axis=0, mode="clip")
-_plain("_npi_sort", lambda a, axis, is_ascend: np.sort(a, axis), "data", axis=-1, is_ascend=True)
-_plain("_npi_argsort", lambda a, axis, dtype: np.argsort(a, axis).astype(dtype), "data", axis=-1, dtype="int64")
+_plain("_npi_sort", _sorted, "data", axis=-1, is_ascend=True)
+_plain("_npi_argsort", _order, "data", axis=-1, is_ascend=True, dtype="int64")
 _plain("_npx_nonzero", npx.nonzero, "x")
 _plain("_npi_share_memory", lambda a, b: np.full((), bool(np.shares_memory(a, b))), "a b")
 # MXNet runs these in Python, as custom operators.

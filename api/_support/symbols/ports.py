@@ -64,7 +64,7 @@ class Ports:
             is_size = name in _SIZES and attributes.get(name, self.defaults.get(name)) is None
             if is_size or (name not in attributes and name not in self.defaults):
                 raise TypeError(f"the attribute {name} is required")
-        if attributes.get("shape") is not None:
+        if attributes.get("shape") is not None and not self.op.is_numpys:  # there it may be a distribution's
             as_ints(attributes["shape"], "shape")
         if as_int(attributes.get("num_layers", 1), "num_layers") > MOST_LAYERS:
             raise ValueError(f"num_layers cannot be more than {MOST_LAYERS}")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,13 +17,16 @@ from ._symbol import binary, node
 Function = Callable[..., Any]
 FUNCTIONS: dict[str, Function] = {}
 # What means nothing in a graph, with the values that can be passed over. The device is chosen by binding.
-_WITHOUT_EFFECT = {"out": (None,), "order": (None, "C", "K"), "kind": (None, "stable", "quicksort", "mergesort")}
+_WITHOUT_EFFECT = {"out": (None,), "order": (None, "C", "K")}
+_STABLE_WILL_DO = (None, "stable", "quicksort", "mergesort", "heapsort")
 
 
 def passing(operator: str, parameters: str, **renamed: str) -> Function:
     """A function with NumPy's parameters, the first of which are the operator's inputs."""
     names, op = parameters.split(), NUMPY_OPERATORS[operator]
     own = inspect.signature(op.function).parameters
+    # A file has them too, since those of MXNet's operators are not always those of its functions.
+    defaults = {name: each.default for name, each in own.items() if each.default not in (None, each.empty)}
 
     def function(*args: Any, name: str | None = None, **kwargs: Any) -> Any:
         given = dict(zip(names, args, strict=False))
@@ -43,7 +45,7 @@ def passing(operator: str, parameters: str, **renamed: str) -> Function:
         attributes = {
             renamed.get(key, key): value for key, value in given.items() if key != "dtype" or value is not None
         }
-        return node(operator, *inputs, name=name, **attributes)
+        return node(operator, *inputs, name=name, **defaults | attributes)
 
     return function
 
@@ -60,13 +62,11 @@ _PASSED_ON = {
     **{name: (f"_np_{name}", "a axis out keepdims") for name in ("all", "any")},
     **{name: (f"_npi_{name}", "a axis dtype out ddof keepdims") for name in ("std", "var")},
     **{name: (f"_npi_{name}", "a axis out") for name in ("argmax", "argmin")},
-    **{name: (f"_npi_{name}", "a axis kind order") for name in ("sort", "argsort")},
     **{name: (f"_npi_{name}", "shape dtype order ctx") for name in ("zeros", "ones")},
     **{name: (f"_npi_{name}", "M dtype ctx") for name in ("hanning", "hamming", "blackman")},
     **{name: (f"_np_{name}", "v k") for name in ("diag", "diagflat")},
     **{name: (f"_np_{name}", "a offset axis1 axis2") for name in ("diagonal", "trace")},
     "around": ("_npi_around", "x decimals out"),
-    "broadcast_to": ("_npi_broadcast_to", "array shape"),
     "copy": ("_np_copy", "a order"),
     "cumsum": ("_np_cumsum", "a axis dtype out"),
     "diag_indices_from": ("_npi_diag_indices_from", "arr"),
@@ -74,7 +74,6 @@ _PASSED_ON = {
     "dot": ("_np_dot", "a b out"),
     "expand_dims": ("_npi_expand_dims", "a axis"),
     "eye": ("_npi_eye", "N M k dtype"),
-    "flip": ("_npi_flip", "m axis out"),
     "full_like": ("_npi_full_like", "a fill_value dtype order ctx out"),
     "indices": ("_npi_indices", "dimensions dtype ctx"),
     "matmul": ("_npi_matmul", "a b out"),
@@ -113,7 +112,7 @@ for _name in BINARY:
 
 @function
 def clip(a: Symbol, a_min: float | None, a_max: float | None, out: None = None) -> Any:
-    return node("_npi_clip", a, a_min=-math.inf if a_min is None else a_min, a_max=math.inf if a_max is None else a_max)
+    return a.as_np_ndarray().clip(a_min, a_max)
 
 
 @function
@@ -136,6 +135,28 @@ def where(condition: Any, x: Any, y: Any) -> Any:
 @function
 def ravel(x: Symbol, order: str = "C") -> Any:
     return node("_np_reshape", x, newshape=(-1,), order=order)
+
+
+@function
+def broadcast_to(array: Any, shape: Any) -> Any:
+    return node("_npi_broadcast_to", array, shape=shape) if isinstance(array, Symbol) else full(shape, array)
+
+
+def _sorting(operator: str, **fixed: Any) -> Function:
+    def sort(a: Symbol, axis: int | None = -1, kind: str | None = None, order: None = None) -> Any:
+        if kind not in _STABLE_WILL_DO or order is not None:
+            raise BadType(f"a symbol cannot take kind={kind!r} and order={order!r}", operator)
+        return node(operator, a, axis=axis, is_ascend=True, **fixed)
+
+    return sort
+
+
+FUNCTIONS |= {"sort": _sorting("_npi_sort"), "argsort": _sorting("_npi_argsort", dtype="int64")}
+
+
+@function
+def flip(m: Symbol, axis: Any = None, out: None = None) -> Any:
+    return node("_npi_flip", m, axis=axis)
 
 
 @function

@@ -1,5 +1,6 @@
 """``mx.np.linalg`` for symbols."""
 
+import math
 from typing import Any
 
 from gradloom._support.symbols.numpy_names import NORM_FLAGS
@@ -13,6 +14,9 @@ def norm(x: Symbol, ord: Any = None, axis: Any = None, keepdims: bool = False) -
     axes = (axis,) if hasattr(axis, "__index__") else axis
     if ord is None and axes is not None:
         ord = "fro" if len(axes) == 2 else 2
+    if ord in ("inf", "-inf", math.inf, -math.inf) and axes is not None and len(axes) == 1:  # MXNet's operator has none
+        extreme = "_np_max" if float(ord) > 0 else "_np_min"
+        return node(extreme, node("_npi_absolute", x), axis=axes, keepdims=keepdims)
     flag = NORM_FLAGS.get(ord, 0 if axes is not None and len(axes) == 2 else -1)
     return node("_npi_norm", x, ord=2 if ord in NORM_FLAGS else float(ord), axis=axes, keepdims=keepdims, flag=flag)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -63,6 +64,10 @@ class _Symbol(Symbol):
     def reshape(self, *shape: Any, order: str = "C") -> _Symbol:
         """``reshape``, which here takes separate sizes too."""
         return node("_np_reshape", self, newshape=shape[0] if len(shape) == 1 else shape, order=order)
+
+    def clip(self, min: float | None = None, max: float | None = None, out: None = None) -> _Symbol:  # type: ignore[override]
+        """The values, limited to a range."""
+        return node("_npi_clip", self, a_min=-math.inf if min is None else min, a_max=math.inf if max is None else max)
 
     def flatten(self, order: str = "C") -> _Symbol:
         """The elements along one axis."""
@@ -141,9 +146,7 @@ def install_methods(functions: ModuleType) -> None:
     }
     members |= {f"__{dunder}__": _operator(name) for dunder, name in (arithmetic | orders).items()}
     members |= {f"__r{dunder}__": _operator(name, True) for dunder, name in arithmetic.items()}
-    same = (
-        "all any argmax argmin argsort clip copy cumsum diagonal dot max mean min prod ravel repeat round squeeze std"
-    )
+    same = "all any argmax argmin argsort copy cumsum diagonal dot max mean min prod ravel repeat round squeeze std"
     members |= {name: getattr(functions, name) for name in f"{same} sum swapaxes take trace var".split()}
     for name, member in members.items():
         setattr(_Symbol, name, member)
