@@ -5,7 +5,7 @@ PACKAGES := engine ops autograd graph api
 FOLDERS := $(shell find $(PACKAGES) -type d ! -name __pycache__)
 PYTEST := -m pytest -q -n auto --dist worksteal
 
-.PHONY: demo generated test test-numpy test-slow test-bounds test-chunks test-cuda test-install test-interop test-mxnet soak lint bench wheel clean
+.PHONY: demo generated test test-numpy test-slow test-bounds test-chunks test-cuda test-install test-interop test-mxnet test-libraries soak lint bench wheel clean
 
 demo: .venv/.has-examples .venv/.linked
 	$(BIN)/python examples/digits.py
@@ -53,6 +53,13 @@ test-interop: .venv/.has-dev .venv/.linked .venv/.has-peers
 test-mxnet: .venv/.has-dev .venv/.linked .venv-mxnet/.ready
 	MXNET_PYTHON=$(abspath .venv-mxnet/bin/python) $(BIN)/python $(PYTEST) tests/mxnet
 
+# GluonTS, GluonCV, GluonNLP and d2l, under the alias and under the real MXNet.
+test-libraries: .venv/.has-dev .venv/.linked .venv-libraries/.ready .venv-libraries-mxnet/.ready
+	rm -rf build/lib
+	.venv-libraries/bin/pip install -q .
+	LIBRARY_PYTHONS=$(abspath .venv-libraries/bin/python):$(abspath .venv-libraries-mxnet/bin/python) \
+		$(BIN)/python $(PYTEST) tests/libraries
+
 # Many more examples, every dtype, and the stress tests at full length.
 soak: .venv/.has-dev .venv/.linked
 	HYPOTHESIS_PROFILE=long $(BIN)/python $(PYTEST)
@@ -74,6 +81,7 @@ bench: .venv-peers/.ready .venv-mxnet/.ready
 		.venv-peers/bin/python benchmarks/functions.py; \
 		.venv-peers/bin/python benchmarks/convolution.py; \
 		.venv-peers/bin/python benchmarks/graphs.py; \
+		.venv-peers/bin/python benchmarks/sparse.py; \
 		.venv-peers/bin/python benchmarks/loops/race.py; \
 		.venv-peers/bin/python benchmarks/race/race.py --mxnet .venv-mxnet/bin/python; \
 		.venv-peers/bin/python benchmarks/race/scaling.py'
@@ -106,6 +114,14 @@ MXNET_BASE ?= python3.11
 .venv-mxnet/.ready:
 	$(MXNET_BASE) -m venv .venv-mxnet
 	.venv-mxnet/bin/pip install -q mxnet==1.9.1 numpy==1.23.5
+	@touch $@
+
+# Three of the libraries pin old versions of what they need, so that is listed apart.
+.venv-libraries-mxnet/.ready: BESIDE = mxnet==1.9.1 numpy==1.23.5
+.venv-libraries/.ready .venv-libraries-mxnet/.ready: tests/libraries/requirements.txt
+	$(MXNET_BASE) -m venv $(@D)
+	$(@D)/bin/pip install -q -r $< $(BESIDE)
+	$(@D)/bin/pip install -q --no-deps --no-build-isolation gluoncv==0.10.5.post0 gluonnlp==0.10.0 d2l==1.0.3
 	@touch $@
 
 .venv-peers/.ready: pyproject.toml

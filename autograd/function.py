@@ -10,8 +10,10 @@ from gradloom.engine.errors import BadType, BadValue, Unsupported
 from gradloom.ops.core import Array, NDArray, Spec, state
 from gradloom.ops.core.gradient import Gradient
 from gradloom.ops.core.ndarray import is_shared, safe_to_keep
+from gradloom.ops.core.nesting import leaves_of, mapped
 from gradloom.ops.core.primitive import symbol_among
 from gradloom.ops.core.thread_state import as_user
+from gradloom.ops.core.wrapper import Wrapper, call_unwrapped, has_wrapper, unwrapped
 from gradloom.ops.families.composites import Composite
 
 from .modes import pause
@@ -41,6 +43,9 @@ class Function:
 
     def __call__(self, *inputs: Any) -> Any:
         name = type(self).__name__
+        if has_wrapper(inputs):
+            stand_in = type(name, (_OnWrappers,), {})(self, inputs)  # whose errors have this one's name
+            return call_unwrapped(stand_in, inputs, {})
         if symbol_among(inputs, {}) is not None:
 
             def apply(*arrays: Array) -> Any:
@@ -74,6 +79,23 @@ class Function:
         vars(function).update({name: _kept(value) for name, value in vars(self).items() if isinstance(value, NDArray)})
         function.saved_tensors = tuple(map(_kept, self.saved_tensors))
         return function
+
+
+class _OnWrappers(Function):
+    """One call of a function whose methods take and give arrays in NumPy's style."""
+
+    def __init__(self, function: Function, inputs: Sequence[Any]) -> None:
+        self.function, self.inputs = function, inputs
+        self.rewrap = next(x for x in leaves_of(inputs) if isinstance(x, Wrapper))._rewrapper()
+
+    def forward(self, *values: Any) -> Any:
+        result = self.function.forward(*self.inputs)
+        self.function = self.function._as_it_is_now()
+        self.save_for_backward(*[x._memory() if isinstance(x, Wrapper) else x for x in self.function.saved_tensors])
+        return mapped(unwrapped, result)
+
+    def backward(self, *output_grads: Any) -> Any:
+        return mapped(unwrapped, self.function.backward(*map(self.rewrap, output_grads)))
 
 
 def _kept(x: Any) -> Any:

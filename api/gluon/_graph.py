@@ -36,7 +36,7 @@ class BlockGraph:
     """The symbol that a function gives for some inputs, and the way to run it on arrays and parameters."""
 
     def __init__(
-        self, function: Callable[..., Any], nesting: Nesting, inputs: Sequence[Any], params: Mapping[str, Parameter]
+        self, function: Callable[..., Any], nesting: Nesting, inputs: Sequence[Any], collect: Callable[[], Any]
     ) -> None:
         self.rules: list[tuple[Parameter, Any]] = []
         outer, _tracing.rules = _tracing.rules, self.rules
@@ -46,6 +46,7 @@ class BlockGraph:
                 result = function(*regroup(nesting, iter(inputs)))
         finally:
             _tracing.rules = outer
+        params: Mapping[str, Parameter] = collect()._params  # only now, since the function may have made blocks
         outputs: list[Any] = []
         flatten(result, outputs)
         if not outputs or not all(isinstance(output, sym.Symbol) for output in outputs):

@@ -130,7 +130,7 @@ class HybridBlock(Block):
     def _trace(self, inputs: Inputs, count: int) -> BlockGraph:
         variables = [x.as_np_ndarray() if inputs.are_numpys else x.as_nd_ndarray() for x in self._variables(count)]
         with first_call:
-            return BlockGraph(self._on_symbols, inputs.nesting, variables, self.collect_params()._params)
+            return BlockGraph(self._on_symbols, inputs.nesting, variables, self.collect_params)
 
     def _graph_for(self, args: Sequence[Any]) -> tuple[BlockGraph, list[Any]]:
         arrays: list[Any] = []

@@ -280,7 +280,7 @@ class ImageDetIter(ImageIter):
 
     def augmentation_transform(self, data: NDArray, label: Label) -> Sample:  # type: ignore[override]
         """An image and its label after all the augmenters."""
-        augmenters: list[Any] = self.auglist  # which here take a label too
+        augmenters: Sequence[Any] = self.auglist  # which here take a label too
         for augmenter in augmenters:
             data, label = augmenter(data, label)
         return data, label

@@ -64,6 +64,8 @@ class Module(BaseModule):
         compression_params: Any = None,
     ) -> None:
         super().__init__(logger)
+        if not hasattr(symbol, "list_arguments"):
+            raise BadValue(f"it takes a symbol, not a {type(symbol).__name__}", "Module")
         if compression_params:
             raise Unsupported("gradloom has no gradient compression", "Module")
         self._symbol, self._group2ctxs = symbol, group2ctxs

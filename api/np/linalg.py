@@ -6,11 +6,14 @@ import gradloom.numpy as xp
 
 from ._array import adapted
 
-cholesky, qr, inv, tensorinv = map(adapted, (xp.linalg.cholesky, xp.linalg.qr, xp.linalg.inv, xp.linalg.tensorinv))
-det, slogdet, cond = map(adapted, (xp.linalg.det, xp.linalg.slogdet, xp.linalg.cond))
-eigh, eigvalsh, matrix_rank = map(adapted, (xp.linalg.eigh, xp.linalg.eigvalsh, xp.linalg.matrix_rank))
-solve, tensorsolve, lstsq = map(adapted, (xp.linalg.solve, xp.linalg.tensorsolve, xp.linalg.lstsq))
-matrix_power, multi_dot = map(adapted, (xp.linalg.matrix_power, xp.linalg.multi_dot))
+cholesky, qr = adapted(xp.linalg.cholesky), adapted(xp.linalg.qr)
+inv, tensorinv = adapted(xp.linalg.inv), adapted(xp.linalg.tensorinv)
+det, slogdet = adapted(xp.linalg.det), adapted(xp.linalg.slogdet)
+eigh, eigvalsh = adapted(xp.linalg.eigh), adapted(xp.linalg.eigvalsh)
+solve, tensorsolve = adapted(xp.linalg.solve), adapted(xp.linalg.tensorsolve)
+cond, matrix_rank = adapted(xp.linalg.cond), adapted(xp.linalg.matrix_rank)
+matrix_power, multi_dot = adapted(xp.linalg.matrix_power), adapted(xp.linalg.multi_dot)
+lstsq = adapted(xp.linalg.lstsq)
 
 
 @adapted

@@ -18,33 +18,18 @@ from gradloom.ops.indexing.ordering import position_dtype
 
 from .unknowns import Unknown, equate, resolved
 
-# Inputs whose dtype need not be the data's: those of any operator, and those of particular ones.
+# Inputs whose dtype need not be the data's: those of any operator, those of particular ones, and all states.
 _FREE = {
-    *(
-        "bins",
-        "condition",
-        "im_info",
-        "matches",
-        "index",
-        "index_vector",
-        "indices",
-        "label",
-        "like",
-        "rois",
-        "shape_like",
-    ),
+    *("bins", "condition", "im_info", "index", "index_vector", "indices", "label", "like", "matches", "rois"),
+    "shape_like",
     *("data_lengths", "label_lengths", "length", "sequence_length"),
 }
 _FREE_IN = {
-    "BatchNorm": ("gamma", "beta", "moving_mean", "moving_var"),
+    "BatchNorm": ("gamma", "beta"),
     "Embedding": ("data",),
     "broadcast_like": ("rhs",),
     "fill_element_0index": ("rhs",),
     "reshape_like": ("rhs",),
-    **{
-        f"{name}_update": ("mom", "mean", "var", "n", "z")
-        for name in ("sgd_mom", "nag_mom", "signum", "adam", "rmsprop", "ftrl")
-    },
 }
 
 _TESTS = "equal not_equal less less_equal greater greater_equal logical_not isfinite isinf isnan isneginf isposinf"
@@ -116,7 +101,7 @@ def infer_dtypes(nodes: Sequence[Node], given: Mapping[Node, DType], is_strict: 
         else:
             data = Unknown()
             for name, edge in zip(input_names(node), node.inputs, strict=True):
-                if name in _FREE or name in _FREE_IN.get(node.op.name, ()):
+                if name in _FREE or name in (*_FREE_IN.get(node.op.name, ()), *node.op.declared.get("states", ())):
                     likely.append((found[edge], data, name != "label"))
                 elif not equate(data, found[edge]) and is_strict:
                     cause = f"{name} is {resolved(found[edge])}, but the other inputs are {resolved(data)}"

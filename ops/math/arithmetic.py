@@ -128,7 +128,7 @@ def _base_gradient(g: Array, lhs: Array, rhs: Array) -> Array:
 
 def _exponent_gradient(g: Array, lhs: Array, out: Array) -> Array:
     """Where the base is 0 it is too, and adding the comparison keeps infinity out of it. Integers hold no logarithm."""
-    return g * out * ops.log(lhs + (lhs == 0)) if lhs.spec.dtype.kind == "f" else g * 0
+    return g * out * ops.log(lhs + (lhs == 0)) if g.spec.dtype.kind == "f" else g * 0
 
 
 @elementwise(

@@ -265,7 +265,7 @@ def _concat(op: Op, data: Sequence[Any], dim: int, **options: Any) -> Any:
 @rule("sgd_update", "sgd_mom_update", "adam_update", "ftrl_update")
 @rule("sparse_adagrad_update", "contrib_group_adagrad_update")
 def _lazy_update(op: Op, out: Any, weight: NDArray, grad: Any, **options: Any) -> Any:
-    """As in MXNet, dense states with a row-sparse weight ask for the update of all rows, and so does FTRL's dense one."""
+    """As in MXNet, all rows are updated for dense states with a row-sparse weight, and for FTRL's dense weight."""
     states = {name: options.pop(name) for name in op.declared["states"]}
     if not isinstance(grad, RowSparseNDArray) or not options.get("lazy_update", True):
         return None

@@ -19,9 +19,10 @@ def test_submodules_are_gradlooms_own_and_keep_their_names():
         from mxnet.io.io import DataBatch
         from mxnet.ndarray._internal import _plus
         from mxnet.ndarray.ndarray import NDArray, py_slice, _DTYPE_NP_TO_MX, _STORAGE_TYPE_STR_TO_ID
-        assert mxnet is mx and MXNetError is mx.MXNetError and Trainer is mx.gluon.Trainer and NDArray is nd.NDArray
+        assert (mxnet.__version__, mxnet.nd) == ("1.9.1", nd) and mx.__version__ != "1.9.1"
+        assert MXNetError is mx.MXNetError and Trainer is mx.gluon.Trainer and NDArray is nd.NDArray
         for name, module in list(sys.modules.items()):
-            if name.startswith("mxnet"):
+            if name.startswith("mxnet."):
                 assert module.__name__.startswith("gradloom") and sys.modules[module.__spec__.name] is module
         for name in ("mxnet.nothing", "mxnet.cpu"):
             try:
@@ -36,24 +37,19 @@ def test_submodules_are_gradlooms_own_and_keep_their_names():
 def test_what_is_absent_can_be_imported_and_raises_when_called():
     output = run_python("""
         mx.alias_mxnet()
-        import mxnet.module, mxnet.contrib.quantization
+        import mxnet.rtc, mxnet.contrib.quantization
         from mxnet.base import _LIB, py_str
         assert py_str(b'name') == py_str('name') and mx.util.get_gpu_count() == mx.context.num_gpus()
-        from mxnet import np as mx_np, npx
-        from mxnet.ndarray.sparse import *
-        from mxnet.ndarray.sparse import CSRNDArray
-        from mxnet.symbol.numpy import _Symbol
-        assert not isinstance(nd.ones(1), (CSRNDArray, mx_np.ndarray, _Symbol)) and not npx.is_np_array()
-        assert mxnet.contrib.nd is nd.contrib
-        class Mine(mxnet.mod.Module):
+        assert mxnet.contrib.nd is nd.contrib and not isinstance(nd.ones(1), mxnet.rtc.CudaModule)
+        class Mine(mxnet.operator.NumpyOp):
             pass
-        for function in (mx_np.random.rand, Mine, nd.sparse.zeros, mxnet.contrib.quantization.quantize_net):
+        for function in (autograd.get_symbol, Mine, mxnet.profiler.Task, mxnet.contrib.quantization.quantize_net):
             try:
                 function(1)
             except mx.MXNetError as error:
                 print(str(error).split("gradloom has no ")[1].split()[0])
     """)
-    assert output.split() == ["mx.np", "Module", "sparse", "quantization"]
+    assert output.split() == ["get_symbol;", "older", "marks", "quantization"]
 
 
 def test_what_is_absent_gives_no_false_answer():
@@ -62,12 +58,11 @@ def test_what_is_absent_gives_no_false_answer():
         mx.alias_mxnet()
         from mxnet.contrib.amp import amp
         assert amp._amp_initialized is False and amp._loss_scaler is None
-        assert not amp and not mx.np and not mx.mod and not nd.contrib.quantize
-        assert nd.ones(1).dtype == mx.np.float32 and mx.np.newaxis is None
-        class Mine(mx.mod.Module):
+        assert not amp and not mx.rtc and not nd.contrib.quantize
+        class Mine(mx.rtc.CudaModule):
             pass
-        assert Mine and issubclass(Mine, mx.mod.Module) and type(nd.ones(1)) != mx.np.ndarray
-        typing.Optional[mx.np.ndarray], mx.np.ndarray | None
+        assert Mine and issubclass(Mine, mx.rtc.CudaModule) and type(nd.ones(1)) != mx.rtc.CudaModule
+        typing.Optional[mx.rtc.CudaModule], mx.rtc.CudaModule | None
         flag = amp.some_flag
         for use in (bool, float, int, list, np.float32, lambda x: x == 0, lambda x: "a" != x, lambda x: "a" in x):
             try:
@@ -76,6 +71,25 @@ def test_what_is_absent_gives_no_false_answer():
                 assert "mixed precision" in str(error.__cause__ or error)
     """)
     assert output == ""
+
+
+def test_what_libraries_rely_on():
+    run_python("""
+        import pickle
+        mx.alias_mxnet()
+        import mxnet
+        from mxnet.gluon.block import _flatten, _regroup
+        x = nd.array([[1, 2]])
+        assert np.float is float and type(mxnet.gluon.nn.Dense(1)).__module__ == "mxnet.gluon.nn.basic_layers"
+        assert nd.broadcast_mul(x, x, axis=1).asnumpy().tolist() == [[1, 4]]
+        assert x.zeros_like(dtype="int8").dtype == x.dtype
+        leaves, format = _flatten([x, [None, x]], "input")
+        assert format == [0, [-1, 0]] and _regroup(leaves, format)[1][1] is x
+        for array in (x, x.tostype("csr"), x.as_np_ndarray()):
+            assert b"gradloom" not in (pickled := pickle.dumps(array))
+            assert type(twin := pickle.loads(pickled)) is type(array) and twin.asnumpy().tolist() == [[1, 2]]
+        assert mxnet.gluon.loss.L1Loss()(x.T, 0 * x.T, nd.array([1, 3])).asnumpy().tolist() == [2, 4]
+    """)
 
 
 def test_the_default_device_can_be_set_as_in_mxnet():
@@ -111,16 +125,14 @@ def test_running_a_script(tmp_path, folder, program):
     (tmp_path / "code/neighbour.py").write_text("STATUS = 3")
     command = [sys.executable, "-m", "gradloom", *program, "-m", "--", "--help"]
     job = subprocess.run(command, cwd=tmp_path / folder, capture_output=True, text=True)
-    assert (job.stderr, job.stdout, job.returncode) == ("", "gradloom ['-m', '--', '--help'] 3\n", 3)
+    assert (job.stderr, job.stdout, job.returncode) == ("", "mxnet ['-m', '--', '--help'] 3\n", 3)
 
 
 def test_switches_and_features_are_honest():
     with mx.util.np_shape():
         assert mx.util.is_np_shape() and not mx.util.is_np_array()
     assert not mx.util.is_np_shape()
-    refused = mx.util.use_np(lambda: None)
-    with pytest.raises(NotImplementedError, match="NumPy-style"):
-        refused()
+    assert mx.util.use_np(mx.util.is_np_array)() and not mx.util.is_np_array()
     assert mx.runtime.Features().is_enabled("lapack") and not mx.runtime.Features().is_enabled("MKLDNN")
 
 

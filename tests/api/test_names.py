@@ -65,7 +65,7 @@ def test_prefixes_become_submodules():
 
 @pytest.mark.parametrize(
     ("name", "what"),
-    [("sparse", "sparse arrays"), ("CSRNDArray", "sparse arrays"), ("contrib.quantize_v2", "quantization")],
+    [("contrib.dgl_subgraph", "operators for graph"), ("contrib.quantize_v2", "quantization")],
 )
 def test_what_is_absent_says_so(name, what):
     with pytest.raises(MXNetError, match=f"gradloom has no {what}") as caught:

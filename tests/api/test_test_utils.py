@@ -107,8 +107,8 @@ def test_makers_of_arrays():
     assert utils.create_2d_tensor(2, 2).asnumpy().tolist() == [[0, 0], [1, 1]]
     assert utils.np_reduce(np.ones((2, 3, 4)), (-1, 0), True, np.sum).tolist() == [[[8], [8], [8]]]
     assert utils.collapse_sum_like(np.ones((2, 3, 4)), (3, 1)).tolist() == [[8], [8], [8]]
-    with pytest.raises(NotImplementedError, match="sparse"):
-        utils.rand_ndarray((2, 2), "csr")
+    assert utils.rand_ndarray((2, 3), "csr", 1).data.shape == (6,)
+    assert utils.create_sparse_array((4, 1), "row_sparse", 2, [3, 1]).asnumpy().tolist() == [[0], [2], [0], [2]]
 
 
 def test_same_array_leaves_its_arguments_alone():

@@ -10,6 +10,7 @@ import pytest
 from ..mxnet.peer import ENVIRONMENT
 
 OURS, THEIRS = os.environ["LIBRARY_PYTHONS"].split(os.pathsep)
+ABSENT = ("mxnet.base.NDArrayHandle", "mxnet.contrib.amp")  # what the libraries mention and gradloom lacks
 FORECASTERS = "deepar transformer mqcnn nbeats deepstate wavenet lstnet feedforward"
 JOBS = {
     "forecasting": " ".join(f"{name}-eager {name}-hybridized" for name in FORECASTERS.split()),
@@ -39,3 +40,10 @@ def test_a_job_gives_mxnets_numbers(module, name, tmp_path):
         # One value on the other side of a ReLU's kink changes a deep net's gradient by a share of a percent.
         allowed = (1e-2 if key.startswith("gradient") else 2e-4) * np.abs(expected.astype(float)).max(initial=0) + 1e-7
         np.testing.assert_allclose(ours[key], expected, rtol=0, atol=allowed, err_msg=key, strict=True)
+
+
+def test_the_names_that_the_libraries_use_are_there(tmp_path):
+    theirs = results_of([THEIRS], "names", "names", tmp_path / "mxnet")["names 0"]
+    ours = results_of([OURS, "-m", "gradloom"], "names", "names", tmp_path / "gradloom")["names 0"]
+    assert len(theirs) > 500
+    assert not [name for name in sorted(set(theirs) - set(ours)) if not name.startswith(ABSENT)]

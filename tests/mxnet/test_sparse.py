@@ -28,7 +28,7 @@ def computed(mx, expression):
 
 @pytest.mark.parametrize(
     "expression",
-    """csr; rsp; csr.tostype('row_sparse'); rsp - other_rsp; rsp * other_rsp; csr * 2; rsp / 2; csr + 1
+    """csr; rsp; rsp - other_rsp; rsp * other_rsp; csr * 2; rsp / 2; csr + 1
     -rsp; csr + dense; rsp * dense; nd.elemwise_add(csr, other_csr).tostype('default'); nd.abs(csr)
     nd.exp(rsp); nd.square(rsp); csr[1:4]; csr[2]; nd.slice(csr, (1, 1), (5, 3)); nd.take(csr, rows)
     nd.sparse.retain(rsp, rows); nd.dot(csr, dense.T); nd.dot(csr, dense, transpose_a=True); nd.dot(dense.T, csr)

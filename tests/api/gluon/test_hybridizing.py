@@ -144,3 +144,17 @@ def test_export_removes_casts_only_if_asked_to(remove, tmp_path):
     net.export(tmp_path / "net", remove_amp_cast=remove)
     loaded = gluon.SymbolBlock.imports(tmp_path / "net-symbol.json", "data")
     assert loaded(nd.ones(1)).dtype is (np.float32 if remove else np.float16)
+
+
+def test_a_child_may_be_made_in_the_first_call():
+    class Late(gluon.HybridBlock):
+        def hybrid_forward(self, F, x):
+            if not self._children:
+                self.child = nn.Dense(1, in_units=2)
+                self.child.initialize(mx.init.One())
+            return self.child(x)
+
+    net = Late()
+    net.hybridize()
+    for _ in range(2):
+        assert_close(net(nd.ones((1, 2))), [[2]])

@@ -181,6 +181,18 @@ def test_a_target_of_zero_adds_nothing(name, hybridized):
 
 
 @both_ways
+def test_weights_may_enlarge_the_terms(hybridized):
+    pred, weights = P[:, :1], np.abs(Q)
+    value, gradient = differentiated(ready(loss.L2Loss(), hybridized), pred, 0 * pred, weights)[:2]
+    assert_close(value, (pred**2 / 2 * weights).mean(1))
+    assert_close(gradient, pred * weights.mean(1, keepdims=True))
+    scores, classes = nd.array(P), nd.zeros(4)
+    plain = loss.SoftmaxCELoss()(scores, classes).asnumpy()
+    weights[:, 0] = 0
+    assert_close(ready(loss.SoftmaxCELoss(), hybridized)(scores, classes, nd.array(weights)), plain * weights.mean(1))
+
+
+@both_ways
 def test_weights_do_not_broadcast_against_the_samples(hybridized):
     with pytest.raises(ValueError, match=r"sample_weight.*broadcast"):
         ready(loss.SoftmaxCELoss(), hybridized)(nd.array(P), nd.zeros(4), nd.arange(4))

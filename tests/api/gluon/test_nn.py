@@ -134,9 +134,17 @@ def test_the_zoos_networks_have_their_usual_sizes(name, size):
     assert sum(np.prod(param.shape) for param in net.collect_params().values()) == size
 
 
-def test_the_zoo_downloads_nothing():
-    with pytest.raises(NotImplementedError, match="load_parameters"):
-        vision.resnet18_v1(pretrained=True)
+def test_the_zoo_takes_weights_from_a_folder_and_downloads_nothing(tmp_path):
+    with pytest.raises(FileNotFoundError, match=r"squeezenet1\.1-HASH\.params.*downloads nothing"):
+        vision.squeezenet1_1(pretrained=True, root=tmp_path)
+    net = vision.squeezenet1_1()
+    net.initialize()
+    net.infer_shape(nd.zeros((1, 3, 224, 224)))
+    for param in net.collect_params().values():
+        param._finish_deferred_init()
+    net.save_parameters(tmp_path / "squeezenet1.1-0123abcd.params")
+    loaded = vision.get_model("squeezenet1.1", pretrained=True, root=tmp_path)
+    assert_close(loaded.features[0].weight.data(), net.features[0].weight.data().asnumpy())
 
 
 def normal_values(*shape, seed=0):

@@ -147,6 +147,6 @@ def test_get_merges_shapes_and_refuses_conflicts():
             params.get("weight", **conflict)
 
 
-def test_sparse_storage_is_refused():
-    with pytest.raises(NotImplementedError, match="no sparse arrays"):
-        nn.Embedding(3, 2, sparse_grad=True)
+def test_an_unknown_storage_type_is_refused():
+    with pytest.raises(ValueError, match="grad_stype must be one of"):
+        gluon.Parameter("weight", grad_stype="coo")

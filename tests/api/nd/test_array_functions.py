@@ -35,7 +35,7 @@ def test_special_cases_work_and_the_rest_raises():
     assert_close(sym.cast_storage(sym.var("x"), "default").eval(x=nd.ones(2))[0], [1, 1])
     assert_close(nd.onehot_encode(nd.array([1]), nd.ones((1, 3))), [[0, 1, 0]])
     assert sym.contrib.SyncBatchNorm(sym.var("x"), key="k", name="n").list_auxiliary_states()[0] == "n_moving_mean"
-    with pytest.raises(NotImplementedError, match="sparse"):
+    with pytest.raises(ValueError, match="must be a matrix"):
         nd.cast_storage(nd.ones(2), "csr")
     with pytest.raises(NotImplementedError, match="between devices"):
         sym.contrib.SyncBatchNorm(sym.var("x"), ndev=2)

@@ -70,9 +70,15 @@ def train(net, loss, steps=2, rate=0.01):
     return losses
 
 
-def gradient_norms(net):
-    named = sorted(net.collect_params().items())
-    return np.array([np.linalg.norm(param.grad().asnumpy()) for _, param in named if param.grad_req != "null"])
+def gradient_norms(net, loss):
+    """For each parameter, hybridized and then on arrays. The net is left as it is, but for BatchNorm's statistics."""
+    found = []
+    for hybridized in (True, False):
+        net.hybridize(hybridized)
+        train(net, loss, 0)
+        named = sorted(net.collect_params().items())
+        found.append(np.array([np.linalg.norm(p.grad().asnumpy()) for _, p in named if p.grad_req != "null"]))
+    return found
 
 
 def reloaded(net, *inputs):
@@ -89,9 +95,9 @@ def life_of(net, inputs, loss=None, rate=0.01):
     In a deep net, rounding puts some value on the other side of a ReLU's kink. Its steps must be short, or that grows.
     """
     loss = loss or (lambda: mean_square(net(*inputs)))
-    results = {"first": net(*inputs), "eager": train(net, loss, 1, rate)}
+    results = {"first": net(*inputs), "gradient norms": gradient_norms(net, loss), "eager": train(net, loss, 1, rate)}
     net.hybridize()
-    results |= {"hybridized": train(net, loss, 1, rate), "gradient norms": gradient_norms(net)}
+    results["hybridized"] = train(net, loss, 1, rate)
     return results | {"last": net(*inputs), "reloaded": reloaded(net, *inputs)}
 
 

@@ -59,9 +59,13 @@ def detector_life(net, x, loss):
     def summary(detections):
         return [*[np.array(y.shape) for y in detections], detections[1][:, :5]]
 
-    results = {"first": summary(net(x)), "eager": train(net, loss, 1, 1e-8)}
+    results = {
+        "first": summary(net(x)),
+        "gradient norms": gradient_norms(net, loss),
+        "eager": train(net, loss, 1, 1e-11),
+    }
     net.hybridize()
-    results |= {"hybridized": train(net, loss, 1, 1e-8), "gradient norms": gradient_norms(net)}
+    results["hybridized"] = train(net, loss, 1, 1e-11)
     net.hybridize()  # MXNet keeps the graph for training until then
     return results | {"last": summary(net(x)), "reloaded": summary(reloaded(net, x))}
 
@@ -89,7 +93,8 @@ def yolo():
     make_targets = YOLOV3PrefetchTargetGenerator(20)
     targets = make_targets(x[:1], features, anchors, offsets, boxes[:, :, :4], boxes[:, :, 4:], None)
     batch = [nd.concat(y, y, dim=0) for y in (boxes[:, :, :4], *targets)]
-    transformed = presets.yolo.YOLO3DefaultTrainTransform(128, 128, net)(photo(), BOXES)
+    other = model("yolo3_mobilenet0.25_voc", pretrained_base=False)  # which it runs in training mode
+    transformed = presets.yolo.YOLO3DefaultTrainTransform(128, 128, other)(photo(), BOXES)
     results = {"targets": targets, "transformed": np.array(transformed[0].shape)}
     return results | detector_life(net, x, lambda: nd.add_n(*net(x, *batch)).sum())
 

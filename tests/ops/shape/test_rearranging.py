@@ -67,7 +67,6 @@ REFUSALS = {
     r"Embedding: index -1 is out": lambda x: nd.Embedding(nd.array([-1]), x, 2, 3),
     r"Embedding: index 2 is out": lambda x: nd.Embedding(nd.array([2]), x, 2, 3),
     r"Embedding: weight must": lambda x: nd.Embedding(nd.array([0]), x, 3, 2),
-    r"Embedding: .*sparse": lambda x: nd.Embedding(nd.array([0]), x, 2, 3, sparse_grad=True),
     r"SequenceLast: length 0 is not from 1 to 2": lambda x: nd.SequenceLast(x, nd.array([1, 0, 2]), True),
     r"SequenceReverse: length 3 is not from 0 to 2": lambda x: nd.SequenceReverse(x, nd.array([1, 0, 3]), True),
     r"SequenceMask: .*is off": lambda x: nd.SequenceMask(x, nd.ones(3)),
