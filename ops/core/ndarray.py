@@ -103,11 +103,11 @@ class NDArray(Array):
 
     def all(self, axis: int | None = None, out: None = None, keepdims: bool = False) -> Any:
         """NumPy's ``all`` of the values."""
-        return self.asnumpy().all(axis, out, keepdims)
+        return self.asnumpy().all(axis, out=out, keepdims=keepdims)
 
     def any(self, axis: int | None = None, out: None = None, keepdims: bool = False) -> Any:
         """NumPy's ``any`` of the values."""
-        return self.asnumpy().any(axis, out, keepdims)
+        return self.asnumpy().any(axis, out=out, keepdims=keepdims)
 
     def __repr__(self) -> str:
         return f"\n{self.asnumpy()}\n<NDArray {'x'.join(map(str, self.shape))} @{self.context}>"

@@ -38,6 +38,8 @@ def read_list(path: FilePath) -> dict[int, Listed]:
                 raise ValueError(f"line {number} is not a key, some labels and a path, with tabs between them")
             if found.setdefault(place, entry) is not entry:
                 raise ValueError(f"line {number} repeats the key {key}")
+        if not found:
+            raise ValueError("it lists no images")
     return found
 
 
