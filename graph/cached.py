@@ -10,27 +10,31 @@ from gradloom.ops.core import Array, NDArray, state
 from gradloom.ops.core.caching import Cache
 from gradloom.ops.core.unknown import NeedsValues, NotYet
 
+from .allowance import Allowance
 from .planning import Function, GraphPlan, lock, planned
 from .running import can_replay, replayed
 
-MOST_PLANS = 32
+MOST_PLANS = 128
 
 
 class CachedFunction:
     """Wraps ``function(*arrays) -> arrays``. A call is one native replay and one node of the tape.
 
-    There is a plan for each set of specs, mode and choice of wanted gradients. A function that reads values, as
-    ``boolean_mask`` does, has no plan and is simply called. So is one that is given a sparse array.
+    A plan serves one set of specs, mode and choice of wanted gradients. The first shapes of each such mode get theirs
+    at once, and others as the ``Allowance`` permits. A function that reads values, as ``boolean_mask`` does, has no
+    plan and is simply called. So is one that is given a sparse array.
     """
 
     def __init__(self, function: Function, name: str = "CachedOp") -> None:
         self.function, self.name = function, name
         self._plans: Cache[tuple[Hashable, ...], GraphPlan | None] = Cache(MOST_PLANS)
+        self._allowance = Allowance()
+        self._modes: Cache[tuple[Hashable, ...], bool] = Cache(MOST_PLANS)  # keys without shapes: can it be traced?
 
     def __deepcopy__(self, memo: dict[int, Any]) -> CachedFunction:
         return CachedFunction(self.function, self.name)
 
-    def _plan(self, arrays: Sequence[Any]) -> GraphPlan | None:
+    def _plan(self, arrays: Sequence[Any], insists: bool = False) -> GraphPlan | None:
         is_recording = state.recorder is not None
         parts: list[Any] = [state.training, is_recording]
         try:
@@ -43,16 +47,24 @@ class CachedFunction:
         key = tuple(parts)
         plan = self._plans.get(key)
         if plan is not None and (not (plan.conditions or plan.captured) or plan.is_current()):
+            self._allowance.replays += 1
             return plan
         with lock:
             if key in self._plans and (plan is None or self._plans[key] is not plan):
                 return self._plans[key]
+            mode = (*parts[:2], *parts[3::2], *[(spec.dtype, spec.context) for spec in parts[2::2]])
+            if mode in self._modes and not insists and not (self._modes[mode] and self._allowance.allows_a_plan()):
+                return None
             try:
-                return self._plans.keep(key, planned(self.function, parts[2::2], parts[3::2]))
+                plan = planned(self.function, parts[2::2], parts[3::2])
             except NotYet:
                 return None
             except NeedsValues:
+                self._modes.keep(mode, False)
                 return self._plans.keep(key, None)
+            self._allowance.pay_for(plan)
+            self._modes.keep(mode, True)
+            return self._plans.keep(key, plan)
 
     def __call__(self, *arrays: Any) -> list[Any]:
         observer = state.observer
@@ -63,5 +75,5 @@ class CachedFunction:
 
     def describe(self, *arrays: Array) -> str:
         """The plan that a call in the present mode would run, with a line for each kernel."""
-        plan = self._plan(arrays)
+        plan = self._plan(arrays, insists=True)
         return "no plan: the function needs its inputs' values" if plan is None else plan.describe()

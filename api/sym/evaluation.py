@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from gradloom._support.symbols.node import Edge, Node, as_made, in_order
 from gradloom._support.symbols.ports import input_names, output_name, ports_of
 from gradloom.engine.devices import current_context
 from gradloom.engine.errors import BAD_INPUT, BadType, BadValue
-from gradloom.ops.core import Array
+from gradloom.ops.core import Array, Spec
+from gradloom.ops.core.caching import Cache
 
 from .shapes import Inference, in_node, is_open
 
+_MOST_SHAPES = 256
 Watcher = Callable[[str, Node, Array], None]
 
 
@@ -22,6 +25,7 @@ class Interpreter:
         self.heads, self.nodes = list(heads), as_made(heads)  # so that random numbers are drawn in the program's order
         self.variables = [node for node in in_order(heads) if not node.op]
         self._open = [node for node in self.nodes if is_open(node)]
+        self._closed: Cache[tuple[Spec, ...], dict[Node, Mapping[str, Any]]] = Cache(_MOST_SHAPES)
         self._last_user: dict[Node, Node | None] = {edge.node: node for node in self.nodes for edge in node.inputs}
         self._last_user |= dict.fromkeys(edge.node for edge in heads)
 
@@ -37,8 +41,7 @@ class Interpreter:
     def __call__(self, *arrays: Array, watch: Watcher | None = None, watch_inputs: bool = False) -> list[Array]:
         """``watch`` is shown each operator's outputs, and with ``watch_inputs`` its inputs too."""
         self._check(arrays)
-        inference = self.infer(arrays) if self._open else None
-        closed = {node: inference.closed(node) for node in self._open} if inference else {}
+        closed = self._closed_for(arrays) if self._open else {}
         values = {node: [array] for node, array in zip(self.variables, arrays, strict=True)}
         with arrays[0].context if arrays else current_context():
             for node in self.nodes:
@@ -63,6 +66,14 @@ class Interpreter:
             outputs.append(value.copy() if edge in taken or not edge.node.op else value)
             taken.add(edge)
         return outputs
+
+    def _closed_for(self, arrays: Sequence[Array]) -> dict[Node, Mapping[str, Any]]:
+        """The attributes of the nodes whose shapes are left to inference, which costs more than a call."""
+        key = tuple([array.spec for array in arrays])
+        if (closed := self._closed.get(key)) is None:
+            inference = self.infer(arrays)
+            closed = self._closed.keep(key, {node: inference.closed(node) for node in self._open})
+        return closed
 
     def _check(self, arrays: Sequence[Array]) -> None:
         if len(arrays) != len(self.variables):

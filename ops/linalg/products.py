@@ -19,6 +19,7 @@ from gradloom.ops.core.window import Window
 from gradloom.ops.families import composite, indexed, kernel
 from gradloom.ops.shape.movement import axis_moved, broadcast, reshaped
 
+from .few_rows import few_rows_product, has_few_rows
 from .row_products import row_products
 
 
@@ -107,6 +108,11 @@ def _lower_product(
         return
     if rows == 1 and transpose_b:
         yield from row_products(b.reshape(batch, columns, depth), a.reshape(batch, depth), bias, out)
+        return
+    if transpose_b and not transpose_a and has_few_rows(rows, columns, out.dtype):
+        launch, step = few_rows_product(a.reshape(batch, rows, depth), b.reshape(batch, columns, depth), bias, out, 4)
+        launch.covers = _block_at, 1, (rows, columns), (rows, step, depth)
+        yield launch
         return
     if columns == 1 and bias is None:  # the same elements as a row, whose sums run along vectors
         a, b, rows, columns, transpose_a, transpose_b = b, a, 1, rows, False, False

@@ -145,7 +145,8 @@ def test_ever_new_shapes_compile_nothing_and_keep_memory_bounded():
 
     def stream(sizes):
         for rows in sizes:
-            graph(nd.ones((rows, 3)))
+            graph.describe(x := nd.ones((rows, 3)))  # which makes its plan at once
+            graph(x)
         nd.waitall()
         gc.collect()
         return len(loader._addresses), engine.statistics().live_bytes, tracemalloc.get_traced_memory()[0]

@@ -14,6 +14,7 @@ import numpy as np
 
 from gradloom.engine.devices import current_context
 from gradloom.engine.errors import BadValue
+from gradloom.graph.allowance import Allowance
 from gradloom.graph.numbers import NUMBER_CLASSES
 from gradloom.graph.places import MISSING, Place
 from gradloom.graph.surroundings import Surroundings
@@ -26,7 +27,8 @@ from .adopting import OURS, Company, Function, is_numpys, on_our_arrays, warn_no
 from .arguments import Arguments, Static
 from .compiled import Compiled, Moves
 
-_MOST_KINDS = 64
+_MOST_KINDS = 128
+_FREE_KINDS = 4
 _MOST_PLANS = 32  # for one kind of call
 
 
@@ -68,6 +70,7 @@ class Jitted:
         self._positions, self._keywords = _both_ways(function, set(static_argnums), set(static_argnames))
         self._captured: list[Any] = []  # NumPy's arrays that it was last seen to reach
         self._kinds: Cache[Hashable, _Kind] = Cache(_MOST_KINDS)
+        self._allowance = Allowance(_FREE_KINDS)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -114,7 +117,9 @@ class Jitted:
                 x[...] = ours[id(x)].asnumpy()
         return company.handed_out(result)
 
-    def _prepared(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Compiled | str, Arguments, list[Any]]:
+    def _prepared(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], insists: bool = False
+    ) -> tuple[Compiled | str, Arguments, list[Any]]:
         """The plan for a call, or why there is none; and the arguments and numbers that it takes."""
         given = self._marked(args, kwargs) if self._positions or self._keywords else (args, kwargs)
         while True:
@@ -126,11 +131,15 @@ class Jitted:
                 active["recorder"] is None,
                 current_context(),
             )
-            kind = self._kinds.get(key) or self._kinds.keep(key, _Kind())
+            if (kind := self._kinds.get(key)) is None:
+                if not (self._allowance.allows_a_plan() or insists):
+                    return "it would not pay yet", arguments, []
+                kind = self._kinds.keep(key, _Kind())
             moving = kind.moving
             held = arguments.add([place.get() for place in moving]) if moving else None
             for its_key, compiled in kind.plans:
                 if its_key == held and (numbers := compiled.numbers_for(arguments)) is not None:
+                    self._allowance.replays += 1
                     return compiled, arguments, numbers
             if kind.failure:
                 return kind.failure, arguments, []
@@ -147,6 +156,8 @@ class Jitted:
                 kind.failure = reason.args[0]
                 warn_not_compiled("jit", self.__wrapped__, reason)
             else:
+                if not kind.plans:
+                    self._allowance.pay_for(compiled.plan)
                 kind.plans = [(held, compiled), *kind.plans[: _MOST_PLANS - 1]]
                 return compiled, arguments, compiled.ledger.values
 
@@ -171,13 +182,13 @@ class Jitted:
 
     def describe(self, *args: Any, **kwargs: Any) -> str:
         """The plan that such a call would run, with a line for each kernel. Nothing is run."""
-        compiled, _, _ = self._prepared(args, kwargs)
+        compiled, _, _ = self._prepared(args, kwargs, insists=True)
         return compiled.plan.describe() if isinstance(compiled, Compiled) else f"no plan: {compiled}"
 
     def clear_cache(self) -> None:
         """Drop the plans, and the arrays that they hold."""
         self._kinds.clear()
-        self._captured = []
+        self._captured, self._allowance = [], Allowance(_FREE_KINDS)
 
 
 def _both_ways(function: Function, positions: set[int], keywords: set[str]) -> tuple[set[int], set[str]]:

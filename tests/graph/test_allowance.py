@@ -1,0 +1,62 @@
+"""Shapes that keep changing get few plans, and shapes that stay get theirs."""
+
+import pytest
+
+import gradloom as mx
+from gradloom import autograd, nd
+from gradloom.graph import CachedFunction
+from gradloom.ops.core import NDArray
+from tests.helpers import assert_close
+
+
+@pytest.fixture(params=[CachedFunction, mx.jit])
+def counted(request):
+    """A compiled function, and for each time that its Python has run, whether that was a trace."""
+    runs = []
+
+    def function(x):
+        note(type(x) is not NDArray)
+        return [nd.tanh(x) * 2]
+
+    note = runs.append
+    return request.param(function), runs
+
+
+def test_ever_new_shapes_are_seldom_planned(counted):
+    function, runs = counted
+    for size in range(1, 200):
+        assert_close(function(nd.zeros(size) + 20)[0], [2] * size)
+    assert 1 <= sum(runs) <= 5
+
+
+def test_a_shape_that_stays_is_planned_in_the_end(counted):
+    function, runs = counted
+    for size in (*range(1, 10), *[10] * 2000):
+        function(nd.ones(size))
+    assert runs[-1] and len(runs) < 1200
+
+
+def test_replays_pay_for_the_next_shapes(counted):
+    function, runs = counted
+    for size in (*range(1, 5), *[1] * 1000, 5, 6, 7):
+        function(nd.ones(size))
+    assert runs[-3:] == [True] * 3
+
+
+def test_large_arrays_are_planned_soon(counted):
+    function, runs = counted
+    for size in range(8):
+        function(nd.ones(4_000_000 + size))
+    assert all(runs)
+
+
+def test_gradients_do_not_depend_on_a_plan(counted):
+    function, runs = counted
+    for size in range(1, 9):
+        x = nd.zeros(size)
+        x.attach_grad()
+        with autograd.record():
+            (y,) = function(x)
+        y.backward()
+        assert_close(x.grad, [2] * size)
+    assert runs[0] and not runs[-1]
