@@ -14,8 +14,15 @@ def main() -> None:
         prog="python -m gradloom", description="Run a Python program in which 'import mxnet' gives gradloom."
     )
     parser.add_argument("-m", dest="is_module", action="store_true", help="the program is a module's name")
+    parser.add_argument("--warm", action="store_true", help="first compile the usual kernels into the cache")
     parser.add_argument("program", nargs=argparse.REMAINDER, help="a script, and its arguments")
     options = parser.parse_args()
+    if options.warm:
+        from ._support.warming import warm
+
+        warm()
+        if not options.program:
+            return
     if not options.program:
         parser.error("name a script to run")
     sys.argv, target = options.program, options.program[0]

@@ -174,6 +174,9 @@ class Module(BaseModule):
         elif self.binded and self.params_initialized:
             self.get_params()
         shapes = self._checked_shapes(data_shapes, label_shapes)
+        unfed = set(self._label_names).difference(desc.name for desc in shapes[1] or ())
+        if for_training and shapes[1] and (unfed := unfed.intersection(self._symbol.list_arguments())):
+            raise BadValue(f"no labels are named {sorted(unfed)}, so it would train on zeros", "bind")
         group = DataParallelExecutorGroup(
             *(self._symbol, self._context, self._work_load_list, *shapes, self._param_names),
             for_training=for_training,

@@ -128,6 +128,19 @@ def test_running_a_script(tmp_path, folder, program):
     assert (job.stderr, job.stdout, job.returncode) == ("", "mxnet ['-m', '--', '--help'] 3\n", 3)
 
 
+@pytest.mark.slow
+def test_after_warming_a_dense_network_of_other_sizes_compiles_nothing():
+    subprocess.run([sys.executable, "-m", "gradloom", "--warm"], check=True)
+    output = run_python("""
+        import sys
+        net = mx.gluon.nn.Dense(100, "relu")
+        net.initialize()
+        net(nd.random.uniform(shape=(5, 77))).wait_to_read()
+        print("numba" in sys.modules)
+    """)
+    assert output.strip() == "False"
+
+
 def test_switches_and_features_are_honest():
     with mx.util.np_shape():
         assert mx.util.is_np_shape() and not mx.util.is_np_array()

@@ -48,6 +48,8 @@ def test_a_checkpoint_resumes_exactly(devices, tmp_path):
 def test_mistakes_are_named():
     with pytest.raises(MXNetError, match="'x' is in data_names"):
         mx.mod.Module(network(), data_names=["x"])
+    with pytest.raises(MXNetError, match="train on zeros"), pytest.warns(UserWarning, match="labels are named"):
+        mx.mod.Module(network()).fit(mx.io.NDArrayIter(X, Y, 10, label_name="y"), num_epoch=1)
     with pytest.raises(MXNetError, match="init_params"):
         bound().forward(next(batches()))
     with pytest.raises(MXNetError, match="scores_bias"):

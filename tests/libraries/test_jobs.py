@@ -1,5 +1,6 @@
 """Each job runs unchanged under ``python -m gradloom`` and under the real MXNet, and gives the same numbers."""
 
+import itertools
 import os
 import subprocess
 from pathlib import Path
@@ -30,16 +31,28 @@ def results_of(command, module, name, folder, **variables):
     return dict(np.load(folder / "results.npz"))
 
 
-@pytest.mark.parametrize(("module", "name"), [(module, name) for module in JOBS for name in JOBS[module].split()])
-def test_a_job_gives_mxnets_numbers(module, name, tmp_path):
-    theirs = results_of([THEIRS], module, name, tmp_path / "mxnet", **ENVIRONMENT)
-    ours = results_of([OURS, "-m", "gradloom"], module, name, tmp_path / "gradloom")
+def assert_agree(ours, theirs):
     assert list(ours) == list(theirs)
     for key, expected in theirs.items():
         assert np.isfinite(expected).all(), key
         # One value on the other side of a ReLU's kink changes a deep net's gradient by a share of a percent.
         allowed = (1e-2 if key.startswith("gradient") else 2e-4) * np.abs(expected.astype(float)).max(initial=0) + 1e-7
         np.testing.assert_allclose(ours[key], expected, rtol=0, atol=allowed, err_msg=key, strict=True)
+
+
+@pytest.mark.parametrize(("module", "name"), [(module, name) for module in JOBS for name in JOBS[module].split()])
+def test_a_job_gives_mxnets_numbers(module, name, tmp_path):
+    theirs = results_of([THEIRS], module, name, tmp_path / "mxnet", **ENVIRONMENT)
+    ours = results_of([OURS, "-m", "gradloom"], module, name, tmp_path / "gradloom")
+    assert_agree(ours, theirs)
+
+
+@pytest.mark.parametrize(
+    "commands", list(itertools.permutations([[THEIRS], [OURS, "-m", "gradloom"]])), ids=["in", "out"]
+)
+def test_predictors_and_pickles_pass_both_ways(commands, tmp_path):
+    written = results_of(commands[0], "exchange", "write", tmp_path / "writer", **ENVIRONMENT)
+    assert_agree(results_of(commands[1], "exchange", "read", tmp_path / "reader", **ENVIRONMENT), written)
 
 
 def test_the_names_that_the_libraries_use_are_there(tmp_path):
