@@ -18,11 +18,15 @@ ORDERS = {
 }
 
 
+def gate(F, x):
+    return x * F.sigmoid(1.7 * x) + (1 - x) * 0.1
+
+
 def tagger(is_compiled):
     net = nn.HybridSequential()
     net.add(nn.Embedding(100, 32))
     for _ in range(3):
-        net.add(nn.Dense(32, "relu", flatten=False), nn.LayerNorm())
+        net.add(nn.Dense(32, "relu", flatten=False), nn.LayerNorm(), nn.HybridLambda(gate))
     net.add(gluon.rnn.GRU(32, layout="NTC"), nn.Dense(10, flatten=False))
     net.initialize()
     net.hybridize(is_compiled)

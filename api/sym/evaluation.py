@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from gradloom._support.symbols.node import Edge, Node, as_made, in_order
 from gradloom._support.symbols.ports import input_names, output_name, ports_of
@@ -15,6 +14,7 @@ from gradloom.ops.core.caching import Cache
 from .shapes import Inference, in_node, is_open
 
 _MOST_SHAPES = 256
+Caller = Callable[[Sequence[Array]], list[Array]]
 Watcher = Callable[[str, Node, Array], None]
 
 
@@ -25,7 +25,8 @@ class Interpreter:
         self.heads, self.nodes = list(heads), as_made(heads)  # so that random numbers are drawn in the program's order
         self.variables = [node for node in in_order(heads) if not node.op]
         self._open = [node for node in self.nodes if is_open(node)]
-        self._closed: Cache[tuple[Spec, ...], dict[Node, Mapping[str, Any]]] = Cache(_MOST_SHAPES)
+        self._closed: Cache[tuple[Spec, ...], dict[Node, Caller]] = Cache(_MOST_SHAPES)
+        self._callers: dict[Node, Caller] = {}
         self._last_user: dict[Node, Node | None] = {edge.node: node for node in self.nodes for edge in node.inputs}
         self._last_user |= dict.fromkeys(edge.node for edge in heads)
 
@@ -49,7 +50,7 @@ class Interpreter:
                     continue
                 inputs = [values[source][index] for source, index in node.inputs]
                 try:
-                    values[node] = ports_of(node.op).call(closed.get(node, node.attributes), inputs)
+                    values[node] = (closed.get(node) or self._callers.get(node) or self._caller_of(node))(inputs)
                 except BAD_INPUT as error:
                     raise in_node(node, error) from None
                 if watch:
@@ -67,12 +68,16 @@ class Interpreter:
             taken.add(edge)
         return outputs
 
-    def _closed_for(self, arrays: Sequence[Array]) -> dict[Node, Mapping[str, Any]]:
-        """The attributes of the nodes whose shapes are left to inference, which costs more than a call."""
+    def _caller_of(self, node: Node) -> Caller:
+        return self._callers.setdefault(node, ports_of(node.op).caller(node.attributes, len(node.inputs)))
+
+    def _closed_for(self, arrays: Sequence[Array]) -> dict[Node, Caller]:
+        """What runs the nodes whose shapes are left to inference, which costs more than a call."""
         key = tuple([array.spec for array in arrays])
         if (closed := self._closed.get(key)) is None:
             inference = self.infer(arrays)
-            closed = self._closed.keep(key, {node: inference.closed(node) for node in self._open})
+            callers = {node: ports_of(node.op).caller(inference.closed(node), 0) for node in self._open}
+            closed = self._closed.keep(key, callers)
         return closed
 
     def _check(self, arrays: Sequence[Array]) -> None:

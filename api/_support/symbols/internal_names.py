@@ -97,6 +97,9 @@ _WRITTEN = (
 )
 
 
+WITH_A_NUMBER: set[Op] = set()  # each of these only calls another operator
+
+
 def _declare_binary(target: str, equal: str, right: str, left: str) -> None:
     def of_equal_shapes(lhs: Array, rhs: Array) -> Array:
         if lhs.shape != rhs.shape:
@@ -113,9 +116,9 @@ def _declare_binary(target: str, equal: str, right: str, left: str) -> None:
         INTERNAL.update(dict.fromkeys(equal.split(), public))
     else:
         _internal(*equal.split())(of_equal_shapes)
-    _internal(*right.split())(with_right)
+    WITH_A_NUMBER.add(_internal(*right.split())(with_right))
     if left.startswith("_r"):
-        _internal(*left.split())(with_left)
+        WITH_A_NUMBER.add(_internal(*left.split())(with_left))
 
 
 for _target, _forms in BINARY.items():

@@ -8,14 +8,17 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from gradloom._support.files.attributes import as_text, from_text
 from gradloom.engine.launch import Shape
-from gradloom.ops.core import Array, Op
+from gradloom.ops.core import Array, NDArray, Op, state
 from gradloom.ops.core.spec import as_int, as_ints
 
+from .internal_names import WITH_A_NUMBER
 from .node import Node
 
 Attributes = Mapping[str, Any]
@@ -120,16 +123,32 @@ class Ports:
 
     def call(self, attributes: Attributes, arrays: Sequence[Array]) -> list[Array]:
         """Run the operator."""
-        if self.op.is_variadic:
-            counted: Attributes = {"num_args": len(arrays)} if "num_args" in self.parameters else {}
-            result = self.op(*arrays, **attributes, **counted)
-        else:
-            named: Attributes = dict(zip(self.inputs(attributes, len(arrays)), arrays, strict=True))
-            result = self.op(**named, **attributes)
-        outputs = [result] if isinstance(result, Array) else list(result)
-        if len(outputs) != self.output_count(attributes):
-            raise ValueError(f"it returned {len(outputs)} arrays; declare that with outputs=")
-        return outputs
+        return self.caller(attributes, len(arrays))(arrays)
+
+    def caller(self, attributes: Attributes, count: int) -> Callable[[Sequence[Array]], list[Array]]:
+        """``call`` for so many arrays. They go by position where they can, which is an operator's fast way."""
+        op, output_count, keywords = self.op, self.output_count(attributes), dict(attributes)
+        leading, names = count, list[str]()
+        if not op.is_variadic:
+            names = list(self.inputs(attributes, count))
+            if len(names) != count:
+                raise ValueError(f"it has the inputs {', '.join(names)}, but was given {count}")
+            leading = sum(1 for _ in itertools.takewhile(bool, map(operator.eq, names, op.positional)))
+        elif "num_args" in self.parameters:
+            keywords["num_args"] = count
+        further, only_passes_on = names[leading:], op in WITH_A_NUMBER and count == 1
+
+        def run(arrays: Sequence[Array]) -> list[Array]:
+            if only_passes_on and type(arrays[0]) is NDArray and state.tracer is None:  # as fast as ``x * 2`` is
+                return [op.function(arrays[0], **keywords)]
+            named = keywords | dict(zip(further, arrays[leading:], strict=True)) if further else keywords
+            result = op(*arrays[:leading], **named)
+            outputs = [result] if isinstance(result, Array) else list(result)
+            if len(outputs) != output_count:
+                raise ValueError(f"it returned {len(outputs)} arrays; declare that with outputs=")
+            return outputs
+
+        return run
 
     def _ask(self, rule: Callable[..., Any], attributes: Attributes) -> Any:
         names = _parameter_names(rule)
