@@ -37,7 +37,7 @@ def abs_(data: float) -> float:
 @elementwise(grad=NO_GRADIENT, dtypes=dtypes.NUMBERS, method=True)
 def sign(data: float) -> float:
     """-1, 0 or 1, by the sign of the element."""
-    return 1 if data > 0 else -1 if data < 0 else data
+    return 1 if data > 0 else -1 if data < 0 else abs(data)  # 0 for -0, and NaN for NaN
 
 
 @elementwise(grad=lambda g, data: 2 * g * data, dtypes=dtypes.NUMBERS, method=True)

@@ -282,3 +282,11 @@ def test_integer_division_never_traps():
 def test_long_float16_sums_neither_stall_nor_overflow():
     x = nd.full(70_000, 2, dtype="float16")
     assert_close(nd.concat(x.mean(), x[:5000].sum(), x.norm(), dim=0), [2, 10_000, 280_000**0.5])
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_the_sign_of_either_zero_is_plus_zero(dtype):
+    values = np.array([-0.0, 0.0, np.nan, -np.inf, 2], dtype)
+    found = nd.sign(nd.array(values, dtype=dtype)).asnumpy()
+    np.testing.assert_array_equal(found, np.sign(values))
+    assert not np.signbit(found[:2]).any()
