@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+import operator
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 from gradloom.engine.errors import BadType
@@ -16,6 +17,8 @@ from .running import can_replay, replayed
 
 MOST_PLANS = 128
 
+_DENSE, _SPEC = frozenset({NDArray}), operator.attrgetter("spec")
+
 
 class CachedFunction:
     """Wraps ``function(*arrays) -> arrays``. A call is one native replay and one node of the tape.
@@ -25,26 +28,26 @@ class CachedFunction:
     plan and is simply called. So is one that is given a sparse array.
     """
 
-    def __init__(self, function: Function, name: str = "CachedOp") -> None:
-        self.function, self.name = function, name
+    def __init__(self, function: Function, name: str = "CachedOp", parameters: Iterable[int] = ()) -> None:
+        """``parameters`` are the positions of arrays that seldom change, such as weights."""
+        self.function, self.name, self.parameters = function, name, tuple(parameters)
         self._plans: Cache[tuple[Hashable, ...], GraphPlan | None] = Cache(MOST_PLANS)
         self._allowance = Allowance()
         self._modes: Cache[tuple[Hashable, ...], bool] = Cache(MOST_PLANS)  # keys without shapes: can it be traced?
 
     def __deepcopy__(self, memo: dict[int, Any]) -> CachedFunction:
-        return CachedFunction(self.function, self.name)
+        return CachedFunction(self.function, self.name, self.parameters)
 
     def _plan(self, arrays: Sequence[Any], insists: bool = False) -> GraphPlan | None:
         is_recording = state.recorder is not None
-        parts: list[Any] = [state.training, is_recording]
         try:
-            for x in arrays:
-                if type(x) is not NDArray and x.stype != "default":
-                    return None
-                parts += x.spec, (x._node and x._node[0].is_live) if is_recording else None
+            if not _DENSE.issuperset(map(type, arrays)) and any(x.stype != "default" for x in arrays):
+                return None
+            specs = (*map(_SPEC, arrays),)
         except AttributeError:
             raise BadType("every input must be an NDArray", self.name) from None
-        key = tuple(parts)
+        tracked = (*[x._node and x._node[0].is_live for x in arrays],) if is_recording else None
+        key = state.training, tracked, specs
         plan = self._plans.get(key)
         if plan is not None and (not (plan.conditions or plan.captured) or plan.is_current()):
             self._allowance.replays += 1
@@ -52,11 +55,11 @@ class CachedFunction:
         with lock:
             if key in self._plans and (plan is None or self._plans[key] is not plan):
                 return self._plans[key]
-            mode = (*parts[:2], *parts[3::2], *[(spec.dtype, spec.context) for spec in parts[2::2]])
+            mode = state.training, tracked, *[(spec.dtype, spec.context) for spec in specs]
             if mode in self._modes and not insists and not (self._modes[mode] and self._allowance.allows_a_plan()):
                 return None
             try:
-                plan = planned(self.function, parts[2::2], parts[3::2])
+                plan = planned(self.function, specs, tracked or [None] * len(specs), self.parameters)
             except NotYet:
                 return None
             except NeedsValues:

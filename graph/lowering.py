@@ -1,5 +1,6 @@
 """Turns fused groups into launches."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from gradloom.autograd.walk import BACKWARD
@@ -76,7 +77,11 @@ def _operand(x: Argument, group: Group, shape: Shape, lowering: Lowering) -> Any
 
 def name_of(group: Group) -> str:
     """What errors, plans and profiles call a group."""
-    called = [step.name for step in ([group.head] if group.head else []) + group.steps]
+    return name_of_steps(([group.head] if group.head else []) + group.steps)
+
+
+def name_of_steps(steps: Sequence[Step]) -> str:
+    called = [step.name for step in steps]
     names = list(dict.fromkeys(name.removesuffix(BACKWARD) for name in called))
     suffix = BACKWARD if any(name.endswith(BACKWARD) for name in called) else ""
     return (names[0] if len(names) == 1 else f"fused({', '.join(names)})") + suffix

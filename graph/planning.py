@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,8 +13,10 @@ from gradloom.ops.core.gradient import Uniform
 from gradloom.ops.core.record import Graph, Input, Value
 from gradloom.ops.core.trace import Trace, escaped
 
+from .attention import with_fused_attention
 from .bundle import Bundle, bundle_of
 from .differentiate import Differentiated, Tracked, with_gradients, with_uniform_inputs
+from .prediction import Prediction, prediction_of
 from .replay import Replay
 from .simplify import simplified
 from .splitting import behind_outputs, choose_saved
@@ -56,8 +58,11 @@ class GraphPlan:
     and the numbers that it draws. It returns the outputs, and then what it saves.
     """
 
-    def __init__(self, trace: Trace, traced: Graph, tracked: Tracked | None) -> None:
-        """``tracked`` is for the call's arrays, or ``None`` if no output is to be on the tape."""
+    def __init__(self, trace: Trace, traced: Graph, tracked: Tracked | None, parameters: Collection[int] = ()) -> None:
+        """``tracked`` is for the call's arrays, or ``None`` if no output is to be on the tape.
+
+        ``parameters`` are the positions of those that seldom change. Captured arrays are taken to be such.
+        """
         self.traced, self.specs = traced, [value.spec for value in traced.outputs]
         self.captured = [array for array in trace.captured if isinstance(array, NDArray)]
         if len(self.captured) < len(trace.captured):
@@ -66,11 +71,18 @@ class GraphPlan:
         self.standings = [array._node and standing(array._node) for array in self.captured]
         self.tracked = [] if tracked is None else [*tracked, *[each and each[0] for each in self.standings]]
         self.written = [i for i, x in enumerate(self.traced.inputs) if x in self.traced.writes]
+        self._fused = with_fused_attention(traced, [x for x, wanted in zip(traced.inputs, self.tracked, strict=False) if wanted])
         self._whole = self._differentiated(None)
         self.wanted, self.recorded = tuple(self._whole.reached), self._whole.recorded
         self.idle = [i for i, wanted in enumerate(self.tracked) if wanted and not self.wanted[i]]  # it ignores these
-        forward, self.saved = _split(self._whole.graph, self.traced)
-        self.forward = Replay(forward, len(self.specs), self.saved.bundle)
+        forward, self.saved = _split(self._whole.graph, self._fused)
+        self.forward: Replay | Prediction
+        arrays = [x for x in traced.inputs if isinstance(x, Value)]
+        steady = [x for i, x in enumerate(arrays) if i in parameters or i >= len(arrays) - len(self.captured)]
+        if True not in self.recorded and not self.written and (prediction := prediction_of(forward, steady)):
+            self.forward = prediction
+        else:
+            self.forward = Replay(forward, len(self.specs), self.saved.bundle)
         self._backwards: dict[Heads, BackwardReplay] = {}
 
     def is_current(self) -> bool:
@@ -81,7 +93,7 @@ class GraphPlan:
         return not self.captured or self.standings == [x._node and standing(x._node) for x in self.captured]
 
     def _differentiated(self, has_head: Sequence[bool] | None) -> Differentiated:
-        found = with_gradients(self.traced, self.tracked, has_head)
+        found = with_gradients(self._fused, self.tracked, has_head)
         return found._replace(graph=simplified(found.graph))
 
     def backward(self, heads: Heads) -> BackwardReplay:
@@ -107,20 +119,20 @@ class GraphPlan:
 
     def describe(self) -> str:
         """The kernels of each pass."""
-        passes = {"forward": self.forward}
+        passes: dict[str, Replay | Prediction] = {"forward": self.forward}
         if any(self.wanted):
             passes["backward"] = self.backward(tuple(Array if y else type(None) for y in self.recorded)).replay
         return "\n".join(f"{name}:\n  " + "\n  ".join(replay.describe()) for name, replay in passes.items())
 
 
-def planned(function: Function, specs: Sequence[Spec], tracked: Tracked) -> GraphPlan:
+def planned(function: Function, specs: Sequence[Spec], tracked: Tracked, parameters: Collection[int] = ()) -> GraphPlan:
     """The plan of a function of arrays."""
     pairs = zip(specs, tracked, strict=True)
     entries = [None if wanted is None else new_variable(spec, wanted) for spec, wanted in pairs]
     trace = Trace()
     with modes(tracer=trace, operator=None):
         graph = trace.graph(function(*map(trace.variable, specs, entries)))
-    return GraphPlan(trace, graph, tracked if state.recorder is not None else None)
+    return GraphPlan(trace, graph, tracked if state.recorder is not None else None, frozenset(parameters))
 
 
 def _split(joint: Graph, traced: Graph) -> tuple[Graph, Saved]:

@@ -6,16 +6,16 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from gradloom import nd, sym, util
+from gradloom import Context, nd, sym, util
 from gradloom._support.symbols.node import Edge, in_order
 from gradloom._support.symbols.ports import draws
 from gradloom.engine.launch import Shape
-from gradloom.ops.core import state
+from gradloom.ops.core import NDArray, state
 from gradloom.ops.core.nesting import Nesting, flatten, regroup
 from gradloom.sym.hybrid import as_arrays
 
 from ._errors import Refused
-from ._parameter import Parameter, shape_is_known
+from ._parameter import Parameter, fillings, shape_is_known
 from ._settings import Settings
 
 
@@ -69,6 +69,20 @@ class BlockGraph:
         # For each input of the symbol, a parameter or the position of an argument.
         self.sources: list[Any] = [self.params.get(name, self.positions.get(name)) for name in names]
         self.run: Any = None
+        self._places = [(i, at) for i, at in enumerate(self.sources) if type(at) is int]
+        self._latest: tuple[Context | None, int, list[NDArray | None]] = None, 0, []
+
+    def arguments(self, arrays: Sequence[NDArray], context: Context) -> list[Any]:
+        """What ``run`` takes. Raises ``KeyError`` if some parameter has no values on the device yet."""
+        where, when, weights = self._latest
+        if where is not context or when != fillings.count:
+            when, weights = fillings.count, [None if type(at) is int else at._for_block(context) for at in self.sources]
+            if all(param._gives_its_own() for param in self.params.values()):
+                self._latest = context, when, weights
+        given = weights.copy()
+        for i, at in self._places:
+            given[i] = arrays[at]
+        return given
 
     def regrouped(self, outputs: Any) -> Any:
         """What a run gives, nested and styled as the function's result."""
@@ -117,7 +131,8 @@ class BlockGraph:
                 f"the graph reads {', '.join(map(repr, unknown))}, which is neither an input nor in"
                 " collect_params(). A block in a list or dictionary needs register_child"
             )
-        self.run = nd.CachedOp(self.whole)
+        parameters = [i for i, source in enumerate(self.sources) if isinstance(source, Parameter)]
+        self.run = nd.CachedOp(self.whole, {"param_indices": parameters})
         self.run._interpreter.keep_only(len(self.symbol._heads))
         if callback is not None:
             self.run._register_op_hook(callback, monitor_all)

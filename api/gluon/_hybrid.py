@@ -200,7 +200,7 @@ class HybridBlock(Block):
             if graph is None:
                 given = {name: param._for_block(context) for name, param in self._reg_params.items()}
             else:
-                given = [leaves[at] if type(at) is int else at._for_block(context) for at in graph.sources]
+                given = graph.arguments(leaves, context)
         except KeyError:
             given = None
         if given is None:

@@ -68,6 +68,13 @@ def as_contexts(ctx: Contexts) -> list[Context]:
     return contexts
 
 
+class _Fillings:
+    count = 0  # how often any parameter has been given new arrays
+
+
+fillings = _Fillings()
+
+
 class _Keeps:
     """Asks whether a parameter still has some arrays."""
 
@@ -277,6 +284,7 @@ class Parameter:
         self._data = arrays
         self._by_context = {array.context: array for array in arrays} | ({None: arrays[0]} if len(arrays) == 1 else {})
         self._deferred_init = None
+        fillings.count += 1
 
     def _stored_as(self, array: NDArray) -> NDArray:
         return array.tostype("default") if self._stype == "default" else FORMATS[self._stype].from_dense(array)
@@ -317,9 +325,10 @@ class Parameter:
     def _for_block(self, context: Context) -> NDArray:
         """What ``data`` gives, which a subclass may override. Raises ``KeyError`` if there are no values there yet."""
         array = self._by_context[context]
-        return (
-            array if type(self).data is Parameter.data and self._stype == "default" else unwrapped(self.data(context))
-        )
+        return array if self._gives_its_own() else unwrapped(self.data(context))
+
+    def _gives_its_own(self) -> bool:
+        return type(self).data is Parameter.data and self._stype == "default"
 
     def _array(self, ctx: Context | None = None) -> NDArray:
         if state.tracer is not None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -19,6 +20,11 @@ _FLAGS = (
 )
 
 
+def _positions(flag: Any) -> Iterable[int]:
+    """MXNet takes a list, or the text of one."""
+    return map(int, re.findall(r"\d+", str(flag or "")))
+
+
 class CachedOp:
     """Called with an array for each of ``sym.list_inputs()``, it replays the graph's fused plan for their shapes.
 
@@ -31,7 +37,7 @@ class CachedOp:
         for flag in dict(flags).keys() - _FLAGS:
             raise BadValue(f"there is no flag {flag!r}; there are {', '.join(_FLAGS)}", "CachedOp")
         self._interpreter = sym._interpreter()
-        self._cached = graph.CachedFunction(self._interpreter)
+        self._cached = graph.CachedFunction(self._interpreter, parameters=_positions(dict(flags).get("param_indices")))
         self._run: Callable[..., list[Any]] = self._cached
 
     def __call__(self, *args: NDArray, out: Any = None, name: str | None = None) -> Any:

@@ -138,7 +138,7 @@ class Executor:
         _check_devices(ctx, group2ctx)
         self._symbol, self._ctx, self._group2ctx = symbol, ctx, group2ctx
         self._interpreter = symbol._interpreter()
-        self._cached = graph.CachedFunction(self._interpreter)
+        self._cached = graph.CachedFunction(self._interpreter, parameters=range(len(self._interpreter.variables)))
         self._run: Callable[..., list[Any]] = self._cached
         _, self._arguments, self._states = symbol._variables()
         self._names, self._state_names = [v.name for v in self._arguments], [v.name for v in self._states]

@@ -97,6 +97,11 @@ def _even_step(total: int, most: int, multiple: int) -> int:
     return ((total + parts - 1) // parts + multiple - 1) // multiple * multiple
 
 
+def pass_depth(depth: int) -> int:
+    """How many terms are summed in one run. Products that agree in this give the same bits."""
+    return _even_step(depth, _DEPTH, 16)
+
+
 @Shared
 def multiply(
     rows: int,
@@ -120,7 +125,7 @@ def multiply(
     """
     lanes, width = vector_sizes()
     in_place = b_column == 1 and columns % lanes == 0 and (rows <= 2 * ROWS or b_step <= width)
-    depth_step = _even_step(depth, 16 if in_place and b_step > 4 * width else _DEPTH, 16)
+    depth_step = 16 if in_place and b_step > 4 * width else pass_depth(depth)
     column_step = columns if in_place else _even_step(columns, _PANEL_ELEMENTS // depth_step // width * width, width)
     packs_a = a_row == 1 and a_step > 4 * lanes and columns > width
     row_step, strips = _PACKED_ROWS if packs_a else rows, space[_PANEL_ELEMENTS:]

@@ -7,8 +7,8 @@ the vectors run along the rows.
 from gradloom.engine.compiler.kernel_types import Span
 from gradloom.engine.launch import DType, Launch, Scratch, Shape, Slot, Write
 from gradloom.engine.simd import gemm
+from gradloom.engine.simd.vectors import store
 
-_DEPTH = 384  # of one pass, so that the transposed rows stay in the first-level cache
 _COLUMNS = 48  # whole tiles and whole vectors
 _MOST_COLUMNS = 4 * _COLUMNS
 
@@ -37,17 +37,16 @@ def _multiply_columns(
     for item in range(start, stop):
         n, j = item // across, item % across * step
         count, result = min(step, columns - j), out[n][j:]
-        for k in range(0, depth, _DEPTH):
-            span, earlier = min(_DEPTH, depth - k), pitch if k else gemm.NO_ADDEND
+        for column in range(count if has_bias else 0):
+            for i in range(0, pitch, gemm.vector_sizes()[0]):
+                store(sums, column * pitch + i, bias[j + column])
+        for k in range(0, depth, gemm.pass_depth(depth)):
+            span, earlier = min(gemm.pass_depth(depth), depth - k), pitch if k or has_bias else gemm.NO_ADDEND
             gemm.transpose(rows, span, a[n][k:], depth, turned, pitch)
             gemm.multiply_packed(
                 count, pitch, span, b[n][j * depth + k :], depth, 1, turned, pitch, 0, sums, earlier, sums, pitch
             )
         gemm.transpose(count, rows, sums, pitch, result, columns)
-        for i in range(rows if has_bias else 0):
-            line, extra = result[i * columns :], bias[j:]
-            for column in range(count):
-                line[column] += extra[column]
 
 
 def few_rows_product(a: Slot, b: Slot, bias: Slot | None, out: Slot, pieces: int) -> tuple[Launch, int]:
@@ -58,7 +57,7 @@ def few_rows_product(a: Slot, b: Slot, bias: Slot | None, out: Slot, pieces: int
         _multiply_columns,
         *(a.reshape(batch, rows * depth), b.reshape(batch, columns * depth), (bias or b).flat),
         Write(out.reshape(batch, rows * columns)),
-        *(Scratch((min(depth, _DEPTH) * pitch,), out.dtype), Scratch((step * pitch,), out.dtype)),
+        *(Scratch((gemm.pass_depth(depth) * pitch,), out.dtype), Scratch((step * pitch,), out.dtype)),
         *((rows, columns, depth, step, pitch), int(bias is not None)),
         over=batch * -(-columns // step),
         cost=50 + min(step, columns) * depth * (pitch + lanes) * gemm.flop_cost(out.dtype),

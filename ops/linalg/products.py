@@ -82,6 +82,12 @@ def _block(batch: int, rows: int, columns: int, depth: int, out: Slot, transpose
     return -(-rows // (down * gemm.ROWS)) * gemm.ROWS, -(-columns // (across * panel)) * panel, -(-depth // parts)
 
 
+def dense_span(rows: int, depth: int, out: Slot) -> int:
+    """The terms that a dense layer sums apart from the others, on the CPU."""
+    columns = out.shape[1]
+    return depth if has_few_rows(rows, columns, out.dtype) else _block(1, rows, columns, depth, out, True)[2]
+
+
 def _as_matrices(a: Shape, b: Shape, out: Shape) -> tuple[Shape, Shape, Shape]:
     """The shapes of a product, with a vector as a row on the left and as a column on the right."""
     row, column = (1,) * (len(a) == 1), (1,) * (len(b) == 1)

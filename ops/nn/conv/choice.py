@@ -20,7 +20,7 @@ def suits_vectors(axes: Axes, *arrays: Slot) -> bool:
     return all(x.size for x in arrays) and length < LONGEST_ROW and max(tables) <= _LARGEST_TABLE
 
 
-def _merged(axes: Axes) -> Axes:
+def merged(axes: Axes) -> Axes:
     """Three axes, in which trailing ones that the window does not extend over make one long row."""
     while len(axes) > 1 and all(a == Axis(a.size, a.size, dilate=a.dilate) for a in axes[-2:]):
         size = axes[-2].size * axes[-1].size
@@ -33,7 +33,7 @@ def _flipped(axes: Axes) -> Axes:
     return tuple(a._replace(size=a.windows, windows=a.size, pad=a.reach - 1 - a.pad) for a in axes)
 
 
-def _suits_winograd(batch: int, weight: Slot, axes: Axes, groups: int) -> bool:
+def suits_winograd(batch: int, weight: Slot, axes: Axes, groups: int) -> bool:
     if groups > 1 or axes[0] != Axis() or any((a.taps, a.stride, a.dilate) != (3, 1, 1) for a in axes[1:]):
         return False
     filters, channels = weight.shape[:2]
@@ -45,28 +45,28 @@ def _suits_winograd(batch: int, weight: Slot, axes: Axes, groups: int) -> bool:
     )
 
 
-def _is_depthwise(weight: Slot, groups: int) -> bool:
+def is_depthwise(weight: Slot, groups: int) -> bool:
     return weight.shape[:2] == (groups, 1) and groups >= 4
 
 
 def forward(data: Slot, weight: Slot, bias: Slot | None, out: Slot, *, axes: Axes, groups: int, rectify: bool) -> Any:
-    axes = _merged(axes)
+    axes = merged(axes)
     if not suits_vectors(axes, data, weight):
         return portable.forward(data, weight, bias, out, axes=axes, groups=groups, rectify=rectify)
-    if _is_depthwise(weight, groups):
+    if is_depthwise(weight, groups):
         return planewise.depthwise(data, weight, bias, out, axes, False, rectify)
-    if _suits_winograd(data.shape[0], weight, axes, groups):
+    if suits_winograd(data.shape[0], weight, axes, groups):
         return winograd.convolve(data, weight, bias, out, axes, rectify, False)
     return direct.gather(data, weight, bias, out, axes, groups, rectify, False)
 
 
 def transposed(data: Slot, weight: Slot, bias: Slot | None, out: Slot, *, axes: Axes, groups: int) -> Any:
-    axes = _merged(axes)
+    axes = merged(axes)
     if not suits_vectors(axes, data, weight):
         return portable.transposed(data, weight, bias, out, axes=axes, groups=groups)
-    if _is_depthwise(weight, groups):
+    if is_depthwise(weight, groups):
         return planewise.depthwise(data, weight, bias, out, axes, True)
-    if _suits_winograd(data.shape[0], weight, axes, groups):
+    if suits_winograd(data.shape[0], weight, axes, groups):
         return winograd.convolve(data, weight, bias, out, _flipped(axes), False, True)
     growth = math.prod(image_shape(axes)) / math.prod(windows_shape(axes))  # the work that padding would add
     if all(axis.stride == 1 for axis in axes) and growth < 1.1 + 8 * groups / weight.shape[0]:
@@ -75,11 +75,11 @@ def transposed(data: Slot, weight: Slot, bias: Slot | None, out: Slot, *, axes: 
 
 
 def weights(data: Slot, heads: Slot, out: Slot, *, axes: Axes, groups: int) -> Any:
-    axes = _merged(axes)
+    axes = merged(axes)
     if not suits_vectors(axes, data, heads):
         return portable.weights(data, heads, out, axes=axes, groups=groups)
-    if _is_depthwise(out, groups):
+    if is_depthwise(out, groups):
         return planewise.depthwise_weights(data, heads, out, axes)
-    if _suits_winograd(data.shape[0], out, axes, groups):
+    if suits_winograd(data.shape[0], out, axes, groups):
         return winograd.weights(data, heads, out, axes)
     return direct.weights(data, heads, out, axes, groups)

@@ -90,19 +90,31 @@ def _gather_blocks(
                 unstage(planes, count, block, results, out_layout, out_strips)
 
 
+def _gathering(data: Slot, out: Slot, axes: Axes, groups: int, cost: float) -> tuple[Grid, Staging, int]:
+    """The blocks, where the data's are staged, and how many channels are summed in one run."""
+    filters, channels, taps = out.shape[1] // groups, data.shape[1] // groups, math.prod(kernel_shape(axes))
+    panel = gemm.panel_width(out.dtype)
+    pixels = min(max(out.size // filters // wanted_items(cost), 3 * panel), 8 * panel if filters > 32 else 16 * panel)
+    grid = Grid.of(out.shape[0], axes, pixels, out.dtype)
+    source = Staging.of(data, axes, grid)
+    return grid, source, even_step(channels, min(_DEPTH // taps, _BLOCK_BYTES // out.dtype.itemsize // source.pitch))
+
+
+def channels_per_run(data: Slot, weight: Slot, out: Slot, axes: Axes) -> int:
+    """For a kernel that is to round as ``gather`` does with one group."""
+    return _gathering(data, out, axes, 1, _cost(weight, out))[2]
+
+
 def gather(
     data: Slot, weight: Slot, bias: Slot | None, out: Slot, axes: Axes, groups: int, rectify: bool, flips: bool
 ) -> Launch:
     """Convolve. With ``flips``, the weight's first two axes swap their roles and its taps are reversed."""
     filters, channels, taps = out.shape[1] // groups, data.shape[1] // groups, math.prod(kernel_shape(axes))
-    cost, panel = _cost(weight, data if flips else out), gemm.panel_width(out.dtype)
-    wanted = wanted_items(cost)
-    pixels = min(max(out.size // filters // wanted, 3 * panel), 8 * panel if filters > 32 else 16 * panel)
-    grid = Grid.of(out.shape[0], axes, pixels, out.dtype)
-    source, target = Staging.of(data, axes, grid), Staging.of_windows(out, axes, grid)
+    cost = _cost(weight, data if flips else out)
+    grid, source, channel_step = _gathering(data, out, axes, groups, cost)
+    wanted, target = wanted_items(cost), Staging.of_windows(out, axes, grid)
     down = max(min(wanted, 4) // (groups * grid.blocks), 1)
     filter_step = even_step(filters, min(-(-filters // down), _BLOCK_BYTES // out.dtype.itemsize // target.pitch), ROWS)
-    channel_step = even_step(channels, min(_DEPTH // taps, _BLOCK_BYTES // out.dtype.itemsize // source.pitch))
     weight_filter, weight_channel = (taps, filters * taps) if flips else (channels * taps, taps)
     runs = list(enumerate(source.taps[::-1] if flips else source.taps))
     offsets = [

@@ -103,16 +103,22 @@ def doubtful_rows(results: Span, pitch: int, shape: Shape, energy: Vector, cells
 def convolve_row(
     results: Span, count: int, image: Span, image_shape: Shape, top: int, left: int, taps: Span, tap_step: int
 ) -> None:
-    """A vector of filters over a few neighbouring windows."""
-    (channels, height, width), (lanes, panel) = image_shape, vector_sizes()
+    """A vector of filters over a few neighbouring windows. The last of the shape says if channels are in blocks."""
+    (channels, height, width, is_blocked), (lanes, panel) = image_shape, vector_sizes()
+    pixel_step, channel_step = (lanes, 1) if is_blocked else (1, height * width)
     for x in range(count):
         store(results, x * lanes, 0.0)
     for tap in range(9):
         y, x = top + tap // 3, left + tap % 3
         first, last = max(-x, 0), min(count, width - x)
         if 0 <= y < height and first < last:
-            pixels, weights, sums = image[y * width + x + first :], taps[tap * tap_step :], results[first * lanes :]
-            tile(last - first, lanes, channels, pixels, 1, height * width, weights, panel, sums, lanes, sums, lanes)
+            sums = results[first * lanes :]
+            for c in range(0, channels, lanes):
+                pixels = image[c * height * width + (y * width + x + first) * pixel_step :]
+                tile(
+                    last - first, lanes, min(lanes, channels - c), pixels, pixel_step, channel_step,
+                    taps[tap * tap_step + c * panel :], panel, sums, lanes, sums, lanes,
+                )  # fmt: skip
 
 
 def mend_weights(
