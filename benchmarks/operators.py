@@ -1,4 +1,4 @@
-"""Forward and backward of the 25 differentiable operators that MXNet programs use most, beside PyTorch."""
+"""Forward and backward of the 25 operators that MXNet programs use most, and a few more, beside PyTorch."""
 
 import statistics
 import sys
@@ -55,6 +55,9 @@ CASES = {
     "softmax": ([ROWS], nd.softmax, lambda x: F.softmax(x, -1)),
     "exp": ([ROWS], nd.exp, torch.exp),
     "broadcast_div": ([ROWS, (1024, 1)], nd.broadcast_div, torch.div),
+    "GroupNorm": ([MAPS, (64,), (64,)], lambda *arrays: nd.GroupNorm(*arrays, 8), lambda x, *affine: F.group_norm(x, 8, *affine)),
+    "prod": ([(65536, 16)], lambda x: x.prod(1), lambda x: x.prod(1)),
+    "prod, long": ([ROWS], lambda x: (x * 0.1 + 0.945).prod(1), lambda x: (x * 0.1 + 0.945).prod(1)),
 }
 
 
@@ -77,7 +80,7 @@ def our_step(shapes, call):
 
 
 def their_step(shapes, call):
-    inputs = [(torch.rand(shape) + 0.1).requires_grad_() for shape in shapes]
+    inputs = [(0.9 * torch.rand(shape) + 0.1).requires_grad_() for shape in shapes]
     heads = [torch.ones_like(y) for y in listed(call(*inputs))]
 
     def step():

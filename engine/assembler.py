@@ -1,14 +1,15 @@
 """Encodes a program for the native scheduler."""
 
+import functools
 import math
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import protocol
-from .compiler.entries import kernel_address
+from .compiler.entries import begin_kernel
 from .launch import Fault, Launch, Linked, Number, Program, Region, Scratch, Slot, Table, Update, Write, as_word
 from .liveness import Access, stages_of
 from .protocol import KEEPS, READS, WRITES
@@ -24,6 +25,7 @@ def assemble(program: Program) -> list[int]:
 class _Assembler:
     def __init__(self, program: Program) -> None:
         self.slots: dict[Region | Number, int] = {}
+        self.kernels: dict[int, Callable[[], int]] = {}  # by their positions among the words
         self.words = [len(program.inputs) + len(program.targets), 0, len(program.outputs)]
         for argument in program.inputs:
             if isinstance(argument, Slot):
@@ -42,6 +44,8 @@ class _Assembler:
         for output in program.outputs:
             self.words += [self.slots[output.region], output.offset]
         self.words[1] = len(self.slots)
+        for position, kernel in self.kernels.items():  # only now, since LLVM works on one while Numba reads the next
+            self.words[position] = kernel()
 
     def _declare(self, instruction: int, name: Region | Number, nbytes: int) -> None:
         self.slots[name] = len(self.slots)
@@ -55,14 +59,15 @@ class _Assembler:
                 _, inherits, writes, keeps = next(accesses)
                 mode = READS * inherits | WRITES * writes | KEEPS * keeps
             operands += [self.slots[name], mode, position]
-        header = [encoded.kernel, launch.over, launch.grain, launch.is_small, encoded.scratch_bytes, encoded.label]
+        self.kernels[len(self.words) + 1] = encoded.kernel
+        header = [0, launch.over, launch.grain, launch.is_small, encoded.scratch_bytes, encoded.label]
         self.words += [protocol.LAUNCH, *header, len(encoded.operands), len(encoded.words), *operands, *encoded.words]
 
 
 class Encoded(NamedTuple):
     """A launch as a compiled kernel and the words that it reads."""
 
-    kernel: int
+    kernel: Callable[[], int]  # waits for its entry point
     words: list[int]
     operands: list[tuple[Region | Number, int]]  # each with the word that its address or value is added to
     scratch_bytes: int
@@ -105,10 +110,10 @@ def encode(launch: Launch) -> Encoded:
     for position, table in tables:
         words[position] = 8 * len(words)
         words += table.values
-    if isinstance(launch.body, Linked):
-        kernel = launch.body.address
+    if isinstance(launch.body, Linked) or not launch.over:
+        kernel: Callable[[], int] = functools.partial(int, launch.body.address if isinstance(launch.body, Linked) else -1)
     else:
-        kernel = kernel_address(launch.body, tuple(kinds), launch.real) if launch.over else -1
+        kernel = begin_kernel(launch.body, tuple(kinds), launch.real)
     label = number_of(Label(launch.operator, fault, launch.continues, launch.place))
     return Encoded(kernel, words, operands, scratch, label)
 

@@ -70,12 +70,12 @@ class Slot:
     def reshape(self, *shape: int) -> Slot:
         """The same elements in another shape."""
         assert math.prod(shape) == self.size, f"cannot see {self.shape} as {shape}"
-        return replace(self, shape=shape)
+        return Slot(self.region, shape, self.dtype, self.on_gpu, self.offset)
 
     def part(self, start: int, *shape: int) -> Slot:
         """The elements from a flat position on, in a shape."""
         assert 0 <= start <= self.size - math.prod(shape), f"{shape} at {start} is outside {self.shape}"
-        return replace(self, shape=shape, offset=self.offset + start * self.dtype.itemsize)
+        return Slot(self.region, shape, self.dtype, self.on_gpu, self.offset + start * self.dtype.itemsize)
 
     def as_bits(self) -> Slot:
         """The same bytes as integers, so that kernels which only move data serve every dtype of a size."""

@@ -204,7 +204,7 @@ class _Coder:
         kernel, words, operands, scratch_bytes, label = encode(launch)
         self.scratch_bytes = max(self.scratch_bytes, scratch_bytes)
         label = protocol.NO_LABEL if _is_routine(launch) else label
-        code = [protocol.CALL, kernel, launch.over, launch.grain, scratch_bytes, label, len(operands), len(words)]
+        code = [protocol.CALL, kernel(), launch.over, launch.grain, scratch_bytes, label, len(operands), len(words)]
         for name, position in operands:
             if name in self.registers:
                 code += [self.registers[name], position, words[position]]

@@ -66,7 +66,7 @@ def scheduler_entry(module: str, function: str) -> tuple[str, int]:
     key = key_of(function, source_digest(here / "protocol.py", *sorted(here.glob("scheduler/*.py"))))
 
     def build() -> Compiled:
-        from .scheduler.linking import c_function
+        from .scheduler.translating import c_function
 
         return c_function(getattr(importlib.import_module(f".scheduler.{module}", __package__), function))
 
@@ -210,6 +210,7 @@ def _before_fork() -> None:
             native.halt()
     finally:
         held.enter_context(loader.lock)  # a child could not finish another thread's compilation
+        loader.wait_for_threads()
         for lock in locks.compilers_locks():
             held.enter_context(lock)
 

@@ -8,7 +8,7 @@ from gradloom.ops.core import NO_GRADIENT, dtypes, ops
 from gradloom.ops.core.plan import Definition
 from gradloom.ops.core.record import Argument, Graph, Input, Step, Value, new_step
 from gradloom.ops.core.window import Window
-from gradloom.ops.nn.fused_attention import attention
+from gradloom.ops.nn.attention_kernels import attention
 
 from .fusion import is_enabled
 

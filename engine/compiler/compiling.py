@@ -9,7 +9,7 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, config
 from numba.core.registry import CPUDispatcher
 from numba.extending import intrinsic
 
@@ -18,6 +18,8 @@ from ..launch import DType
 from . import loader, polling
 from .builtin import Scalar, Shared, Target
 from .fingerprint import fingerprint
+from .objects import Underway, compiled_module, imports_of
+from .pipelines import Pipeline, Unoptimised
 from .references import reachable
 from .span import WORD, Span, make_span
 from .specialise import Specialiser, has_loop
@@ -35,13 +37,12 @@ class _Function(CPUDispatcher):
         return super().get_call_template(plain, kws)
 
 
-def jit(function: Any, inline: bool | None = None, contracts: bool = True) -> Any:
+def jit(function: Any, is_helper: bool = True, contracts: bool = True) -> Any:
     """Numba's ``njit``, for code that only other machine code calls. ``contracts`` allows fused multiply-adds."""
     options = {"nopython": True, "error_model": "numpy", "fastmath": contracts and {"contract"}, "_nrt": False}
     options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return _Function(
-        function, targetoptions={**options, "forceinline": not has_loop(function) if inline is None else inline}
-    )
+    options["forceinline"] = is_helper and not has_loop(function)
+    return _Function(function, targetoptions=options, pipeline_class=Pipeline)
 
 
 @functools.cache
@@ -61,12 +62,17 @@ def compile_for(dispatcher: Any, arguments: Sequence[Any]) -> Any:
     return dispatcher.overloads[tuple(arguments)]
 
 
-def package(result: Any, entry: str, *more_objects: bytes) -> Compiled:
+def _packaged(result: Any, entry: str, *more_objects: bytes, more_imports: Sequence[str] = ()) -> Compiled | Underway:
     """A result's object code, with the symbols that it needs."""
-    code, bitcode = result.library.serialize_using_object_code()[2]
-    module = llvm.parse_bitcode(bitcode)
-    needed = [value.name for value in (*module.functions, *module.global_variables) if value.is_declaration]
-    return Compiled([code, *more_objects], entry, [name for name in needed if not name.startswith("llvm.")])
+
+    def with_the_rest(code: Compiled) -> Compiled:
+        return Compiled([*code.objects, *more_objects], entry, list(dict.fromkeys([*code.imports, *more_imports])))
+
+    if not isinstance(result.library, Unoptimised):
+        machine_code, bitcode = result.library.serialize_using_object_code()[2]
+        return with_the_rest(Compiled([machine_code], entry, imports_of(llvm.parse_bitcode(bitcode))))
+    bitcode, level, vectorises = result.library.serialize_using_bitcode()[2], int(config.OPT), bool(config.LOOP_VECTORIZE)
+    return Underway(lambda: with_the_rest(compiled_module(bitcode, entry, level, vectorises)))
 
 
 def _call(context: Any, builder: Any, name: str, returns: Any, kinds: Sequence[Any], values: Sequence[Any]) -> Any:
@@ -75,7 +81,7 @@ def _call(context: Any, builder: Any, name: str, returns: Any, kinds: Sequence[A
     return context.call_conv.call_function(builder, callee, returns, kinds, values)
 
 
-def _with_entry(result: Any, count: int, unpack: Callable[..., Sequence[Any]], finish: Callable[..., Any]) -> Compiled:
+def _with_entry(result: Any, count: int, unpack: Callable[..., Sequence[Any]], finish: Callable[..., Any]) -> Compiled | Underway:
     """Add a C function from ``count`` words to one word, which calls a compiled function."""
     context = result.target_context
     module = context.create_module(_ENTRY)
@@ -84,9 +90,8 @@ def _with_entry(result: Any, count: int, unpack: Callable[..., Sequence[Any]], f
     values, signature = unpack(context, builder, *entry.args), result.signature
     status, value = _call(context, builder, result.fndesc.llvm_func_name, signature.return_type, signature.args, values)
     builder.ret(finish(builder, status, value))
-    compiled = package(result, _ENTRY, _machine().emit_object(llvm.parse_assembly(str(module))))
     ours = [name for name in (loader.ENGINE_SYMBOL, loader.WATCH_SYMBOL) if name in module.globals]
-    return compiled._replace(imports=list(dict.fromkeys(compiled.imports + ours)))
+    return _packaged(result, _ENTRY, _machine().emit_object(llvm.parse_assembly(str(module))), more_imports=ours)
 
 
 @functools.cache
@@ -94,17 +99,11 @@ def _machine() -> Any:
     return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(opt=0, jit=True)
 
 
-def compile_c_function(dispatcher: Any, count: int) -> Compiled:
-    """A jitted function from ``count`` int64 to an int64, with C's calling convention."""
-    result = compile_for(dispatcher, [types.int64] * count)
-    return _with_entry(result, count, lambda context, builder, *words: words, lambda builder, status, value: value)
-
-
-def compile_kernel(body: Callable[..., Any], kinds: Sequence[tuple[Any, ...]], real: DType) -> Compiled:
+def compile_kernel(body: Callable[..., Any], kinds: Sequence[tuple[Any, ...]], real: DType) -> Compiled | Underway:
     """A body behind the scheduler's ``entry(words, start, stop, scratch, fault)``, which returns an exception or 0."""
     specialiser = _specialiser(real)
     arguments = [numba_type(kind, specialiser) for kind in kinds]
-    dispatcher = jit(specialiser.function(body), inline=False)
+    dispatcher = jit(specialiser.function(body), is_helper=False)
     if any(isinstance(value, Scalar) and has_loop(value.function) for value, _ in reachable(body, kinds)):
         polling.make_stoppable(dispatcher)
     result = compile_for(dispatcher, [types.int64, types.int64, *arguments])
@@ -116,7 +115,7 @@ def kernel_entry(
     kinds: Sequence[tuple[Any, ...]],
     arguments: Sequence[Any],
     adapt: Callable[..., list[Any]] | None = None,
-) -> Compiled:
+) -> Compiled | Underway:
     """Put a compiled body behind the entry. ``adapt`` may change the range and the arguments that it is given."""
 
     def unpack(context: Any, builder: Any, address: Any, start: Any, stop: Any, scratch: Any, fault: Any) -> list[Any]:
@@ -184,21 +183,16 @@ def _stand_in(resolve: Callable[[list[Any]], tuple[str, Any, Sequence[Any]]]) ->
     return intrinsic(typer)
 
 
-def caller_of(result: Any) -> Any:
-    """A stand-in for a compiled function, whose object file must be linked with its callers'."""
-    return _stand_in(lambda kinds: (result.fndesc.llvm_func_name, result.signature.return_type, result.signature.args))
-
-
 def _link_shared(shared: Shared, target: Target) -> Any:
     """A stand-in that calls the one compiled copy of a helper."""
 
     def resolve(kinds: list[Any]) -> tuple[str, Any, Sequence[Any]]:
-        def build() -> Compiled:
-            result = compile_for(jit(_specialiser(target.real).function(shared.function), inline=False), kinds)
-            return package(result, result.fndesc.llvm_func_name)
+        def build() -> Compiled | Underway:
+            result = compile_for(jit(_specialiser(target.real).function(shared.function), is_helper=False), kinds)
+            return _packaged(result, result.fndesc.llvm_func_name)
 
         key = key_of(fingerprint(shared), [str(kind) for kind in kinds], target.real.str)
-        llvm.add_symbol(loader.SHARED_PREFIX + key, loader.address_of(key, build))
+        loader.begin(key, build)
         return loader.SHARED_PREFIX + key, types.none, kinds
 
     return _stand_in(resolve)

@@ -50,6 +50,11 @@ def fingerprint(value: object) -> str:
     return digest(_Reader().read(value, None))
 
 
+def never_changes(value: object) -> bool:
+    """Whether it is known by now that a value will always have the same fingerprint."""
+    return value in _known if isinstance(value, FunctionType) else type(value) in _LITERALS
+
+
 def _identity(value: object) -> str:
     _not_understood[id(value)] = value
     return f"{_LOCAL}{id(value)}"

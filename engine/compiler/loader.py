@@ -14,13 +14,18 @@ import llvmlite.binding as llvm
 
 from . import store, toolchain
 from .interrupts import interruptible_between_passes
+from .objects import Underway
+from .progress import progress
 
 ENGINE_SYMBOL, WATCH_SYMBOL = "gradloom_engine", "gradloom_watch"  # see ``polling``
 SHARED_PREFIX = "gradloom_shared_"
 _IN_C_LIBRARY = {"numba_gamma": "tgamma"}  # which spares a warm process the import of Numba
 
+Build = Callable[[], store.Compiled | Underway]
+
 lock = threading.RLock()
 _addresses: dict[str, int] = {}
+_begun: dict[str, tuple[store.Compiled | Underway, bool]] = {}  # each with whether it may be stored
 _libraries = itertools.count()
 
 
@@ -29,24 +34,49 @@ def keep_forever(thing: object) -> None:
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
 
 
-def address_of(key: str, build: Callable[[], store.Compiled]) -> int:
+def address_of(key: str, build: Build) -> int:
     """The entry point of the code with a key. On a miss, ``build`` is called."""
+    begin(key, build)
+    return finished(key)
+
+
+def begin(key: str, build: Build) -> None:
+    """Load some code or set about making it. Those who need several begin them all, so that they are made together."""
     if key not in _addresses:
         with lock:
-            if not _load(key):
+            if key not in _begun and not _load(key):
                 with compiling():
                     was_as_keyed = toolchain.is_as_keyed()  # a compilation reads the variables anew
-                    compiled = build()
-                    if compiled.is_portable and was_as_keyed and toolchain.is_as_keyed():
-                        store.write(key, compiled)
+                    code = build()
+                    _begun[key] = code, was_as_keyed and toolchain.is_as_keyed()
+                    progress.kernels += 1
+
+
+def finished(key: str) -> int:
+    """The entry point of code that has been begun."""
+    if key not in _addresses:
+        with lock, progress.shown():
+            if key not in _addresses:
+                code, is_as_keyed = _begun[key]
+                compiled = code.result() if isinstance(code, Underway) else code
+                if compiled.is_portable and is_as_keyed:
+                    store.write(key, compiled)
                 _addresses[key] = _link(compiled)
+                del _begun[key]
     return _addresses[key]
+
+
+def wait_for_threads() -> None:
+    """With the lock held: until none is making code."""
+    for code, _ in _begun.values():
+        if isinstance(code, Underway):
+            code.wait()
 
 
 @contextlib.contextmanager
 def compiling() -> Iterator[None]:
     """The scope of all our uses of Numba."""
-    with lock, _without_debug_log(), interruptible_between_passes(), _without_collections():
+    with lock, progress.shown(), _without_debug_log(), interruptible_between_passes(), _without_collections():
         yield
 
 
@@ -77,7 +107,7 @@ def _without_collections() -> Iterator[None]:
 
 
 def _load(key: str) -> bool:
-    if key in _addresses:
+    if key in _addresses or key in _begun:
         return True
     compiled = store.read(key)
     if compiled is None:
@@ -104,7 +134,7 @@ def _link(compiled: store.Compiled) -> int:
         builder.add_object_img(part)
     for name in compiled.imports:
         if name.startswith(SHARED_PREFIX):
-            builder.import_symbol(name, _addresses[name.removeprefix(SHARED_PREFIX)])
+            builder.import_symbol(name, finished(name.removeprefix(SHARED_PREFIX)))
         elif name in (ENGINE_SYMBOL, WATCH_SYMBOL):
             builder.import_symbol(name, llvm.address_of_symbol(name))
         elif name in _IN_C_LIBRARY:

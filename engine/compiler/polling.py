@@ -14,7 +14,7 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.registry import CPUDispatcher
 
-from .loader import ENGINE_SYMBOL, WATCH_SYMBOL
+from .loader import ENGINE_SYMBOL, SHARED_PREFIX, WATCH_SYMBOL, finished
 from .span import WORD
 
 _TURNS = 1 << 16  # between two calls
@@ -86,6 +86,8 @@ class _Library(JITCodeLibrary):
         module = llvm.parse_assembly(_with_counting(str(self._final_module)))
         module.name = self._final_module.name
         for function in module.functions:
+            if function.name.startswith(SHARED_PREFIX):  # Numba links the code too, although it is not run from there
+                llvm.add_symbol(function.name, finished(function.name.removeprefix(SHARED_PREFIX)))
             if function.linkage == llvm.Linkage.linkonce_odr:  # or Numba might link its own copy, which has no calls
                 function.linkage = llvm.Linkage.internal
         passes, builder = llvm.create_new_module_pass_manager(), self._codegen._pass_builder()

@@ -4,8 +4,8 @@ A buffer is a record. All that are alive are in one list by their age, so a fail
 stretch of turns can be dropped at once. The tape's small pieces are cut from the end of a buffer.
 """
 
-from ..scheduler.linking import inline
-from ..scheduler.records import SIZE_CLASSES, Workspace, record_of
+from ..scheduler.language import inline, record_of
+from ..scheduler.records import SIZE_CLASSES, Workspace
 from ..scheduler.sizes import capacity_of, new_memory, size_class_of
 from ..scheduler.system import (
     call_kernel,
@@ -37,14 +37,14 @@ Buffer, _BUFFER_BYTES = record_of(
 Heap, _HEAP_BYTES = record_of(
     "tape_top",
     "tape_end",
-    ("empty", "i8", _BUFFER_BYTES // 8),
+    ("empty", _BUFFER_BYTES // 8),
     "newest",
     "serial",
     "spare_records",
     "live_bytes",
     "kept_bytes",
     "next_look",
-    ("zeros", "i8", 4),  # what a list that was never set reads as its length
+    ("zeros", 4),  # what a list that was never set reads as its length
 )
 
 

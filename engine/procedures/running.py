@@ -11,11 +11,10 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import llvmlite.binding as llvm
-
 from .. import cpu
-from ..compiler import host, loader
+from ..compiler import loader
 from ..compiler.fingerprint import fingerprint
+from ..compiler.objects import compiled_module
 from ..compiler.store import Compiled
 from ..compiler.toolchain import key_of, source_digest
 from ..errors import BadIndex, BadValue, MXNetError, OutOfMemory, final
@@ -38,7 +37,7 @@ def _sources() -> str:
     return source_digest(*sorted([*engine.glob("procedures/*.py"), *engine.glob("scheduler/*.py")]))
 
 
-def shared_symbol(parts: object, build: Callable[[], Compiled]) -> str:
+def shared_symbol(parts: object, build: loader.Build) -> str:
     """The symbol by which procedures call some other code, which is compiled unless it has been."""
     key = key_of(_sources(), parts)
     loader.address_of(key, build)
@@ -46,10 +45,10 @@ def shared_symbol(parts: object, build: Callable[[], Compiled]) -> str:
 
 
 def _heap() -> Compiled:
-    from ..compiler import compiling
+    from ..scheduler.translating import c_function
     from .heap import serve
 
-    return compiling.compile_c_function(compiling.jit(serve, False), 5)
+    return c_function(serve)
 
 
 def _product(dtype: DType) -> tuple[str, str, int]:
@@ -65,29 +64,13 @@ def _product(dtype: DType) -> tuple[str, str, int]:
     return share, kernel, gemm.workspace(dtype).shape[0] * dtype.itemsize
 
 
-@functools.cache
-def _machine() -> llvm.TargetMachine:
-    name, features = host.processor()
-    target = llvm.Target.from_triple(llvm.get_process_triple())
-    return target.create_target_machine(name, features, opt=2, reloc="pic", codemodel="small")
-
-
 def _compiled(block: Block, description: Description, is_on_engine: bool) -> Compiled:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
     writer = Writer(Linkage(shared_symbol("heap", _heap), is_on_engine, _product))
     writer.block(with_fast_loops(block))
     text = writer.text(
         lambda: json.dumps({**description, "sites": list(writer.sites), "multiplies": writer.multiplies}).encode()
     )
-    module, machine = llvm.parse_assembly(text), _machine()
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    module.verify()
-    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
-    tuning.loop_vectorization, tuning.slp_vectorization = True, False
-    passes = llvm.create_pass_builder(machine, tuning)
-    passes.getModulePassManager().run(module, passes)
-    return Compiled([machine.emit_object(module)], ENTRY, sorted(writer.imports))
+    return compiled_module(text, ENTRY)._replace(imports=sorted(writer.imports))
 
 
 class Procedure:

@@ -3,7 +3,7 @@
 from .. import protocol
 from ..protocol import READS, WRITES
 from .failures import fail_task, mark_seen, swap_error
-from .linking import inline, routine
+from .language import inline
 from .pool import clear_errors, new_block, new_handle, release, sweep
 from .pushing import add_use, allocate_or_raise, ensure_progress, make_room, new_task, run, settle
 from .queues import call_for_help, enqueue, finish, lock, unlock
@@ -53,11 +53,11 @@ from .waiting import EARLIER_TASKS, interrupt, wait_for
 _ODD = 0x2545F4914F6CDD1D  # a factor that spreads the bits of a word
 
 
-@routine
 def reset_locks(engine: int) -> None:
     mutex_init(engine + MUTEX, 0)
-    for condition in (WORK_CONDITION, WAITER_CONDITION, HOST_CONDITION):
-        condition_init(engine + condition, 0)
+    condition_init(engine + WORK_CONDITION, 0)
+    condition_init(engine + WAITER_CONDITION, 0)
+    condition_init(engine + HOST_CONDITION, 0)
     Engine(engine).sleeping_waiters = 0
 
 
@@ -69,7 +69,6 @@ def new_key() -> int:
     return words(key)[0]
 
 
-@routine
 def take_events(engine: int) -> int:
     e = Engine(engine)
     lock(engine)
@@ -81,7 +80,6 @@ def take_events(engine: int) -> int:
     return result
 
 
-@routine
 def start(engine: int, arguments: int) -> int:
     e, given = Engine(engine), words(arguments)
     e.threads, e.cpus, e.keep_limit = to_int(given[0]), to_int(given[1]), to_int(given[2])
@@ -104,7 +102,6 @@ def hand_over(block: int) -> int:
     return handle
 
 
-@routine
 def allocate_copy(engine: int, source: int, nbytes: int) -> int:
     block = allocate_or_raise(engine, nbytes, True) if make_room(engine) else 0
     if not block:
@@ -115,7 +112,6 @@ def allocate_copy(engine: int, source: int, nbytes: int) -> int:
     return hand_over(block)
 
 
-@routine
 def adopt(engine: int, data: int, nbytes: int, owner: int, sharing: int) -> int:
     block = new_block(engine)
     if not block:
@@ -126,7 +122,6 @@ def adopt(engine: int, data: int, nbytes: int, owner: int, sharing: int) -> int:
     return hand_over(block)
 
 
-@routine
 def version(engine: int, block: int) -> int:
     """The clock at a block's last write. A write by another library counts from when it is first noticed."""
     b, e = Block(block), Engine(engine)
@@ -143,7 +138,6 @@ def version(engine: int, block: int) -> int:
     return b.version
 
 
-@routine
 def take_error(engine: int, block: int) -> int:
     """What a wait on a block (or on everything) raises: an exception, a kernel's report as bytes, or else 0."""
     e = Engine(engine)
@@ -168,7 +162,6 @@ def take_error(engine: int, block: int) -> int:
     return Error(error).exception if Error(error).exception else new_bytes(error, 32)
 
 
-@routine
 def wait(engine: int, block: int, for_readers: int) -> int:
     b = Block(block)
     if for_readers:
@@ -180,7 +173,6 @@ def wait(engine: int, block: int, for_readers: int) -> int:
     return take_error(engine, block)
 
 
-@routine
 def read(buffer: int, destination: int, nbytes: int) -> int:
     """Copy a buffer out, unless another thread has pushed a write since the caller's wait."""
     b = Block(capsule_pointer(buffer, 0))
@@ -192,7 +184,6 @@ def read(buffer: int, destination: int, nbytes: int) -> int:
     return from_int(not b.error)
 
 
-@routine
 def push_host(engine: int, arguments: int, count: int) -> int:
     """The arguments are a callable, how many buffers it reads, those buffers, and the ones that it writes."""
     if not make_room(engine):
@@ -208,7 +199,6 @@ def push_host(engine: int, arguments: int, count: int) -> int:
     return from_int(0)
 
 
-@routine
 def take_host(engine: int, may_sleep: int) -> int:
     """A ready Python task, its callable and whether an input has failed; or 0."""
     e, thread = Engine(engine), release_gil()
@@ -230,7 +220,6 @@ def take_host(engine: int, may_sleep: int) -> int:
     return result
 
 
-@routine
 def finish_host(engine: int, task: int, exception: int) -> int:
     e = Engine(engine)
     key_set(e.host_key, key_get(e.host_key) - 1)
@@ -245,7 +234,6 @@ def finish_host(engine: int, task: int, exception: int) -> int:
     return from_int(0) if not e.first_ready or ensure_progress(engine) else 0
 
 
-@routine
 def halt(engine: int) -> int:
     """Hold other threads' pushes back, finish all work and end the workers."""
     e = Engine(engine)
@@ -261,6 +249,12 @@ def halt(engine: int) -> int:
         thread_join(words(engine + WORKER_IDS)[i], 0)
     e.workers = e.stopping = 0
     return from_int(0)
+
+
+@inline
+def statistic(engine: int, which: int) -> int:
+    e = Engine(engine)
+    return e.live_bytes if which == 0 else e.peak_bytes if which == 1 else e.kept_bytes if which == 2 else e.pending
 
 
 def dispatch(bound: int, arguments: int, count: int) -> int:
@@ -307,7 +301,7 @@ def dispatch(bound: int, arguments: int, count: int) -> int:
             reset_locks(engine)
         return from_int(0)
     if command == protocol.STATISTIC:
-        return from_int((e.live_bytes, e.peak_bytes, e.kept_bytes, e.pending)[to_int(given[0]) & 3])
+        return from_int(statistic(engine, to_int(given[0])))
     block = capsule_pointer(given[0], 0)
     if not block:
         return 0

@@ -1,7 +1,7 @@
 """How a failure travels from a task to its variables. All of this runs under the mutex."""
 
 from ..protocol import KEEPS, MARKS, READS, UNSEEN_ERRORS, WRITES
-from .linking import inline, routine
+from .language import inline
 from .records import ERROR_BYTES, TASK_BYTES, UNSEEN, USE_BYTES, Block, Engine, Error, Task, Use
 from .system import calloc, words
 
@@ -24,7 +24,6 @@ def swap_error(engine: int, old: int, new: int) -> int:
     return new
 
 
-@routine
 def fail_task(engine: int, task: int) -> int:
     """Give a task a blank error, and log that until someone sees it."""
     e, error = Engine(engine), calloc(1, ERROR_BYTES)
@@ -36,7 +35,6 @@ def fail_task(engine: int, task: int) -> int:
     return error
 
 
-@routine
 def mark_seen(engine: int, error: int) -> None:
     e, unseen, kept = Engine(engine), words(engine + UNSEEN), 0
     Error(error).seen = 1
@@ -59,7 +57,6 @@ def inherit_failure(engine: int, task: int) -> None:
             t.error = swap_error(engine, 0, Block(use.block).error)
 
 
-@routine
 def pass_failure_on(engine: int, task: int) -> None:
     """Mark what a finished task wrote, or clear the marks of what it replaced."""
     t = Task(task)

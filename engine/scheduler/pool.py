@@ -5,7 +5,7 @@ Python holds a block through capsules, one for each view: the pointer is the blo
 """
 
 from .failures import swap_error
-from .linking import inline, routine
+from .language import inline
 from .queues import lock, unlock
 from .records import BLOCK_BYTES, FREE_BLOCKS, LAST_FREED, SIZE_CLASSES, Block, Engine, Error
 from .sizes import capacity_of, new_memory, size_class_of
@@ -32,7 +32,6 @@ def new_block(engine: int) -> int:
     return block
 
 
-@routine
 def clear_errors(engine: int, block: int) -> None:
     b = Block(block)
     if b.error or b.skipped:
@@ -42,7 +41,6 @@ def clear_errors(engine: int, block: int) -> None:
         unlock(engine)
 
 
-@routine
 def destroy(engine: int, block: int) -> None:
     """Free a block now, or leave it to ``sweep`` if tasks still use it."""
     b = Block(block)
@@ -59,7 +57,6 @@ def destroy(engine: int, block: int) -> None:
     decref(owner)
 
 
-@routine
 def sweep(engine: int) -> None:
     """Free what was waiting for tasks to end, or for the GIL."""
     e = Engine(engine)
@@ -79,7 +76,6 @@ def sweep(engine: int) -> None:
             error = following
 
 
-@routine
 def trim(engine: int, limit: int) -> None:
     """Give memory back, first from the classes that have been idle longest."""
     e, blocks, freed = Engine(engine), words(engine + FREE_BLOCKS), words(engine + LAST_FREED)
@@ -109,7 +105,6 @@ def reuse(engine: int, size_class: int, must_be_idle: bool) -> int:
     return block
 
 
-@routine
 def allocate(engine: int, nbytes: int, must_be_idle: bool) -> int:
     """A block with one handle, or 0."""
     e, size_class = Engine(engine), size_class_of(nbytes)
@@ -134,7 +129,6 @@ def allocate(engine: int, nbytes: int, must_be_idle: bool) -> int:
     return block
 
 
-@routine
 def release(block: int) -> None:
     """Drop one handle."""
     b = Block(block)

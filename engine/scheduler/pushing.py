@@ -3,7 +3,7 @@
 from .. import protocol
 from ..protocol import LAUNCH_HEADER, MARKS, OPERAND_WORDS, READS, WRITES
 from .failures import pass_failure_on, use_of
-from .linking import inline, routine
+from .language import inline
 from .pool import allocate, new_handle, release, sweep, trim
 from .queues import call_for_help, enqueue, execute, finish, lock, report, unlock
 from .records import MOST_WORKERS, TASK_BYTES, USE_BYTES, WORKER_IDS, Block, Engine, Task, Use, Workspace
@@ -28,7 +28,6 @@ from .system import (
     take_gil,
     this_thread,
     thread_create,
-    to_float,
     to_int,
     tuple_set,
     words,
@@ -39,7 +38,6 @@ from .waiting import EARLIER_TASKS, NOTHING_READY, ROOM, is_full, leave_workspac
 SLOT_WORDS = 3
 
 
-@routine
 def make_room(engine: int) -> bool:
     """Hold a push back while the queue is full or another thread forks. Tasks' own pushes must go through."""
     e = Engine(engine)
@@ -57,7 +55,6 @@ def make_room(engine: int) -> bool:
     return True
 
 
-@routine
 def ensure_progress(engine: int) -> bool:
     """Start the workers if they are not running. With none, the caller runs what is ready."""
     e = Engine(engine)
@@ -69,7 +66,6 @@ def ensure_progress(engine: int) -> bool:
     return e.workers > 0 or wait_for(engine, NOTHING_READY, 0)
 
 
-@routine
 def allocate_or_raise(engine: int, nbytes: int, must_be_idle: bool) -> int:
     e = Engine(engine)
     for attempt in range(2):
@@ -125,7 +121,6 @@ def is_unblocked(task: int) -> bool:
     return True
 
 
-@routine
 def finish_overdue(engine: int, task: int, workspace: int) -> int:
     """Finish a small task that ran for so long that it joined the queue (see ``stopping``). Returns as ``launch``."""
     s = Workspace(workspace)
@@ -140,7 +135,6 @@ def finish_overdue(engine: int, task: int, workspace: int) -> int:
     return outcome
 
 
-@routine
 def launch(engine: int, instruction: int, slots: int, created: int) -> int:
     """Returns 1 if the task was queued, 0 if it has been run, and -1 with Python's exception set."""
     code, slot = words(instruction), words(slots)
@@ -181,7 +175,6 @@ def launch(engine: int, instruction: int, slots: int, created: int) -> int:
     return 0
 
 
-@routine
 def gather_outputs(instruction: int, count: int, slots: int) -> int:
     """One buffer, or else a tuple of them."""
     code, slot = words(instruction), words(slots)
@@ -195,7 +188,6 @@ def gather_outputs(instruction: int, count: int, slots: int) -> int:
     return result
 
 
-@routine
 def settle(engine: int, block: int) -> bool:
     """Wait for all that has been pushed on a variable, readers too, by waiting for a write that does nothing."""
     b = Block(block)
@@ -213,7 +205,6 @@ def settle(engine: int, block: int) -> bool:
     return wait_for(engine, block, b.writes_pushed)
 
 
-@routine
 def run(engine: int, program: int, arguments: int) -> int:
     """Push a whole program; returns its outputs, or 0 with Python's exception set."""
     if not make_room(engine):
@@ -254,7 +245,7 @@ def run(engine: int, program: int, arguments: int) -> int:
             slot[at] = 0
         else:
             number = words(arguments)[code[1]]
-            slot[at + 1] = to_int(number) if code[0] == protocol.TAKE_INT else float_bits(to_float(number))
+            slot[at + 1] = to_int(number) if code[0] == protocol.TAKE_INT else float_bits(number)
             failed = error_is_set() != 0
         instruction += 24
     if queued and not failed:

@@ -2,7 +2,7 @@
 
 from ..protocol import EXCEPTION, FAULT, KEEPS, NO_SCRATCH, STOPPED, WRITES
 from .failures import fail_task, inherit_failure, mark_seen, pass_failure_on, use_of
-from .linking import inline, routine
+from .language import inline
 from .records import (
     EVENT_BYTES,
     HOST_CONDITION,
@@ -41,7 +41,6 @@ from .system import (
 SPIN_NANOSECONDS = 300_000
 
 
-@routine
 def lock(engine: int) -> None:
     """Spin a little, as the mutex is held briefly, then sleep, as its holder may have lost its core."""
     for _ in range(200):
@@ -66,7 +65,6 @@ def call_for_help(engine: int) -> None:
         wake_all(engine + WAITER_CONDITION)
 
 
-@routine
 def unblock(engine: int, task: int) -> None:
     """Remove one of a task's blockers. With none left it is ready."""
     e, t = Engine(engine), Task(task)
@@ -89,7 +87,6 @@ def unblock(engine: int, task: int) -> None:
         wake_one(engine + HOST_CONDITION)
 
 
-@routine
 def admit(engine: int, block: int) -> None:
     """Admit the uses at the head of a variable's queue: many readers, or one writer."""
     b = Block(block)
@@ -105,7 +102,6 @@ def admit(engine: int, block: int) -> None:
         unblock(engine, use.task)
 
 
-@routine
 def enqueue(engine: int, task: int) -> None:
     e, t = Engine(engine), Task(task)
     lock(engine)
@@ -136,7 +132,6 @@ def enqueue(engine: int, task: int) -> None:
     unlock(engine)
 
 
-@routine
 def finish(engine: int, task: int) -> None:
     """Release a task's variables and free it. The mutex is held."""
     e, t = Engine(engine), Task(task)
@@ -167,7 +162,6 @@ def finish(engine: int, task: int) -> None:
     free(task)
 
 
-@routine
 def log_chunk(engine: int, task: int, began: int, is_first: bool) -> None:
     e, t, ended = Engine(engine), Task(task), now()
     lock(engine)
@@ -183,7 +177,6 @@ def log_chunk(engine: int, task: int, began: int, is_first: bool) -> None:
     unlock(engine)
 
 
-@routine
 def execute(engine: int, task: int, start: int, stop: int, workspace: int) -> None:
     """Run a kernel on some items. A failure is left in the workspace."""
     t, s = Task(task), Workspace(workspace)
@@ -205,7 +198,6 @@ def execute(engine: int, task: int, start: int, stop: int, workspace: int) -> No
         s.reason = FAULT
 
 
-@routine
 def report(engine: int, task: int, workspace: int) -> None:
     """Move a failure from a workspace to its task. The mutex is held."""
     s = Workspace(workspace)
@@ -219,7 +211,6 @@ def report(engine: int, task: int, workspace: int) -> None:
     s.reason = 0
 
 
-@routine
 def run_chunk(engine: int, workspace: int, from_back: int) -> None:
     """Run a chunk of the oldest ready task. The mutex is held, except while the kernel runs.
 
@@ -246,7 +237,6 @@ def run_chunk(engine: int, workspace: int, from_back: int) -> None:
         finish(engine, task)
 
 
-@routine
 def spin(engine: int, pending: int) -> bool:
     """Poll briefly, without the mutex, until a task is ready or the count of pending ones changes (if it is given)."""
     e, news = Engine(engine), False

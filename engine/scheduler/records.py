@@ -1,31 +1,10 @@
 """The scheduler's data. ``Task(address)`` sees the memory at an address as a record; links are addresses, or 0."""
 
-from typing import Any
-
-import numpy as np
-from numba import from_dtype, types
-from numba.extending import intrinsic
-
 from ..protocol import ENGINE_BYTES, UNSEEN_ERRORS
+from .language import record_of
 
 SIZE_CLASSES = 512
 MOST_WORKERS = 1024
-
-
-def record_of(*fields: str | tuple[Any, ...]) -> tuple[Any, int]:
-    """A function that sees an address as such a record, and the record's bytes."""
-    layout = np.dtype([(field, "i8") if isinstance(field, str) else field for field in fields], align=True)
-    record = from_dtype(layout)
-
-    @intrinsic
-    def at(typing: Any, address: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return builder.inttoptr(args[0], context.get_value_type(record))
-
-        return record(types.int64), generate
-
-    return at, layout.itemsize
-
 
 # The engine begins with room for a pthread mutex and three condition variables, then tables of words.
 MUTEX, WORK_CONDITION, WAITER_CONDITION, HOST_CONDITION, UNSEEN = 0, 128, 256, 384, 512
@@ -35,7 +14,7 @@ WORKER_IDS = LAST_FREED + 8 * SIZE_CLASSES
 _FIELDS = WORKER_IDS + 8 * MOST_WORKERS
 
 Engine, _engine_bytes = record_of(
-    ("reserved", "i8", _FIELDS // 8),
+    ("reserved", _FIELDS // 8),
     # Under the mutex.
     "first_ready",
     "last_ready",

@@ -1,15 +1,13 @@
 """The kernel of a routine, which runs other launches. ``protocol.py`` has the form of its code."""
 
-import numpy as np
-
 from .. import protocol
 from ..protocol import BLOCKS, CALL_HEADER, COUNT, DECIDER, INSTRUCTION_WORDS, OPERAND_WORDS
-from .linking import inline, routine
+from .language import inline
 from .queues import log_chunk, now
 from .records import TASK_BYTES, Engine, Task, Workspace
 from .sharing import share_task
 from .stopping import must_stop
-from .system import call_kernel, calloc, first_byte, free, words
+from .system import call_kernel, calloc, first_byte, free, high_half, words
 
 _FAILED = -1  # as a block's outcome: the workspace has the report. Any other but 0 is what Numba has raised
 _SPREAD, _SPREAD_AGAIN = protocol.KEY_FACTORS
@@ -18,12 +16,11 @@ _SPREAD, _SPREAD_AGAIN = protocol.KEY_FACTORS
 @inline
 def key_of_turn(key: int, turn: int) -> int:
     """As ``gradloom.engine.routines.key_of_turn``."""
-    bits = np.uint64(key) ^ (np.uint64(turn + 1) * np.uint64(_SPREAD))
-    bits = (bits ^ (bits >> np.uint64(32))) * np.uint64(_SPREAD_AGAIN)
-    return np.int64(bits ^ (bits >> np.uint64(32)))  # type: ignore[return-value]
+    bits = key ^ (turn + 1) * _SPREAD
+    bits = (bits ^ high_half(bits)) * _SPREAD_AGAIN
+    return bits ^ high_half(bits)
 
 
-@routine
 def call_shared(engine: int, instruction: int, arguments: int, workspace: int) -> None:
     code, task = words(instruction), calloc(1, TASK_BYTES)
     if not task:
@@ -36,7 +33,6 @@ def call_shared(engine: int, instruction: int, arguments: int, workspace: int) -
     free(task)
 
 
-@routine
 def log_call(engine: int, task: int, label: int, began: int) -> None:
     """Note a launch for a profile, as if it had been a task of its own."""
     t = Task(task)
@@ -46,7 +42,6 @@ def log_call(engine: int, task: int, label: int, began: int) -> None:
     t.label, t.serial, t.created = own_label, own_serial, 0
 
 
-@routine
 def run_block(registers: int, block: int, turn: int, workspace: int) -> int:
     held, s = words(registers), Workspace(workspace)
     engine, start = held[protocol.ENGINE_AT], registers + held[protocol.CODE_AT]
@@ -82,7 +77,6 @@ def run_block(registers: int, block: int, turn: int, workspace: int) -> int:
         instruction += 8 * INSTRUCTION_WORDS
 
 
-@routine
 def run_loop(registers: int, workspace: int) -> int:
     held, s = words(registers), Workspace(workspace)
     engine, header = held[protocol.ENGINE_AT], words(registers + held[protocol.CODE_AT])

@@ -1,13 +1,11 @@
 """Lets a running kernel share a piece of its work with the other threads, and wait for it."""
 
 from .failures import mark_seen, swap_error
-from .linking import routine
 from .queues import lock, run_chunk, unlock
 from .records import TASK_BYTES, Engine, Error, Task, Workspace
 from .system import calloc, free, pause, yield_cpu
 
 
-@routine
 def share_task(engine: int, task: int, helper: int) -> None:
     """Run a task that has no variables. ``helper`` is this thread's workspace, where a failure is left."""
     e, t, s = Engine(engine), Task(task), Workspace(helper)

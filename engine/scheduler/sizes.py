@@ -1,6 +1,6 @@
 """The sizes in which memory is taken from the system, so that freed pieces can be reused."""
 
-from .linking import inline
+from .language import inline
 from .system import IS_LINUX, aligned_alloc, leading_zeros, madvise
 
 _HUGE_PAGE = 2 << 20

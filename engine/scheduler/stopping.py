@@ -1,7 +1,7 @@
 """Stops a user's loop after Ctrl-C. Such a kernel calls ``watch`` as it starts, and then every so many turns."""
 
 from ..protocol import STOPPED
-from .linking import inline, routine
+from .language import inline
 from .queues import enqueue, now
 from .records import Engine, Task, Workspace
 from .system import (
@@ -45,7 +45,6 @@ def handler_raises(engine: int, workspace: int) -> bool:
     return raises
 
 
-@routine
 def must_stop(engine: int, workspace: int) -> bool:
     """Whether the loop that runs in a workspace has been interrupted. If so, that is left there as its failure."""
     e, s, time = Engine(engine), Workspace(workspace), now()

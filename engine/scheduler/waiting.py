@@ -1,6 +1,6 @@
 """How a thread that holds the GIL waits: it lets go of it, runs chunks, and comes back often to look for Ctrl-C."""
 
-from .linking import inline, routine
+from .language import inline
 from .queues import call_for_help, lock, now, run_chunk, spin, unlock
 from .records import MUTEX, WAITER_CONDITION, WORKSPACE_BYTES, Block, Engine, Task, Workspace
 from .system import (
@@ -15,6 +15,7 @@ from .system import (
     words,
 )
 
+_SECOND = 1_000_000_000
 SLICE_NANOSECONDS = 50_000_000
 PATIENCE_NANOSECONDS = 500_000_000  # a user's loop is not stopped before it has run for so long
 MOST_PENDING = 1 << 14
@@ -65,7 +66,6 @@ def interrupt(engine: int) -> None:
     e.patience, e.interrupted_at = PATIENCE_NANOSECONDS, e.clock
 
 
-@routine
 def wait_for(engine: int, goal: int, mark: int) -> bool:
     """Returns False, with Python's exception set, if a signal handler raised."""
     e, workspace, alarm, reached = Engine(engine), take_workspace(engine), two_words(), False
@@ -80,7 +80,7 @@ def wait_for(engine: int, goal: int, mark: int) -> bool:
             if e.first_ready:
                 run_chunk(engine, workspace, 0)
             elif not spin(engine, e.pending) and not e.first_ready and not is_reached(engine, goal, mark):
-                words(alarm)[0], words(alarm)[1] = divmod(deadline, 1_000_000_000)
+                words(alarm)[0], words(alarm)[1] = deadline // _SECOND, deadline % _SECOND
                 e.sleeping_waiters += 1
                 condition_wait_until(engine + WAITER_CONDITION, engine + MUTEX, alarm)
                 e.sleeping_waiters -= 1

@@ -16,7 +16,7 @@ def _most_vectors() -> int:
     return host.registers().number // 8
 
 
-def _by_size(e: Emitter, count: Any, sizes: Sequence[int], emit: Callable[[int], None]) -> None:
+def by_size(e: Emitter, count: Any, sizes: Sequence[int], emit: Callable[[int], None]) -> None:
     """Emits a version for each size, and runs the smallest that is at least ``count``."""
     if len(sizes) == 1:
         return emit(sizes[0])
@@ -24,15 +24,16 @@ def _by_size(e: Emitter, count: Any, sizes: Sequence[int], emit: Callable[[int],
         with largest:
             emit(sizes[-1])
         with smaller:
-            _by_size(e, count, sizes[:-1], emit)
+            by_size(e, count, sizes[:-1], emit)
 
 
-def _clamped(e: Emitter, size: int, count: Any) -> list[Any]:
+def clamped(e: Emitter, size: int, count: Any) -> list[Any]:
     """The indices below ``size``, which is ``count`` or one more. A missing last one is simply done twice."""
     return [*map(e.word, range(size - 1)), e.builder.sub(count, e.word(1))]
 
 
-def _zeros(e: Emitter, height: int, width: int) -> list[list[Any]]:
+def zeros(e: Emitter, height: int, width: int) -> list[list[Any]]:
+    """Rows of variables that hold vectors."""
     from numba.core import cgutils
 
     return [[cgutils.alloca_once_value(e.builder, e.vector(None)) for _ in range(width)] for _ in range(height)]
@@ -51,17 +52,17 @@ def table_tile(target: Target) -> Any:
         widths = [e.lanes * (count + 1) for count in range(_most_vectors())]
 
         def of_height(height: int) -> None:
-            row_at = _clamped(e, height, rows)
-            _by_size(e, columns, widths, lambda width: _emit_tile(e, row_at, width // e.lanes, columns, *operands))
+            row_at = clamped(e, height, rows)
+            by_size(e, columns, widths, lambda width: _emit_tile(e, row_at, width // e.lanes, columns, *operands))
 
-        _by_size(e, rows, range(2, ROWS + 1, 2), of_height)
+        by_size(e, rows, range(2, ROWS + 1, 2), of_height)
 
     return vector_intrinsic(target, emit)
 
 
 def _emit_tile(e: Emitter, row_at: list[Any], width: int, columns: Any, depth: Any, *operands: Any) -> None:
     a, a_row, panel, offsets, bias, flags, c, c_row = operands
-    b, word, sums = e.builder, e.word, _zeros(e, len(row_at), width)
+    b, word, sums = e.builder, e.word, zeros(e, len(row_at), width)
     targets = [e.at(c, b.mul(row, c_row), columns) for row in row_at]
     for target in targets:
         for line in range(0, width * e.lanes, 64 // e.align):
@@ -101,17 +102,17 @@ def dot_tile(target: Target) -> Any:
 
     def emit(e: Emitter, rows: Any, columns: Any, *operands: Any) -> None:
         def of_height(height: int) -> None:
-            row_at, widths = _clamped(e, height, rows), range(2, DOT_COLUMNS + 1, 2)
-            _by_size(e, columns, widths, lambda n: _emit_dots(e, row_at, _clamped(e, n, columns), columns, *operands))
+            row_at, widths = clamped(e, height, rows), range(2, DOT_COLUMNS + 1, 2)
+            by_size(e, columns, widths, lambda n: _emit_dots(e, row_at, clamped(e, n, columns), columns, *operands))
 
-        _by_size(e, rows, [1, *range(2, _most_vectors() + 1, 2)], of_height)
+        by_size(e, rows, [1, *range(2, _most_vectors() + 1, 2)], of_height)
 
     return vector_intrinsic(target, emit)
 
 
 def _emit_dots(e: Emitter, row_at: list[Any], column_at: list[Any], columns: Any, depth: Any, *operands: Any) -> None:
     a, a_row, panel, offsets, adds, c, c_row = operands
-    b, word, sums = e.builder, e.word, _zeros(e, len(column_at), len(row_at))
+    b, word, sums = e.builder, e.word, zeros(e, len(column_at), len(row_at))
     lefts = [e.at(a, b.mul(row, a_row), depth) for row in row_at]
     rights = [e.at(panel, b.load(e.at(offsets, column)), depth) for column in column_at]
     targets = [e.at(c, b.mul(row, c_row), columns) for row in row_at]

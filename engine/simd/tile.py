@@ -63,10 +63,10 @@ class Emitter:
         identity.operands = (identity, hint)  # a loop's metadata begins with itself
         latch.terminator.set_metadata("llvm.loop", identity)
 
-    def prefetch(self, pointer: Any) -> None:
-        """Ask for a cache line. Any address will do, since it never faults."""
+    def prefetch(self, pointer: Any, level: int = 1) -> None:
+        """Ask for a line to be in the cache of some level. Any address will do, since it never faults."""
         byte = self.builder.bitcast(pointer, self.ir.IntType(8).as_pointer())
-        self.call("llvm.prefetch.p0", self.ir.VoidType(), byte, *map(self.int32, (0, 3, 1)))
+        self.call("llvm.prefetch.p0", self.ir.VoidType(), byte, *map(self.int32, (0, 4 - level, 1)))
 
     def splat(self, value: Any) -> Any:
         first = self.builder.insert_element(self.ir.VectorType(value.type, self.lanes)(None), value, self.int32(0))

@@ -20,7 +20,7 @@ from gradloom.ops.core.record import Argument, Graph, Step, Value, new_step
 from gradloom.ops.core.unknown import TracedNumber
 from gradloom.ops.families.fused import Pointwise
 from gradloom.ops.linalg.products import dense_span
-from gradloom.ops.nn.blocked.block_tile import ADDS_BIAS, ADDS_OTHER, CLIPS, RECTIFIES, SCALES
+from gradloom.engine.simd.block_tile import ADDS_BIAS, ADDS_OTHER, CLIPS, RECTIFIES, SCALES
 from gradloom.ops.nn.blocked.finishing import Finish, finished
 from gradloom.ops.nn.blocked.layout import from_blocks, to_blocks
 from gradloom.ops.nn.blocked.planes import fold_planes

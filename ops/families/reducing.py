@@ -54,6 +54,7 @@ class Reduction(Primitive):
         grad: Rules | None,
         rescue: Callable[[float], float] | None = None,
         merge: Callable[[float, float], float] | None = None,
+        fused_grad: Rules | None = None,
         **declared: Unpack[Declaration],
     ) -> None:
         def infer(data: Spec, *, axes: tuple[int, ...], shape: Shape) -> Spec:
@@ -62,7 +63,7 @@ class Reduction(Primitive):
             return data.like(shape)
 
         infer.__name__, infer.__doc__, infer.__module__ = combine.__name__, combine.__doc__, combine.__module__
-        super().__init__(infer, grad=grad, batch=along_axes, **declared)
+        super().__init__(infer, grad=grad, fused_grad=fused_grad, batch=along_axes, **declared)
         self.combine, self.identity, self.finish = combine, identity, finish
         self.rescue, self.merge = rescue, merge or combine  # ``merge`` combines two totals
 
@@ -213,6 +214,7 @@ def reduction(
     identity: float,
     finish: Callable[[Any, Any], Any] = _unchanged,
     grad: Rules | None = None,
+    fused_grad: Rules | None = None,
     rescue: Callable[[float], float] | None = None,
     **declared: Unpack[Declaration],
 ) -> Callable[[Callable[[Any, Any], Any]], Reduction]:
@@ -220,7 +222,7 @@ def reduction(
 
     ``rescue.py`` explains ``rescue``.
     """
-    return lambda combine: Reduction(combine, identity, finish, grad, rescue, **declared)
+    return lambda combine: Reduction(combine, identity, finish, grad, rescue, fused_grad=fused_grad, **declared)
 
 
 def keeps_order(shape: Shape, inputs: Sequence[Source], axes: Sequence[int]) -> bool:

@@ -9,10 +9,10 @@ import numpy as np
 from gradloom.engine import scalar
 from gradloom.engine.compiler.builtin import Builtin, Target
 from gradloom.engine.compiler.kernel_types import Span
-from gradloom.engine.launch import Launch, Shape, Slot, Write, compute_type
+from gradloom.engine.launch import Launch, Scratch, Shape, Slot, Write, compute_type
 from gradloom.ops.codegen.formula import Formula
-from gradloom.ops.core import Array, Call, Draw, Op, Spec, dtypes, ops
-from gradloom.ops.core.batching import along_axes
+from gradloom.ops.core import NO_GRADIENT, Array, Call, Draw, Op, Spec, dtypes, ops
+from gradloom.ops.core.batching import along_axes, over_rows
 from gradloom.ops.core.gradient import Uniform
 from gradloom.ops.core.spec import as_axes
 from gradloom.ops.core.window import Window
@@ -164,7 +164,51 @@ def _product_gradient(g: Array, data: Array, axes: tuple[int, ...]) -> Array:
     return permuted(found, tuple(map(order.index, range(data.ndim))))
 
 
-@reduction(identity=1, grad=_product_gradient, dtypes=dtypes.NUMBERS)
+def _others_in_lines(start: int, stop: int, g: Span, data: Span, out: Span, running: Span, sizes: Shape) -> None:
+    """An item is some lines side by side. Each element gets the product of those before it, and then of those after."""
+    lines, line_step, count, step = sizes
+    blocks = (lines + len(running) - 1) // len(running)
+    for item in range(start, stop):
+        group, first = item // blocks, item % blocks * len(running)
+        some, origin = min(len(running), lines - first), group * lines * count + first * line_step
+        for line in range(some):
+            running[line] = 1.0
+        for i in range(count):
+            factors, found = data[origin + i * step :], out[origin + i * step :]
+            for line in range(some):
+                found[line * line_step] = running[line]
+                running[line] *= factors[line * line_step]
+        for line in range(some):
+            running[line] = g[group * lines + first + line]
+        for i in range(count - 1, -1, -1):
+            factors, found = data[origin + i * step :], out[origin + i * step :]
+            for line in range(some):
+                found[line * line_step] *= running[line]
+                running[line] *= factors[line * line_step]
+
+
+def _lower_others(g: Slot, data: Slot, out: Slot) -> Launch:
+    outer, count, inner = data.shape
+    groups, sizes, most = (1, (outer, count, count, 1), 4) if inner == 1 else (outer, (inner, 1, count, inner), 256)
+    arguments = g.flat, data.flat, Write(out.flat), Scratch((most,), dtypes.FLOAT64), sizes
+    return Launch(_others_in_lines, *arguments, over=groups * -(-sizes[0] // most), cost=20 + count * min(most, sizes[0]))
+
+
+@kernel(_lower_others, grad=NO_GRADIENT, batch=over_rows())
+def _prod_backward(g: Spec, data: Spec) -> Spec:
+    """For the product along the middle one of three axes."""
+    return data
+
+
+def _fused_product_gradient(g: Array, data: Array, axes: tuple[int, ...]) -> Array:
+    if data.context.is_gpu or not axes or axes[-1] - axes[0] >= len(axes):
+        return _product_gradient(g, data, axes)
+    outer, inner = math.prod(data.shape[: axes[0]]), math.prod(data.shape[axes[-1] + 1 :])
+    lines = reshaped(data, (outer, math.prod(data.shape[axes[0] : axes[-1] + 1]), inner))
+    return reshaped(_prod_backward(reshaped(g, (outer, inner)), lines), data.shape)
+
+
+@reduction(identity=1, grad=_product_gradient, fused_grad=_fused_product_gradient, dtypes=dtypes.NUMBERS)
 def _prod(total: float, x: float) -> float:
     """The product over axes. Integers keep their dtype, and wrap."""
     return total * x

@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
+from gradloom.engine.compiler.kernel_types import Span
 from gradloom.engine.launch import Launch, Shape, Slot, Update, Write, compute_type
-from gradloom.engine.scalar import floor, real
+from gradloom.engine.scalar import accumulate, floor, real
 from gradloom.ops.codegen.loops import fill_launch
-from gradloom.ops.core import Array, Call, Draw, Spec, ops
+from gradloom.ops.core import NO_GRADIENT, Array, Call, Draw, Spec, ops
+from gradloom.ops.core.batching import over_rows
 from gradloom.ops.core.spec import one_of
 from gradloom.ops.families import composite, kernel
 from gradloom.ops.indexing.long_sums import summed_into
@@ -94,12 +96,43 @@ def _grid_gradient(values: Array, images: Array, grid: Array, slopes: Shape) -> 
     return ops.stack(along(0), along(1), axis=1)
 
 
+def _slopes_at_points(start: int, stop: int, heads: Span, images: Span, grid: Span, out: Span) -> None:
+    _, points, channels = heads.shape
+    for item in range(start, stop):
+        n, point = item // points, item % points
+        (a, b, c, d), (p, q, r, s) = _corners(images[n], grid[n, 0, point], grid[n, 1, point], (1, 0))
+        _, (t, u, v, w) = _corners(images[n], grid[n, 0, point], grid[n, 1, point], (0, 1))
+        across = down = 0.0
+        for i in range(channels):
+            slope = _weighted(p, a[i]) + _weighted(q, b[i]) + _weighted(r, c[i]) + _weighted(s, d[i])
+            across = accumulate(across, heads[n, point, i] * slope)
+            slope = _weighted(t, a[i]) + _weighted(u, b[i]) + _weighted(v, c[i]) + _weighted(w, d[i])
+            down = accumulate(down, heads[n, point, i] * slope)
+        out[n, 0, point], out[n, 1, point] = across, down
+
+
+def _lower_grid_backward(heads: Slot, images: Slot, grid: Slot, out: Slot) -> Launch:
+    return Launch(_slopes_at_points, heads, images, grid, Write(out), over=grid.size // 2, cost=20 + heads.shape[2] / 2)
+
+
+@kernel(_lower_grid_backward, grad=NO_GRADIENT, batch=over_rows())
+def _grid_backward(heads: Spec, images: Spec, grid: Spec) -> Spec:
+    """``_grid_gradient`` of the values themselves, in one pass."""
+    return grid
+
+
+def _fused_grid_gradient(g: Array, images: Array, grid: Array, slopes: Shape) -> Array:
+    return _grid_gradient(g, images, grid, slopes) if any(slopes) else _grid_backward(g, images, grid)
+
+
+def _images_gradient(g: Array, grid: Array, images_spec: Spec, slopes: Shape) -> Array:
+    return _splat(g, grid, slopes=slopes, shape=images_spec.shape)
+
+
 @kernel(
     _lower_interpolate,
-    grad=(
-        lambda g, grid, images_spec, slopes: _splat(g, grid, slopes=slopes, shape=images_spec.shape),
-        lambda g, images, grid, slopes: _grid_gradient(g, images, grid, slopes),
-    ),
+    grad=(_images_gradient, lambda g, images, grid, slopes: _grid_gradient(g, images, grid, slopes)),
+    fused_grad=(_images_gradient, _fused_grid_gradient),
 )
 def _interpolate(images: Spec, grid: Spec, *, slopes: Shape) -> Spec:
     """Images with their channels last at some points. ``slopes`` asks for the derivative along x, and along y."""

@@ -12,7 +12,7 @@ from gradloom.engine.simd.gemm import vector_sizes
 from gradloom.ops.core import NO_GRADIENT, Spec
 from gradloom.ops.families import kernel
 
-from .block_tile import finish_pixels
+from gradloom.engine.simd.block_tile import finish_pixels
 
 _PIXELS = 252  # of an item
 

@@ -16,7 +16,7 @@ from gradloom.ops.nn.conv.parts import even_step, unit_of
 from gradloom.ops.nn.conv.sliding import Axes, image_shape, in_three, windows_shape
 from gradloom.ops.nn.conv.staging import Grid, block_at
 
-from .block_tile import fold_pixels
+from gradloom.engine.simd.block_tile import fold_pixels
 from .finishing import Finish
 from .layout import tap_offsets
 import os

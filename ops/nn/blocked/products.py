@@ -19,7 +19,7 @@ from gradloom.ops.families import kernel
 from gradloom.ops.nn.conv.parts import even_step, in_parts
 from gradloom.ops.nn.conv.sliding import Axes, in_three, windows_shape
 
-from .block_tile import ADDS_BIAS, ADDS_TO_C, block_tile
+from gradloom.engine.simd.block_tile import ADDS_BIAS, ADDS_TO_C, block_tile
 from .finishing import Finish
 from .layout import tap_offsets, with_padding
 

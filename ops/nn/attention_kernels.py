@@ -21,7 +21,7 @@ from gradloom.engine.simd.vectors import add, filled, load, load_row, multiply, 
 from gradloom.ops.core import NO_GRADIENT, Array, Spec
 from gradloom.ops.core.window import Window
 from gradloom.ops.families import kernel
-from gradloom.ops.nn.blocked.vexp import decay, divide, greater, subtract
+from gradloom.engine.simd.vectors import decay, divide, greater, subtract
 
 from .conv.parts import in_parts
 
