@@ -23,6 +23,8 @@ from gradloom.ops.shape.movement import broadcast, divided, permuted, reshaped, 
 
 from .arithmetic import truncated_quotient
 
+_COLUMNS = 256  # of an item
+
 
 def reduced_axes(ndim: int, axis: Any, exclude: bool = False) -> tuple[int, ...]:
     """The axes that a reduction's arguments name, in order. Naming none means all."""
@@ -164,34 +166,45 @@ def _product_gradient(g: Array, data: Array, axes: tuple[int, ...]) -> Array:
     return permuted(found, tuple(map(order.index, range(data.ndim))))
 
 
-def _others_in_lines(start: int, stop: int, g: Span, data: Span, out: Span, running: Span, sizes: Shape) -> None:
-    """An item is some lines side by side. Each element gets the product of those before it, and then of those after."""
-    lines, line_step, count, step = sizes
-    blocks = (lines + len(running) - 1) // len(running)
+def _others_in_rows(start: int, stop: int, g: Span, data: Span, out: Span) -> None:
+    """Each element gets the product of those before it and that of those after, from two ends at once."""
+    for row in range(start, stop):
+        before, after, last = 1.0, scalar.real(g[row]), data.shape[1] - 1
+        for i in range(last + 1):
+            has_met = i > last - i
+            out[row, i] = before * out[row, i] if has_met else before
+            out[row, last - i] = after * out[row, last - i] if has_met or i == last - i else after
+            before, after = before * data[row, i], after * data[row, last - i]
+
+
+def _others_in_columns(start: int, stop: int, g: Span, data: Span, out: Span, running: Span) -> None:
+    """An item is some columns of one matrix."""
+    _, count, columns = data.shape
+    blocks = (columns + len(running) - 1) // len(running)
     for item in range(start, stop):
-        group, first = item // blocks, item % blocks * len(running)
-        some, origin = min(len(running), lines - first), group * lines * count + first * line_step
-        for line in range(some):
-            running[line] = 1.0
+        n, first = item // blocks, item % blocks * len(running)
+        some = min(len(running), columns - first)
+        for j in range(some):
+            running[j] = 1.0
         for i in range(count):
-            factors, found = data[origin + i * step :], out[origin + i * step :]
-            for line in range(some):
-                found[line * line_step] = running[line]
-                running[line] *= factors[line * line_step]
-        for line in range(some):
-            running[line] = g[group * lines + first + line]
+            for j in range(some):
+                out[n, i, first + j] = running[j]
+                running[j] *= data[n, i, first + j]
+        for j in range(some):
+            running[j] = g[n, first + j]
         for i in range(count - 1, -1, -1):
-            factors, found = data[origin + i * step :], out[origin + i * step :]
-            for line in range(some):
-                found[line * line_step] *= running[line]
-                running[line] *= factors[line * line_step]
+            for j in range(some):
+                out[n, i, first + j] *= running[j]
+                running[j] *= data[n, i, first + j]
 
 
 def _lower_others(g: Slot, data: Slot, out: Slot) -> Launch:
-    outer, count, inner = data.shape
-    groups, sizes, most = (1, (outer, count, count, 1), 4) if inner == 1 else (outer, (inner, 1, count, inner), 256)
-    arguments = g.flat, data.flat, Write(out.flat), Scratch((most,), dtypes.FLOAT64), sizes
-    return Launch(_others_in_lines, *arguments, over=groups * -(-sizes[0] // most), cost=20 + count * min(most, sizes[0]))
+    (outer, count, inner), wide = data.shape, dtypes.FLOAT64
+    if inner == 1:
+        arrays = g.flat, data.reshape(outer, count), Write(out.reshape(outer, count))
+        return Launch(_others_in_rows, *arrays, over=outer, cost=5 + 1.5 * count, real=wide)
+    items, cost = outer * -(-inner // _COLUMNS), 20 + count * min(inner, _COLUMNS)
+    return Launch(_others_in_columns, g, data, Write(out), Scratch((_COLUMNS,), wide), over=items, cost=cost, real=wide)
 
 
 @kernel(_lower_others, grad=NO_GRADIENT, batch=over_rows())

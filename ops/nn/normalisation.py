@@ -13,6 +13,7 @@ from gradloom.ops.families import Fused, composite, indexed, kernel
 from gradloom.ops.math.lengths import normalised, unit_for_squares
 from gradloom.ops.shape.movement import axis_moved, reshaped
 
+from .group_norm import group_norm
 from .standardise import row_norm, scaled_and_shifted, statistics
 
 
@@ -206,13 +207,12 @@ def GroupNorm(
         raise ValueError(f"{channels} channels cannot be divided into {num_groups} groups")
     by_channel = gamma.shape == (channels,) != (num_groups,)
     affine = _parameters(wide, channels if by_channel else num_groups, gamma=gamma, beta=beta)
-    groups = reshaped(wide, (samples, num_groups, math.prod(data.shape[1:]) // num_groups))
-    mean, _, inverse_std = statistics(groups, 0, 2, eps)
-    scale, shift = (1.0, 0.0) if by_channel else _along(1, groups, *affine)
-    out = ops._standardised(groups, scale, shift, mean, inverse_std)
-    out = reshaped(out, data.shape)
-    results = [scaled_and_shifted(out, *_along(1, data, *affine)) if by_channel else out]
+    each, pixels = channels // num_groups, math.prod(data.shape[2:])
+    groups = reshaped(wide, (samples, num_groups, *((each, pixels) if by_channel else (1, each * pixels))))
+    gamma, beta = (reshaped(x, groups.shape[1:3]) for x in affine)
+    results = [reshaped(group_norm(groups, gamma, beta, eps), data.shape)]
     if output_mean_var:
+        mean, _, inverse_std = statistics(groups, 0, 2, eps)
         results += [reshaped(x, groups.shape[:2]) for x in (mean, 1 / inverse_std)]
     results = [x.astype(data.spec.dtype, copy=False) for x in results]
     return results if output_mean_var else results[0]

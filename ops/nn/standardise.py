@@ -27,7 +27,7 @@ _COLUMN_BLOCK = 512
 _SMALL_UNIT = 2.0**-600  # times this, the square of any float64 fits
 
 
-def _run_sums(weights: Any, data: Any, first: int, last: int, centre: float) -> tuple[float, float]:
+def run_sums(weights: Any, data: Any, first: int, last: int, centre: float) -> tuple[float, float]:
     """The sums of ``w`` and of ``w * (data - centre)`` over a range. Without weights, ``w`` is ``data - centre``."""
     plain = crossed = 0.0
     for i in range(first, last):
@@ -50,7 +50,7 @@ def _plane_sums(
         plain = crossed = 0.0
         while done < end:
             first, count = (row * channels + channel) * inner + column, min(inner - column, end - done)
-            more = _run_sums(weights, data, first, first + count, real(centres[channel * step]))
+            more = run_sums(weights, data, first, first + count, real(centres[channel * step]))
             plain, crossed = plain + more[0], crossed + more[1]
             done, row, column = done + count, row + 1, 0
         sums[0, part, channel], sums[1, part, channel] = plain, crossed
@@ -95,7 +95,7 @@ def _reduced_sums(
 def _channel_sums(
     weights: Slot | None, data: Slot, centres: Slot, step: int, sizes: Shape, out: Slot
 ) -> Iterator[Launch]:
-    """``_run_sums`` over each channel of ``(outer, channels, inner)``, about ``centres[channel * step]``."""
+    """``run_sums`` over each channel of ``(outer, channels, inner)``, about ``centres[channel * step]``."""
     if data.on_gpu:
         yield from _reduced_sums(weights, data, centres, step, sizes, out)
         return
@@ -115,10 +115,10 @@ def _channel_sums(
         real=FLOAT64,
     )
     if sums is not out:
-        yield from _total(sums, (1, 3), out)
+        yield from summed(sums, (1, 3), out)
 
 
-def _total(parts: Slot, axes: Shape, out: Slot) -> Iterator[Launch]:
+def summed(parts: Slot, axes: Shape, out: Slot) -> Iterator[Launch]:
     values = [Window.over(parts, parts.shape)]
     return ops._sum.reduce(Formula.identity(parts.dtype), parts.shape, values, axes, out)
 
@@ -150,7 +150,7 @@ def _huge_statistics(data: Span, channel: int, sizes: Shape) -> tuple[float, flo
     return (centre + shift) / _SMALL_UNIT, variance / _SMALL_UNIT / _SMALL_UNIT, _SMALL_UNIT / sqrt(variance)
 
 
-def _score(data: float, mean: float, inverse_std: float) -> float:
+def score(data: float, mean: float, inverse_std: float) -> float:
     """``(data - mean) * inverse_std``, by halves, since the distance between two floats need not be one."""
     return (data * _HALF - mean * _HALF) * (inverse_std + inverse_std)
 
@@ -180,12 +180,12 @@ def _share(data: Array, mean: Array) -> float:
     return mean.size / max(data.size, 1)
 
 
-def _half_offsets(data: Array, mean: Array) -> Array:
+def half_offsets(data: Array, mean: Array) -> Array:
     return data * 0.5 - mean * 0.5
 
 
 def _statistics_gradient(g: list[Array], data: Array, out0: Array, out2: Array) -> Array:
-    offsets = _half_offsets(data, out0)
+    offsets = half_offsets(data, out0)
     return (g[0] + offsets * (4 * g[1]) - offsets * out2 * (2 * g[2] * out2 * out2)) * _share(data, out0)
 
 
@@ -239,12 +239,12 @@ def _projections(head: Spec, data: Spec, mean: Spec, inverse_std: Spec) -> list[
 def _data_gradient(
     g: Any, data: Any, gamma: Any, mean: Any, inverse_std: Any, d_gamma: Any, d_beta: Any, share: Any
 ) -> Any:
-    return (g - d_beta * share - _half_offsets(data, mean) * (inverse_std * d_gamma * (share + share))) * (
+    return (g - d_beta * share - half_offsets(data, mean) * (inverse_std * d_gamma * (share + share))) * (
         inverse_std * gamma
     )
 
 
-def _gradients(g: Array, data: Array, gamma: Any, mean: Array, inverse_std: Array, wanted: tuple[bool, ...]) -> Any:
+def standardised_gradients(g: Array, data: Array, gamma: Any, mean: Array, inverse_std: Array, wanted: tuple[bool, ...]) -> Any:
     d_beta, d_gamma = _projections(g, data, mean, inverse_std)
     arguments = g, data, gamma, mean, inverse_std, d_gamma, d_beta, _share(data, mean)
     return _data_gradient(*arguments) if wanted[0] else None, d_gamma, d_beta, None, None
@@ -257,24 +257,29 @@ def _batch_standardised(call: Batched) -> Array:
     return axis_moved(call.again(_as_channels(call, 0, shape), *others), len(call.shape(0)) - len(shape), 0)
 
 
-@elementwise(grad=_gradients, batch=_batch_standardised)
+@elementwise(grad=standardised_gradients, batch=_batch_standardised)
 def _standardised(data: float, gamma: float, beta: float, mean: float, inverse_std: float) -> float:
     """The statistics must be the data's own: their share of the gradient is in the data's, which saves two passes."""
-    return _score(data, mean, inverse_std) * gamma + beta
+    return score(data, mean, inverse_std) * gamma + beta
+
+
+def keep_statistics(row: Span, eps: float, kept: Span) -> None:
+    """In a kernel: store the mean of a row and its inverse deviation."""
+    centre = real(row[0])
+    plain, crossed = run_sums(None, row, 0, len(row), centre)
+    shift, variance = _moments(plain, crossed, len(row))
+    kept[0], kept[1] = centre + shift, 1.0 / sqrt(variance + eps)
+    if not variance < math.inf:
+        kept[0], _, kept[1] = _huge_statistics(row, 0, (1, 1, len(row)))
 
 
 def _normalise_rows(start: int, stop: int, data: Any, gamma: Any, beta: Any, eps: float, out: Any, kept: Any) -> None:
     length = data.shape[1]
     for row in range(start, stop):
-        centre = real(data[row, 0])
-        plain, crossed = _run_sums(None, data[row], 0, length, centre)
-        shift, variance = _moments(plain, crossed, length)
-        kept[row, 0], kept[row, 1] = centre + shift, 1.0 / sqrt(variance + eps)
-        if not variance < math.inf:
-            kept[row, 0], _, kept[row, 1] = _huge_statistics(data[row], 0, (1, 1, length))
+        keep_statistics(data[row], eps, kept[row])
         mean, inverse_std = kept[row, 0], kept[row, 1]  # read back in the data's dtype
         for i in range(length):
-            out[row, i] = _score(data[row, i], mean, inverse_std) * gamma[i] + beta[i]
+            out[row, i] = score(data[row, i], mean, inverse_std) * gamma[i] + beta[i]
 
 
 def _lower_rows(data: Slot, gamma: Slot, beta: Slot, eps: Number, out: Slot, kept: Slot) -> Launch:
@@ -297,14 +302,14 @@ def _rows_backward(
             mean, inverse_std = kept[row, 0], kept[row, 1]
             for i in range(length):
                 head = g[row, i]
-                d_gamma[i] += head * _score(data[row, i], mean, inverse_std)
+                d_gamma[i] += head * score(data[row, i], mean, inverse_std)
                 d_beta[i] += head
                 out[row, i] = head * gamma[i]
-            plain, crossed = _run_sums(out[row], data[row], 0, length, real(mean))
+            plain, crossed = run_sums(out[row], data[row], 0, length, real(mean))
             pull[0], pull[1] = plain / length, crossed / length * inverse_std
             shift, slope = pull[0], pull[1]
             for i in range(length):
-                out[row, i] = (out[row, i] - shift - _score(data[row, i], mean, inverse_std) * slope) * inverse_std
+                out[row, i] = (out[row, i] - shift - score(data[row, i], mean, inverse_std) * slope) * inverse_std
 
 
 def _lower_rows_backward(g: Slot, data: Slot, gamma: Slot, kept: Slot, out: Slot, *affine: Slot) -> Iterator[Launch]:
@@ -315,7 +320,7 @@ def _lower_rows_backward(g: Slot, data: Slot, gamma: Slot, kept: Slot, out: Slot
     cost = (20 + 0.3 * rows[1]) * rows[0] / count
     yield Launch(_rows_backward, *arguments, Scratch((2,), out.dtype), over=count, cost=cost, real=FLOAT64)
     for i, total in enumerate(affine):
-        yield from _total(parts.part(i * count * rows[1], count, rows[1]), (0,), total)
+        yield from summed(parts.part(i * count * rows[1], count, rows[1]), (0,), total)
 
 
 @kernel(_lower_rows_backward, grad=NO_GRADIENT)
@@ -325,8 +330,8 @@ def _row_norm_backward(g: Spec, data: Spec, gamma: Spec, kept: Spec) -> list[Spe
 
 def _row_gradients(g0: Array, data: Array, gamma: Array, eps: float) -> Any:
     mean, _, inverse_std = statistics(data, 0, data.ndim - 1, eps)
-    d_data = _gradients(g0 * gamma, data, 1.0, mean, inverse_std, (True,))[0]
-    return d_data, _half_offsets(data, mean) * (2 * inverse_std) * g0, g0, None
+    d_data = standardised_gradients(g0 * gamma, data, 1.0, mean, inverse_std, (True,))[0]
+    return d_data, half_offsets(data, mean) * (2 * inverse_std) * g0, g0, None
 
 
 @kernel(
