@@ -124,11 +124,11 @@ class _Variables(TapeNode):
 
 def _is_new(g: Array | None, since: int, taken: set[Buffer]) -> bool:
     """Whether a gradient's storage was made by this pass, and is for nothing else. If so, it is taken."""
-    if type(g) is not NDArray or g._data in taken:
+    if type(g) is not NDArray or (data := g._data) in taken:
         return False
-    taken.add(g._data)
+    taken.add(data)
     backend = g.spec.context.backend
-    return bool(backend.is_sole(g._data, g.spec.nbytes) and backend.version(g._data) > since)
+    return backend.is_sole(data, g.spec.nbytes) and backend.version(data) > since
 
 
 def _copied(g: Array | None, entry: Entry, create_graph: bool) -> Array:
@@ -225,8 +225,8 @@ def backward(
     if by_rows:
         found |= _deliver_rows(by_rows)
     sinks: dict[Entry, Sink] = {}
-    for entry in found:
-        if (sink := sink_of(entry)) and sink.req != "null":
+    for entry in found:  # each of which has one
+        if (sink := entry[0].sinks[entry[1]]).req != "null":  # type: ignore[index]
             sinks[entry] = sink
     if tracer is not None:
         gradients = _owned(found, list(sinks), since, create_graph)

@@ -2,11 +2,12 @@
 
 import operator
 from collections.abc import Collection, Sequence
+from itertools import compress
 from typing import Any
 
 from gradloom.engine.errors import MXNetError
 from gradloom.engine.runtime import native
-from gradloom.ops.core import Array, modes, state
+from gradloom.ops.core import Array, NDArray, modes, state
 from gradloom.ops.core.gradient import Gradient, Rows, Uniform
 from gradloom.ops.shape.movement import spread
 
@@ -33,12 +34,12 @@ def reachable(heads: Sequence[Entry], oldest: int, since: int) -> list[TapeNode]
 
     The parents of a node from before ``since`` are not looked at.
     """
-    floor, found, nodes = max(oldest, since), set(), []
+    floor, found, nodes = oldest if oldest > since else since, {}, []
     for node, _ in heads:
         if node.freed_at and node.clock > since:
             raise _freed(node)
         if node not in found:
-            found.add(node)
+            found[node] = True
             nodes.append(node)
     for node in nodes:  # which grows meanwhile
         for entry in node.parents if node.clock > floor else ():
@@ -49,7 +50,7 @@ def reachable(heads: Sequence[Entry], oldest: int, since: int) -> list[TapeNode]
             if parent.freed_at and parent.clock > floor and not (sink_of(entry) and parent.freed_at < node.clock):
                 raise _freed(parent)
             if parent not in found and parent.is_live and parent.clock >= oldest:
-                found.add(parent)
+                found[parent] = True
                 nodes.append(parent)
     nodes.sort(key=_CLOCK)
     return nodes
@@ -114,7 +115,7 @@ def walk(
     nodes = reachable(heads, min(node.clock for node, _ in variables) if variables else 0, since)
     pruned = None if variables is None else _leading_to(nodes, variables, since)
     for node in nodes:  # before anything changes
-        if True in (node.wanted if pruned is None else pruned[node]):
+        if node.parents and True in (node.wanted if pruned is None else pruned[node]):
             node.check_saved()
     totals: dict[Entry, Total] = {}  # what has reached each entry so far
     found: dict[Entry, Array | None] = {}
@@ -124,6 +125,10 @@ def walk(
             totals[head] = _added(totals[head], seed) if head in totals else seed
         while nodes:
             node = nodes.pop()
+            if not node.parents and variables is None and node.sinks and type(g := totals.get((node, 0))) is NDArray:
+                if len(node.outputs) == 1:  # what follows comes to this for a parameter, and a network has many
+                    found[node, 0] = g
+                    continue
             if node.sinks or variables is not None:
                 _collect(node, totals, variables, found, by_rows)
             wanted = node.wanted if pruned is None else pruned.pop(node)
@@ -141,12 +146,12 @@ def walk(
             gradients = node.gradients(arriving, wanted, create_graph) if has_arrived else [None] * len(wanted)
             if observer is not None:
                 observer.differentiated(node, gradients)
-            for i, parent in enumerate(node.parents):
-                if parent and wanted[i]:
-                    totals[parent] = _added(totals[parent], gradients[i]) if parent in totals else gradients[i]
+            for parent, g in compress(zip(node.parents, gradients), wanted):  # noqa: B905  (a keyword is slow)
+                if parent:
+                    totals[parent] = _added(totals[parent], g) if parent in totals else g
             if not retain_graph:
                 node.free(clock)
-            del arriving, gradients  # so that the next node can reuse their memory
+            arriving = gradients = g = None  # type: ignore[assignment]  # so that the next node can reuse their memory
     return found
 
 

@@ -55,7 +55,11 @@ CASES = {
     "softmax": ([ROWS], nd.softmax, lambda x: F.softmax(x, -1)),
     "exp": ([ROWS], nd.exp, torch.exp),
     "broadcast_div": ([ROWS, (1024, 1)], nd.broadcast_div, torch.div),
-    "GroupNorm": ([MAPS, (64,), (64,)], lambda *arrays: nd.GroupNorm(*arrays, 8), lambda x, *affine: F.group_norm(x, 8, *affine)),
+    "GroupNorm": (
+        [MAPS, (64,), (64,)],
+        lambda *arrays: nd.GroupNorm(*arrays, 8),
+        lambda x, *affine: F.group_norm(x, 8, *affine),
+    ),
     "prod": ([(65536, 16)], lambda x: x.prod(1), lambda x: x.prod(1)),
     "prod, long": ([ROWS], lambda x: (x * 0.1 + 0.945).prod(1), lambda x: (x * 0.1 + 0.945).prod(1)),
 }

@@ -14,6 +14,7 @@ LENGTHS, CALLS, ROUNDS = range(5, 81), 1000, 5
 ORDERS = {
     "76 lengths in turn": list(itertools.islice(itertools.cycle(LENGTHS), CALLS)),
     "each twice, in turn": list(itertools.islice(itertools.cycle(np.repeat(LENGTHS, 2).tolist()), CALLS)),
+    "never the same": list(range(5, 5 + CALLS // 4)),
     "5 buckets at random": np.random.default_rng(0).choice(LENGTHS[::16], CALLS).tolist(),
 }
 

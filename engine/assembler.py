@@ -111,7 +111,9 @@ def encode(launch: Launch) -> Encoded:
         words[position] = 8 * len(words)
         words += table.values
     if isinstance(launch.body, Linked) or not launch.over:
-        kernel: Callable[[], int] = functools.partial(int, launch.body.address if isinstance(launch.body, Linked) else -1)
+        kernel: Callable[[], int] = functools.partial(
+            int, launch.body.address if isinstance(launch.body, Linked) else -1
+        )
     else:
         kernel = begin_kernel(launch.body, tuple(kinds), launch.real)
     label = number_of(Label(launch.operator, fault, launch.continues, launch.place))

@@ -1,5 +1,8 @@
 """When a new plan is worth making. Until then, a function runs operator by operator."""
 
+from collections import deque
+from collections.abc import Hashable
+
 from .planning import GraphPlan
 
 # Rough times in nanoseconds. They depend on nothing but sizes, so a program makes the same plans in each run.
@@ -8,33 +11,42 @@ _CALLING_A_STEP = 4_000
 _WRITING_A_BYTE = 0.3
 _SHARE = 0.05  # of the time of calls without a plan, which planning may add
 _MOST_SAVED_UP = 8  # plans
+_FREE_MODES, _FREE_SHAPES = 8, 3
+_OFTEN, _LATELY = 8, 32  # a shape is frequent if so many of the last so many calls without a plan had it
 
 
 class Allowance:
     """A plan costs as much as dozens of calls, and its shapes may never come again. So calls pay for it beforehand.
 
-    A call without a plan earns a share of its own time, and a replay half of what it spares Python.
+    A call without a plan earns a share of its own time, and a replay half of what it spares Python. A few plans are
+    free: those for the first call of a **mode**, which is a kind of call but for its shapes, and for frequent shapes.
     """
 
-    __slots__ = ("_for_a_call", "_for_a_replay", "_free", "_saved", "replays")
+    __slots__ = ("_for_a_call", "_for_a_replay", "_free_shapes", "_missed", "_modes", "_saved", "replays")
 
-    def __init__(self, free_plans: int = 0) -> None:
+    def __init__(self) -> None:
         self.replays = 0  # since it was last asked
-        self._free = free_plans
-        self._saved, self._for_a_call, self._for_a_replay = 0.0, 1.0, 1.0  # in plans
+        self._modes: set[Hashable] = set()
+        self._missed: deque[int] = deque(maxlen=_LATELY)
+        self._free_shapes = _FREE_SHAPES
+        self._saved = self._for_a_call = self._for_a_replay = 0.0  # in plans
 
-    def allows_a_plan(self) -> bool:
+    def allows_a_plan(self, kind: Hashable, mode: Hashable) -> bool:
         """Asked by each call that finds none."""
         earned, self.replays = self._for_a_call + self.replays * self._for_a_replay, 0
         self._saved = min(self._saved + earned, _MOST_SAVED_UP)
-        return self._free > 0 or self._saved >= 1
+        if self._saved >= 1 or (len(self._modes) < _FREE_MODES and mode not in self._modes):
+            return True
+        self._missed.append(mark := hash(kind))
+        is_free = self._free_shapes > 0 and self._missed.count(mark) >= _OFTEN
+        self._free_shapes -= is_free
+        return is_free
 
-    def pay_for(self, plan: GraphPlan) -> None:
+    def pay_for(self, plan: GraphPlan, mode: Hashable) -> None:
         """The next plan is taken to be like this one."""
-        if self._free:
-            self._free -= 1
-        else:
-            self._saved = max(self._saved - 1, 0)
+        if len(self._modes) < _FREE_MODES:
+            self._modes.add(mode)
+        self._saved = max(self._saved - 1, 0)
         steps = plan.traced.steps
         written = sum(value.spec.nbytes for step in steps if not step.op.is_view for value in step.outputs)
         call = _CALLING_A_STEP + written * _WRITING_A_BYTE / max(len(steps), 1)

@@ -96,7 +96,9 @@ def _fused(last: Step, private: Mapping[Value, Step], varying: Collection[Input]
     scale, first = _factor(trail.take(*_SCALINGS)), trail.take(ops._product)
     if softmax.plan.attributes["logarithm"] or scale is None or first is None or not _is_plain_product(first):
         return None
-    if _matrices(first.outputs[0]) != _matrices(weights) or any(not isinstance(x, Value) or x in varying for x in masks):
+    if _matrices(first.outputs[0]) != _matrices(weights) or any(
+        not isinstance(x, Value) or x in varying for x in masks
+    ):
         return None
     steps: list[Step] = []
 
@@ -108,9 +110,16 @@ def _fused(last: Step, private: Mapping[Value, Step], varying: Collection[Input]
     queries, keys = first.arrays
     if not first.plan.attributes["transpose_b"]:
         ndim = keys.spec.ndim
-        keys = add(ops._extract, [keys], window=Window.whole(keys.spec.shape).permuted((*range(ndim - 2), ndim - 1, ndim - 2)))
+        keys = add(
+            ops._extract, [keys], window=Window.whole(keys.spec.shape).permuted((*range(ndim - 2), ndim - 1, ndim - 2))
+        )
     leading = values.spec.shape[:-2]
     inputs = [add(ops._view, [x], shape=(*leading, *x.spec.shape[-2:])) for x in (queries, keys)]
     window = Window.whole(masks[0].spec.shape).broadcast_to(masking.outputs[0].spec.shape) if masking else None
-    add(ops._view, [add(attention, [*inputs, values, *masks], scale=scale, window=window)], last.outputs, shape=last.outputs[0].spec.shape)
+    add(
+        ops._view,
+        [add(attention, [*inputs, values, *masks], scale=scale, window=window)],
+        last.outputs,
+        shape=last.outputs[0].spec.shape,
+    )
     return steps

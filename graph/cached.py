@@ -17,14 +17,14 @@ from .running import can_replay, replayed
 
 MOST_PLANS = 128
 
-_DENSE, _SPEC = frozenset({NDArray}), operator.attrgetter("spec")
+_DENSE, _SPEC, _PLACE = frozenset({NDArray}), operator.attrgetter("spec"), operator.attrgetter("dtype", "context")
 
 
 class CachedFunction:
     """Wraps ``function(*arrays) -> arrays``. A call is one native replay and one node of the tape.
 
-    A plan serves one set of specs, mode and choice of wanted gradients. The first shapes of each such mode get theirs
-    at once, and others as the ``Allowance`` permits. A function that reads values, as ``boolean_mask`` does, has no
+    A plan serves one set of specs, mode and choice of wanted gradients. It is made when the ``Allowance``
+    permits. A function that reads values, as ``boolean_mask`` does, has no
     plan and is simply called. So is one that is given a sparse array.
     """
 
@@ -33,7 +33,7 @@ class CachedFunction:
         self.function, self.name, self.parameters = function, name, tuple(parameters)
         self._plans: Cache[tuple[Hashable, ...], GraphPlan | None] = Cache(MOST_PLANS)
         self._allowance = Allowance()
-        self._modes: Cache[tuple[Hashable, ...], bool] = Cache(MOST_PLANS)  # keys without shapes: can it be traced?
+        self._untraceable: Cache[tuple[Hashable, ...], bool] = Cache(MOST_PLANS)  # keys without their shapes
 
     def __deepcopy__(self, memo: dict[int, Any]) -> CachedFunction:
         return CachedFunction(self.function, self.name, self.parameters)
@@ -55,18 +55,17 @@ class CachedFunction:
         with lock:
             if key in self._plans and (plan is None or self._plans[key] is not plan):
                 return self._plans[key]
-            mode = state.training, tracked, *[(spec.dtype, spec.context) for spec in specs]
-            if mode in self._modes and not insists and not (self._modes[mode] and self._allowance.allows_a_plan()):
+            mode = state.training, tracked, *map(_PLACE, specs)
+            if not insists and (mode in self._untraceable or not self._allowance.allows_a_plan(key, mode)):
                 return None
             try:
                 plan = planned(self.function, specs, tracked or [None] * len(specs), self.parameters)
             except NotYet:
                 return None
             except NeedsValues:
-                self._modes.keep(mode, False)
+                self._untraceable.keep(mode, True)
                 return self._plans.keep(key, None)
-            self._allowance.pay_for(plan)
-            self._modes.keep(mode, True)
+            self._allowance.pay_for(plan, mode)
             return self._plans.keep(key, plan)
 
     def __call__(self, *arrays: Any) -> list[Any]:

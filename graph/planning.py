@@ -10,6 +10,7 @@ from gradloom.autograd.tape import Entry, Sink, new_variable
 from gradloom.engine.locks import lock_freed_in_children
 from gradloom.ops.core import Array, NDArray, Spec, modes, state
 from gradloom.ops.core.gradient import Uniform
+from gradloom.ops.core.nesting import Picker, picker
 from gradloom.ops.core.record import Graph, Input, Value
 from gradloom.ops.core.trace import Trace, escaped
 
@@ -46,7 +47,7 @@ class Saved(NamedTuple):
     """What a call keeps for its backward pass."""
 
     values: list[Input]
-    places: list[int]  # of each among forward's arguments, followed by its results
+    pick: Picker  # takes them from among forward's arguments, followed by its results
     exposed: list[tuple[int, Spec]]  # those, by their index, that the caller can overwrite
     bundle: Bundle | None
 
@@ -71,7 +72,9 @@ class GraphPlan:
         self.standings = [array._node and standing(array._node) for array in self.captured]
         self.tracked = [] if tracked is None else [*tracked, *[each and each[0] for each in self.standings]]
         self.written = [i for i, x in enumerate(self.traced.inputs) if x in self.traced.writes]
-        self._fused = with_fused_attention(traced, [x for x, wanted in zip(traced.inputs, self.tracked, strict=False) if wanted])
+        self._fused = with_fused_attention(
+            traced, [x for x, wanted in zip(traced.inputs, self.tracked, strict=False) if wanted]
+        )
         self._whole = self._differentiated(None)
         self.wanted, self.recorded = tuple(self._whole.reached), self._whole.recorded
         self.idle = [i for i, wanted in enumerate(self.tracked) if wanted and not self.wanted[i]]  # it ignores these
@@ -152,4 +155,4 @@ def _split(joint: Graph, traced: Graph) -> tuple[Graph, Saved]:
         forward = replace(forward, outputs=[*forward.outputs[:count], *loose, bundle.whole])
     places = {x: i for i, x in enumerate([*forward.inputs, *forward.outputs])}
     writable = [(i, x.spec) for i, x in enumerate(saved) if isinstance(x, Value) and x in exposed]
-    return forward, Saved(saved, [places[x] for x in saved], writable, bundle)
+    return forward, Saved(saved, picker([places[x] for x in saved]), writable, bundle)

@@ -6,51 +6,49 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from gradloom.autograd.pullback import array_of
 from gradloom.autograd.tape import TAPE, TapeNode
 from gradloom.autograd.walk import walk
 from gradloom.engine import cpu as host
 from gradloom.engine.errors import MXNetError
 from gradloom.engine.runtime import native
 from gradloom.ops.core import NDArray, modes, ops, state
-from gradloom.ops.core.gradient import Gradient, Rows
+from gradloom.ops.core.gradient import Gradient, Rows, Uniform
 from gradloom.ops.core.ndarray import safe_to_keep
 from gradloom.ops.core.record import Value, run_step
 
 from .planning import GraphPlan
 
 _new = object.__new__
-_DATA = operator.attrgetter("_data")
+_DATA, _NODE = operator.attrgetter("_data"), operator.attrgetter("_node")
 
 
 def replayed(plan: GraphPlan, arrays: Sequence[NDArray], numbers: Sequence[float], name: str) -> list[NDArray]:
-    """Push a plan, and record it."""
+    """Push a plan, and record it. Every call of a graph comes through here, so it spares itself comprehensions."""
     given, observer = (*arrays, *plan.captured) if plan.captured else arrays, state.observer
     for i in plan.written if observer else ():
         observer.will_write(given[i])  # type: ignore[union-attr]
     arguments = [*map(_DATA, given), *numbers]
     for source, _ in plan.fresh:
         arguments += source()
-    is_recorded, kept, started = True in plan.recorded, arguments, 0
-    if is_recorded:
+    if True not in plan.recorded:
+        node, results = None, plan.forward.run(*arguments)
+    else:
+        parents = (*map(_NODE, given),)
+        if plan.idle:
+            parents = tuple([None if i in plan.idle else entry for i, entry in enumerate(parents)])
+        node = _new(_GraphNode)  # and what its __init__ would do, without the cost of calling it
+        node.name, node.parents, node.outputs, node.wanted, node.plan = name, parents, plan.specs, plan.wanted, plan
+        node.is_live, node.freed_at, node.sinks, node.arguments = True in plan.wanted or not parents, 0, None, arguments
         if host.has_shared:
-            kept = [*(safe_to_keep(x._data, x.spec) for x in given), *arguments[len(given) :]]
-        started = native.tick()
-    results, outputs = plan.forward.run(*arguments), []
+            node.arguments = [*(safe_to_keep(x._data, x.spec) for x in given), *arguments[len(given) :]]
+        node.started = native.tick()
+        results = plan.forward.run(*arguments)
+        node.clock, node.saved = native.tick(), plan.saved.pick([*node.arguments, *results])
+    outputs = []
     for i, spec in enumerate(plan.specs):
-        output = _new(NDArray)  # NDArray.wrap, without the cost of calling it
-        output._data, output.spec, output._node = results[i], spec, None
+        output = _new(NDArray)  # NDArray.wrap, likewise
+        output._data, output.spec, output._node = results[i], spec, (node, i) if plan.recorded[i] else None
         outputs.append(output)
-    if is_recorded:
-        parents = [x._node for x in given]
-        for i in plan.idle:
-            parents[i] = None
-        node = _GraphNode(name, tuple(parents), plan.specs, plan.wanted)
-        node.plan, node.arguments, node.started = plan, kept, started
-        node.saved = list(map([*kept, *results].__getitem__, plan.saved.places))
-        for i, output in enumerate(outputs):
-            if plan.recorded[i]:
-                output._node = node, i
     if observer:
         observer.called(given, outputs, name)
     return outputs
@@ -74,7 +72,7 @@ class _GraphNode(TapeNode):
 
     plan: GraphPlan
     arguments: list[Any]  # forward's buffers and numbers
-    saved: list[Any]
+    saved: Sequence[Any]
     started: int  # the clock before the call's own writes
 
     def check_saved(self) -> None:
@@ -92,9 +90,14 @@ class _GraphNode(TapeNode):
         replay, positions, by_rows, specs = self.plan.backward((*map(type, heads),))
         gradients: list[Any] = [None] * len(wanted)
         if positions:
-            results = replay.run(*self.saved, *[array_of(g)._data for g in heads if g is not None])
+            buffers = []
+            for g in heads:
+                if g is not None:
+                    buffers.append(g.value._data if type(g) is Uniform else g._data)  # type: ignore[union-attr]
+            results = replay.run(*self.saved, *buffers)
             for i, position in enumerate(positions):
-                gradients[position] = NDArray.wrap(results[i], specs[i])
+                gradients[position] = made = _new(NDArray)
+                made._data, made.spec, made._node = results[i], specs[i], None
             for i, position in enumerate(by_rows, len(positions)) if by_rows else ():
                 table = self.plan.traced.inputs[position].spec  # type: ignore[union-attr]
                 gradients[position] = Rows(NDArray.wrap(results[i], specs[i]), gradients[position], table)

@@ -27,7 +27,7 @@ class Inputs(NamedTuple):
     are_numpys: bool = False  # whether they are arrays of ``mx.np``
 
 
-_ONE_ARRAY = Inputs(flatten((0,), []))
+_ONE_ARRAY, _TWO_ARRAYS = Inputs(flatten((0,), [])), Inputs(flatten((0, 0), []))
 
 
 def _is_numpys(leaf: object) -> bool:
@@ -182,6 +182,8 @@ class HybridBlock(Block):
         """Run ``hybrid_forward`` on arrays or on symbols, or the graph that it has built."""
         if type(x) is NDArray and not args:
             inputs, leaves, first = _ONE_ARRAY, [x], x
+        elif type(x) is NDArray and len(args) == 1 and type(args[0]) is NDArray:  # as a loss has
+            inputs, leaves, first = _TWO_ARRAYS, [x, args[0]], x
         else:
             leaves = []
             inputs = _flattened((x, *args), leaves)

@@ -129,8 +129,8 @@ class Trainer:
                     continue
                 copies = param._arrays()  # raises
             for copy in copies:
-                sink = _sink(copy)
-                sinks.append(sink)
+                node, index = copy._node
+                sinks.append(sink := node.sinks[index])
                 if not sink.is_fresh:
                     if not ignore_stale_grad:
                         raise _stale(param, copy.context)

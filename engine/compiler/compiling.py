@@ -71,7 +71,11 @@ def _packaged(result: Any, entry: str, *more_objects: bytes, more_imports: Seque
     if not isinstance(result.library, Unoptimised):
         machine_code, bitcode = result.library.serialize_using_object_code()[2]
         return with_the_rest(Compiled([machine_code], entry, imports_of(llvm.parse_bitcode(bitcode))))
-    bitcode, level, vectorises = result.library.serialize_using_bitcode()[2], int(config.OPT), bool(config.LOOP_VECTORIZE)
+    bitcode, level, vectorises = (
+        result.library.serialize_using_bitcode()[2],
+        int(config.OPT),
+        bool(config.LOOP_VECTORIZE),
+    )
     return Underway(lambda: with_the_rest(compiled_module(bitcode, entry, level, vectorises)))
 
 
@@ -81,7 +85,9 @@ def _call(context: Any, builder: Any, name: str, returns: Any, kinds: Sequence[A
     return context.call_conv.call_function(builder, callee, returns, kinds, values)
 
 
-def _with_entry(result: Any, count: int, unpack: Callable[..., Sequence[Any]], finish: Callable[..., Any]) -> Compiled | Underway:
+def _with_entry(
+    result: Any, count: int, unpack: Callable[..., Sequence[Any]], finish: Callable[..., Any]
+) -> Compiled | Underway:
     """Add a C function from ``count`` words to one word, which calls a compiled function."""
     context = result.target_context
     module = context.create_module(_ENTRY)

@@ -14,7 +14,6 @@ from .objects import Underway
 from .store import Compiled
 from .toolchain import key_of
 
-
 Kinds = tuple[tuple[Any, ...], ...]
 
 _keys: "weakref.WeakKeyDictionary[FunctionType, dict[tuple[Kinds, DType], str]]" = weakref.WeakKeyDictionary()

@@ -31,7 +31,9 @@ def compiled_module(code: str | bytes, entry: str, level: int = 2, vectorises: b
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
         builder = stack.enter_context(llvm.create_pass_builder(machine, tuning))
-        ffi.lib.LLVMPY_RunNewModulePassManager._cfn(stack.enter_context(builder.getModulePassManager()), module, builder)
+        ffi.lib.LLVMPY_RunNewModulePassManager._cfn(
+            stack.enter_context(builder.getModulePassManager()), module, builder
+        )
         return Compiled([_emitted(machine, module)], entry, imports_of(module))
 
 

@@ -67,7 +67,9 @@ capsule_set_context = CFunction("PyCapsule_SetContext", "ww->i")
 words = Instruction("{out} = add i64 {0}, 0")
 """Says that an address is to be indexed."""
 
-first_byte = Instruction("{out}.at = inttoptr i64 {0} to ptr\n{out}.byte = load i8, ptr {out}.at\n{out} = zext i8 {out}.byte to i64")
+first_byte = Instruction(
+    "{out}.at = inttoptr i64 {0} to ptr\n{out}.byte = load i8, ptr {out}.at\n{out} = zext i8 {out}.byte to i64"
+)
 
 two_words = Instruction("{out}.room = alloca i64, i32 2\n{out} = ptrtoint ptr {out}.room to i64", is_on_stack=True)
 """The address of two words on the caller's stack."""

@@ -226,7 +226,9 @@ class _Writer:
                 return self._until(False, (self._compared(_TESTS[type(test)], *words) for test, words in pairs))
             case ast.IfExp(test, first, second):
                 cell = self._cell()
-                self._either(test, lambda: self._store(self._word(first), cell), lambda: self._store(self._word(second), cell))
+                self._either(
+                    test, lambda: self._store(self._word(first), cell), lambda: self._store(self._word(second), cell)
+                )
                 return self._new(f"load i64, ptr {cell}")
             case ast.Call(ast.Name("min" | "max" as name), [first, second], []):
                 a, b = self._word(first), self._word(second)
@@ -257,7 +259,11 @@ class _Writer:
             raise self._refuse(node)
         is_short = self._compared("slt", self._new(f"srem i64 {a}, {b}"), "0")
         quotient = self._new(f"sub i64 {self._new(f'sdiv i64 {a}, {b}')}, {is_short}")
-        return self._new(f"sub i64 {a}, {self._new(f'mul i64 {quotient}, {b}')}") if isinstance(operator, ast.Mod) else quotient
+        return (
+            self._new(f"sub i64 {a}, {self._new(f'mul i64 {quotient}, {b}')}")
+            if isinstance(operator, ast.Mod)
+            else quotient
+        )
 
     def _call(self, node: ast.expr, callee: object, words: list[str]) -> str:
         if isinstance(callee, FunctionType) and callee.__code__.co_argcount == len(words):
@@ -277,7 +283,9 @@ class _Writer:
         *kinds, result = (_C_TYPES[letter] for letter in callee.signature.replace("->", ""))
         self.declarations[callee.name] = f"declare {result} @{callee.name}({', '.join(kinds)})"
         pairs = zip(kinds, words, strict=True)
-        given = [f"{kind} {word if kind == 'i64' else self._new(f'trunc i64 {word} to {kind}')}" for kind, word in pairs]
+        given = [
+            f"{kind} {word if kind == 'i64' else self._new(f'trunc i64 {word} to {kind}')}" for kind, word in pairs
+        ]
         call = f"call {result} @{callee.name}({', '.join(given)})"
         if result == "void":
             self._lines.append(call)

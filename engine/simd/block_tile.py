@@ -70,7 +70,9 @@ def _finish(e: Emitter, cells: Sequence[_Cell], *finish: Value) -> None:
         e.store(b.load(cell.total), e.at(c, cell.at, e.word(e.lanes)))
 
 
-def _in_runs(e: Emitter, count: Value, at: Value, channel: Value, run: Callable[[list[Value], list[_Cell]], None]) -> None:
+def _in_runs(
+    e: Emitter, count: Value, at: Value, channel: Value, run: Callable[[list[Value], list[_Cell]], None]
+) -> None:
     """Emits a loop over a row of pixels. The last run overlaps the one before, and a short one repeats a pixel."""
     b, word, (totals,) = e.builder, e.word, zeros(e, 1, _RUN)
 

@@ -10,6 +10,7 @@ from gradloom.engine import cpu as host
 from gradloom.engine.backend import Buffer
 from gradloom.ops.core import NDArray
 from gradloom.ops.core.body import Body
+from gradloom.ops.core.nesting import picker
 from gradloom.ops.core.record import Graph, Step, Value
 from gradloom.ops.core.thread_state import for_real
 
@@ -48,11 +49,11 @@ class Prediction:
         makers = graph.makers()
         self._bodies = [_body_of(value, makers) for value in prepared]
         self._positions = [[positions[x] for x in body.graph.inputs] for body in self._bodies]
-        self._watched = sorted({i for each in self._positions for i in each if i < len(graph.inputs)})
-        self._seen: tuple[list[Buffer], list[int], list[_Prepared]] | None = None  # at the last call
+        self._watched = picker(sorted({i for each in self._positions for i in each if i < len(graph.inputs)}))
+        self._seen: tuple[Sequence[Buffer], list[int], list[_Prepared]] | None = None  # at the last call
 
     def run(self, *arguments: Buffer) -> tuple[Buffer, ...]:
-        sources, seen = [arguments[i] for i in self._watched], self._seen
+        sources, seen = self._watched(arguments), self._seen
         is_shared = host.has_shared and any(map(host.is_shared, sources))
         versions = [] if is_shared else list(map(host.version, sources))
         if is_shared or seen is None or seen[0] != sources or seen[1] != versions:

@@ -14,13 +14,13 @@ from typing import NamedTuple
 
 from gradloom.engine.launch import Shape
 from gradloom.engine.simd import gemm
+from gradloom.engine.simd.block_tile import ADDS_BIAS, ADDS_OTHER, CLIPS, RECTIFIES, SCALES
 from gradloom.ops.core import dtypes, ops
 from gradloom.ops.core.plan import Definition
 from gradloom.ops.core.record import Argument, Graph, Step, Value, new_step
 from gradloom.ops.core.unknown import TracedNumber
 from gradloom.ops.families.fused import Pointwise
 from gradloom.ops.linalg.products import dense_span
-from gradloom.engine.simd.block_tile import ADDS_BIAS, ADDS_OTHER, CLIPS, RECTIFIES, SCALES
 from gradloom.ops.nn.blocked.finishing import Finish, finished
 from gradloom.ops.nn.blocked.layout import from_blocks, to_blocks
 from gradloom.ops.nn.blocked.planes import fold_planes
@@ -46,7 +46,9 @@ class _Ending(NamedTuple):
     other: Value | None = None
 
     def then(self, step: Step, flag: int, **bounds: float) -> _Ending:
-        return self._replace(steps=(*self.steps, step), finish=self.finish._replace(flags=self.finish.flags | flag, **bounds))
+        return self._replace(
+            steps=(*self.steps, step), finish=self.finish._replace(flags=self.finish.flags | flag, **bounds)
+        )
 
 
 def rewritten(graph: Graph, steady: Collection[Value]) -> tuple[Graph, list[Value]]:
@@ -171,7 +173,9 @@ class _Rewriter:
             flags, others = ending.finish.flags, [x for x in step.inputs if x is not value]
             if flags < SCALES and _is_scaling(step) and step.arrays[0] is value:
                 ending = ending.then(step, SCALES)._replace(scaling=step.arrays[1:])
-            elif flags < ADDS_OTHER and step.op is ops.broadcast_add and others[0] in self._blocked.keys() | step.arrays:
+            elif (
+                flags < ADDS_OTHER and step.op is ops.broadcast_add and others[0] in self._blocked.keys() | step.arrays
+            ):
                 if not all(x.spec.shape == value.spec.shape for x in step.arrays):
                     break
                 ending = ending.then(step, ADDS_OTHER)._replace(other=others[0])
@@ -200,7 +204,11 @@ class _Rewriter:
         """The primitive that does a step, with its inputs and attributes short of the finish."""
         data, axes = head.arrays[0], head.plan.attributes.get("axes", ())
         if head.op in (ops._max_pool, ops._sum_pool):
-            fold = {"fold": "max"} if head.op is ops._max_pool else {"fold": "sum", "factor": head.plan.attributes["scale"]}
+            fold = (
+                {"fold": "max"}
+                if head.op is ops._max_pool
+                else {"fold": "sum", "factor": head.plan.attributes["scale"]}
+            )
             return fold_planes, [self._blocked[data]] * 2, {"axes": axes, **fold}
         if head.op is not ops._convolve:
             return finished, [self._blocked[data]], {}
@@ -226,23 +234,34 @@ class _Rewriter:
         if not (_suits(data) and weight in self.steady and data.spec.ndim == weight.spec.ndim == 2):
             return False
         (columns, depth), lanes = weight.spec.shape, gemm.lanes_of(data.spec.dtype)
-        return data.spec.shape[0] > 1 and not columns % lanes and columns * depth >= _LEAST_PACKED and depth <= _LONGEST_SUM
+        return (
+            data.spec.shape[0] > 1
+            and not columns % lanes
+            and columns * depth >= _LEAST_PACKED
+            and depth <= _LONGEST_SUM
+        )
 
     def _add_dense(self, step: Step) -> None:
         (data, weight, *bias), columns = step.arrays, step.outputs[0].spec.shape[1]
         packed = self._packed(weight, filters_per_panel(columns, data.spec.dtype))
         span, finish = dense_span(*data.spec.shape, step.outputs[0].spec.slot()), Finish(ADDS_BIAS * bool(bias))
         attributes = {"columns": columns, "span": span, "finish": finish}
-        self.steps.append(new_step(packed_product, [data, packed, *(bias or [packed])], attributes, step.name, step.outputs))
+        self.steps.append(
+            new_step(packed_product, [data, packed, *(bias or [packed])], attributes, step.name, step.outputs)
+        )
 
     def _can_stay_blocked(self, step: Step) -> bool:
         if not any(x in self._blocked for x in step.arrays):
             return False
         shape, lanes = step.outputs[0].spec.shape, gemm.lanes_of(step.arrays[0].spec.dtype)
         if step.op is ops._join:
-            is_whole = all(_suits(x) for x in step.arrays) and not any(x.spec.shape[1] % lanes for x in step.arrays[:-1])
+            is_whole = all(_suits(x) for x in step.arrays) and not any(
+                x.spec.shape[1] % lanes for x in step.arrays[:-1]
+            )
             return step.plan.attributes["axis"] == 1 and is_whole
-        if not isinstance(step.op, Pointwise) or step.op.calls_user:  # whose function must not see the lanes that are unused
+        if (
+            not isinstance(step.op, Pointwise) or step.op.calls_user
+        ):  # whose function must not see the lanes that are unused
             return False
         is_alike = all(y.spec.dtype == step.arrays[0].spec.dtype for y in step.outputs)
         return is_alike and any(x in self._blocked and x.spec.shape == shape for x in step.arrays)

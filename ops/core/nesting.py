@@ -1,7 +1,8 @@
 """Arguments and results that are nested lists, tuples, named tuples and dicts, as flat lists and back."""
 
 import functools
-from collections.abc import Callable, Hashable, Iterator
+import operator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from types import MappingProxyType, NoneType
 from typing import Any, NamedTuple
 
@@ -88,3 +89,13 @@ def mapped(function: Callable[..., Any], first: Any, *others: Any, is_leaf: IsLe
     nesting = flatten(first, leaves, is_leaf)
     columns = zip(leaves, *(leaves_of(other, is_leaf) for other in others), strict=True)
     return regroup(nesting, iter([function(*column) for column in columns]))
+
+
+Picker = Callable[[Sequence[Any]], Sequence[Any]]
+
+
+def picker(places: Sequence[int]) -> Picker:
+    """A quick function that takes some items from a list, however few."""
+    if len(places) > 1:
+        return operator.itemgetter(*places)
+    return operator.itemgetter(slice(places[0], places[0] + 1) if places else slice(0))

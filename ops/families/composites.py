@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, Unpack
 
@@ -11,6 +10,7 @@ from gradloom.ops.core.array import Array
 from gradloom.ops.core.caching import OWN_KEYS, Cache, exact_key
 from gradloom.ops.core.dtypes import REAL
 from gradloom.ops.core.ndarray import NDArray
+from gradloom.ops.core.nesting import Picker, picker
 from gradloom.ops.core.op import Declaration, Op
 from gradloom.ops.core.plan import MOST_PLANS, Plan
 from gradloom.ops.core.primitive import Primitive, as_list, store, symbol_among, with_out
@@ -26,16 +26,10 @@ class _Call(NamedTuple):
 
     apply: Callable[..., Any]
     plan: Plan
-    inputs: Callable[[list[Any]], Sequence[Any]]
+    inputs: Picker
     outputs: slice
     is_paused: bool
     finished: list[int]  # what no later step needs
-
-
-def _picker(places: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:
-    if len(places) > 1:
-        return operator.itemgetter(*places)
-    return operator.itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
 
 
 class Expansion:
@@ -58,8 +52,8 @@ class Expansion:
             first = places[step.outputs[0]]
             outputs = slice(first, first + len(step.outputs))
             finished = [places[x] for x in step.arrays if last_reader[x] is step and x not in graph.outputs]
-            self.calls.append(_Call(step.op.apply, step.plan, _picker(inputs), outputs, step.is_paused, finished))
-        self.outputs = _picker([places[value] for value in graph.outputs])
+            self.calls.append(_Call(step.op.apply, step.plan, picker(inputs), outputs, step.is_paused, finished))
+        self.outputs = picker([places[value] for value in graph.outputs])
 
     def __call__(self, values: list[Any]) -> Any:
         """It takes the call's arrays, and uses their list up."""

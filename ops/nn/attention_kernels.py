@@ -17,11 +17,23 @@ from gradloom.engine.launch import Launch, Scratch, Shape, Slot, Table, Write
 from gradloom.engine.scalar import real
 from gradloom.engine.simd import gemm
 from gradloom.engine.simd.gemm import NO_ADDEND, multiply_packed, vector_sizes
-from gradloom.engine.simd.vectors import add, filled, load, load_row, multiply, multiply_add, store, store_row
+from gradloom.engine.simd.vectors import (
+    add,
+    decay,
+    divide,
+    filled,
+    greater,
+    load,
+    load_row,
+    multiply,
+    multiply_add,
+    store,
+    store_row,
+    subtract,
+)
 from gradloom.ops.core import NO_GRADIENT, Array, Spec
 from gradloom.ops.core.window import Window
 from gradloom.ops.families import kernel
-from gradloom.engine.simd.vectors import decay, divide, greater, subtract
 
 from .conv.parts import in_parts
 
@@ -199,8 +211,17 @@ def _attend_back(
                         weight = multiply(decay(subtract(load(weights, at), peak)), share)
                         store(weights, at, weight)
                         store(slopes, at, multiply(multiply(subtract(load(slopes, at), pull), weight), real(scale)))
-                _gather(d_values[part][(n * others + k) * depth :], first > begin, weights, pitch, packed_heads, (some, depth, count))
-                _gather(d_keys[part][(n * others + k) * size :], first > begin, slopes, pitch, packed, (some, size, count))
+                _gather(
+                    d_values[part][(n * others + k) * depth :],
+                    first > begin,
+                    weights,
+                    pitch,
+                    packed_heads,
+                    (some, depth, count),
+                )
+                _gather(
+                    d_keys[part][(n * others + k) * size :], first > begin, slopes, pitch, packed, (some, size, count)
+                )
                 earlier = pitch if k else NO_ADDEND
                 multiply_packed(size, pitch, some, own_keys, 1, size, slopes, pitch, width, sums, earlier, sums, pitch)
             gemm.transpose(size, count, sums, pitch, d_queries[n][first * size :], size)

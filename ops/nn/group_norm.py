@@ -15,7 +15,16 @@ from gradloom.ops.core.dtypes import FLOAT64
 from gradloom.ops.families import kernel
 from gradloom.ops.shape.movement import reshaped
 
-from .standardise import half_offsets, keep_statistics, run_sums, scaled_and_shifted, score, standardised_gradients, statistics, summed
+from .standardise import (
+    half_offsets,
+    keep_statistics,
+    run_sums,
+    scaled_and_shifted,
+    score,
+    standardised_gradients,
+    statistics,
+    summed,
+)
 
 
 def _normalise(start: int, stop: int, data: Span, gamma: Span, beta: Span, eps: float, out: Span, kept: Span) -> None:

@@ -244,7 +244,9 @@ def _data_gradient(
     )
 
 
-def standardised_gradients(g: Array, data: Array, gamma: Any, mean: Array, inverse_std: Array, wanted: tuple[bool, ...]) -> Any:
+def standardised_gradients(
+    g: Array, data: Array, gamma: Any, mean: Array, inverse_std: Array, wanted: tuple[bool, ...]
+) -> Any:
     d_beta, d_gamma = _projections(g, data, mean, inverse_std)
     arguments = g, data, gamma, mean, inverse_std, d_gamma, d_beta, _share(data, mean)
     return _data_gradient(*arguments) if wanted[0] else None, d_gamma, d_beta, None, None

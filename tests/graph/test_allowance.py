@@ -26,14 +26,26 @@ def test_ever_new_shapes_are_seldom_planned(counted):
     function, runs = counted
     for size in range(1, 200):
         assert_close(function(nd.zeros(size) + 20)[0], [2] * size)
-    assert 1 <= sum(runs) <= 5
+    assert sum(runs) == 1
 
 
-def test_a_shape_that_stays_is_planned_in_the_end(counted):
+def test_a_few_frequent_shapes_are_planned_soon_and_the_next_in_the_end(counted):
     function, runs = counted
-    for size in (*range(1, 10), *[10] * 2000):
+    for size in (1, *[2, 3, 4] * 8, *[5] * 8):
         function(nd.ones(size))
+    assert sum(runs) == 4 and not runs[-1]
+    for _ in range(2000):
+        function(nd.ones(5))
     assert runs[-1] and len(runs) < 1200
+
+
+def test_another_dtype_or_mode_is_planned_at_once(counted):
+    function, runs = counted
+    function(nd.ones(2))
+    function(nd.ones(3, dtype="float64"))
+    with autograd.train_mode():
+        function(nd.ones(4))
+    assert runs == [True] * 3
 
 
 def test_replays_pay_for_the_next_shapes(counted):

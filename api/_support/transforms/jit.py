@@ -18,7 +18,7 @@ from gradloom.graph.allowance import Allowance
 from gradloom.graph.numbers import NUMBER_CLASSES
 from gradloom.graph.places import MISSING, Place
 from gradloom.graph.surroundings import Surroundings
-from gradloom.ops.core import state
+from gradloom.ops.core import Spec, state
 from gradloom.ops.core.caching import Cache
 from gradloom.ops.core.nesting import flatten, leaves_of, mapped
 from gradloom.ops.core.unknown import NeedsValues, NotYet
@@ -28,7 +28,6 @@ from .arguments import Arguments, Static
 from .compiled import Compiled, Moves
 
 _MOST_KINDS = 128
-_FREE_KINDS = 4
 _MOST_PLANS = 32  # for one kind of call
 
 
@@ -60,6 +59,11 @@ def _can_move(place: Place) -> bool:
     return bool(leaves) and all(is_data) and place.can_be_set
 
 
+def _mode(key: tuple[Any, ...]) -> Hashable:
+    """A kind of call but for its shapes."""
+    return *[x.dtype if type(x) is Spec else x for x in key[0]], *key[1:]
+
+
 class Jitted:
     """See ``jit``."""
 
@@ -70,7 +74,7 @@ class Jitted:
         self._positions, self._keywords = _both_ways(function, set(static_argnums), set(static_argnames))
         self._captured: list[Any] = []  # NumPy's arrays that it was last seen to reach
         self._kinds: Cache[Hashable, _Kind] = Cache(_MOST_KINDS)
-        self._allowance = Allowance(_FREE_KINDS)
+        self._allowance = Allowance()
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -132,7 +136,7 @@ class Jitted:
                 current_context(),
             )
             if (kind := self._kinds.get(key)) is None:
-                if not (self._allowance.allows_a_plan() or insists):
+                if not (self._allowance.allows_a_plan(key, _mode(key)) or insists):
                     return "it would not pay yet", arguments, []
                 kind = self._kinds.keep(key, _Kind())
             moving = kind.moving
@@ -157,7 +161,7 @@ class Jitted:
                 warn_not_compiled("jit", self.__wrapped__, reason)
             else:
                 if not kind.plans:
-                    self._allowance.pay_for(compiled.plan)
+                    self._allowance.pay_for(compiled.plan, _mode(key))
                 kind.plans = [(held, compiled), *kind.plans[: _MOST_PLANS - 1]]
                 return compiled, arguments, compiled.ledger.values
 
@@ -188,7 +192,7 @@ class Jitted:
     def clear_cache(self) -> None:
         """Drop the plans, and the arrays that they hold."""
         self._kinds.clear()
-        self._captured, self._allowance = [], Allowance(_FREE_KINDS)
+        self._captured, self._allowance = [], Allowance()
 
 
 def _both_ways(function: Function, positions: set[int], keywords: set[str]) -> tuple[set[int], set[str]]:

@@ -7,12 +7,10 @@ from typing import NamedTuple
 from gradloom.engine.compiler.builtin import Shared
 from gradloom.engine.compiler.kernel_types import Span
 from gradloom.engine.launch import Launch, Shape, Slot, Table, Write
-from gradloom.engine.scalar import real
+from gradloom.engine.simd.block_tile import finish_pixels
 from gradloom.engine.simd.gemm import vector_sizes
 from gradloom.ops.core import NO_GRADIENT, Spec
 from gradloom.ops.families import kernel
-
-from gradloom.engine.simd.block_tile import finish_pixels
 
 _PIXELS = 252  # of an item
 

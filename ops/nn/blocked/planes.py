@@ -8,20 +8,19 @@ from gradloom.engine.compiler.builtin import Shared
 from gradloom.engine.compiler.kernel_types import Span
 from gradloom.engine.launch import Launch, Scratch, Shape, Slot, Table
 from gradloom.engine.scalar import real
+from gradloom.engine.simd.block_tile import fold_pixels
 from gradloom.engine.simd.gemm import vector_sizes
-from gradloom.engine.simd.vectors import filled, load, store
+from gradloom.engine.simd.vectors import load, store
 from gradloom.ops.core import NO_GRADIENT, Spec
 from gradloom.ops.families import kernel
 from gradloom.ops.nn.conv.parts import even_step, unit_of
 from gradloom.ops.nn.conv.sliding import Axes, image_shape, in_three, windows_shape
 from gradloom.ops.nn.conv.staging import Grid, block_at
 
-from gradloom.engine.simd.block_tile import fold_pixels
 from .finishing import Finish
 from .layout import tap_offsets
-import os
 
-_BOX_PIXELS = int(os.environ.get('BP',448))  # so that a box stays in the first-level cache
+_BOX_PIXELS = 448  # so that a box stays in the first-level cache
 _FEW_PIXELS = 100
 
 
@@ -53,7 +52,11 @@ def _body(fold: str) -> Callable[..., None]:
     ) -> None:  # fmt: skip
         """An item is some windows of one block. The block changes fastest, so a thread keeps its part of the image."""
         (z_stride, y_stride, stride), (depth, height, width), (lanes, _) = source[3:], grid[1:4], vector_sizes()
-        plane_size, block, windows = source[0] * source[1] * source[2] * lanes, start % blocks, block_at(start // blocks, grid)
+        plane_size, block, windows = (
+            source[0] * source[1] * source[2] * lanes,
+            start % blocks,
+            block_at(start // blocks, grid),
+        )
         for item in range(start, stop):
             image, layer, row, column, _, rows, columns, _ = windows
             plane, channel = image * blocks + block, block * lanes

@@ -11,24 +11,22 @@ from gradloom.engine import settings
 from gradloom.engine.compiler.builtin import Shared
 from gradloom.engine.compiler.kernel_types import Span
 from gradloom.engine.launch import CHUNK_COST, DType, Launch, Scratch, Shape, Slot, Table
-from gradloom.engine.scalar import real
 from gradloom.engine.simd import gemm
+from gradloom.engine.simd.block_tile import ADDS_BIAS, ADDS_TO_C, block_tile
 from gradloom.engine.simd.gemm import ROWS, vector_sizes
 from gradloom.ops.core import NO_GRADIENT, Spec
 from gradloom.ops.families import kernel
 from gradloom.ops.nn.conv.parts import even_step, in_parts
 from gradloom.ops.nn.conv.sliding import Axes, in_three, windows_shape
 
-from gradloom.engine.simd.block_tile import ADDS_BIAS, ADDS_TO_C, block_tile
 from .finishing import Finish
 from .layout import tap_offsets, with_padding
 
-import os
-_CACHED_BYTES = int(os.environ.get("CB", 600)) << 10  # what an item may read again and again
-_ITEM_COST = int(os.environ.get("IC", 1000))  # nanoseconds
-_FETCHING_A_BYTE = float(os.environ.get("FB", 0.02))  # nanoseconds that are not hidden behind the arithmetic
-_IDLE_SHARE = float(os.environ.get("IS", 0.25))  # of an item, for which a thread waits at the end even if the items divide evenly
-_MOST_TILES = int(os.environ.get("MT", 50))  # of an item, so that its sums stay in the cache between passes
+_CACHED_BYTES = 600 << 10  # what an item may read again and again
+_ITEM_COST = 1000  # nanoseconds
+_FETCHING_A_BYTE = 0.02  # nanoseconds that are not hidden behind the arithmetic
+_IDLE_SHARE = 0.25  # of an item, for which a thread waits at the end even if the items divide evenly
+_MOST_TILES = 50  # of an item, so that its sums stay in the cache between passes
 
 
 def filters_per_panel(filters: int, dtype: DType) -> int:
@@ -101,7 +99,10 @@ def multiply_panels(
             span = min(depth_step, depth - k)
             steps = (ADDS_TO_C if k else flags & ADDS_BIAS) | (flags & ~ADDS_BIAS if k + span == depth else 0)
             at_hand = panel * panel_size + k * width
-            weights, ahead = filters[at_hand:], then - at_hand if (panel + 1, k + span) == (last, depth) else span * width
+            weights, ahead = (
+                filters[at_hand:],
+                then - at_hand if (panel + 1, k + span) == (last, depth) else span * width,
+            )
             for i in range(0, rows, ROWS):
                 block_tile(
                     min(ROWS, rows - i), vectors, span, a, places[2 * i :], offsets[k:],
@@ -139,8 +140,8 @@ def _lower_convolution(
     axes, group, lanes = in_three(axes), data.shape[-1], out.shape[-1]
     padded, (layers, lines, span), padding = with_padding(data, axes, group)
     yield from padding
-    plane, (channels, width), pixels = layers * lines * span * group, (filters.shape[2], filters.shape[-1]), math.prod(windows_shape(axes))
-    pixel_steps = lines * span * group, span * group, group
+    channels, width, pixels = filters.shape[2], filters.shape[-1], math.prod(windows_shape(axes))
+    plane, pixel_steps = layers * lines * span * group, (lines * span * group, span * group, group)
     taps = tap_offsets(axes, (layers, lines, span), group)
     offsets = [c // group * plane + c % group + tap for c in range(channels) for tap in taps]
     strides = data.shape[1] * plane, *(axis.stride * step for axis, step in zip(axes, pixel_steps, strict=True))

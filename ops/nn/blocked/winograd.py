@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from gradloom.engine import settings
 from gradloom.engine.compiler.kernel_types import Span
 from gradloom.engine.launch import Launch, Scratch, Shape, Slot, Table
 from gradloom.engine.simd import gemm
@@ -19,10 +20,9 @@ from gradloom.ops.nn.conv.winograd import DEPTH, PRODUCTS, TAPS, pixels_of, to_p
 from .finishing import Finish, finish_run
 from .layout import blocked_shape
 from .products import multiply_panels
-import os
 
-_CACHED_POINTS = int(os.environ.get("WP", 500)) << 10  # bytes
-_LEAST = int(os.environ.get("WL", 2))
+_CACHED_FILTERS = 800 << 10  # bytes
+_SMALL_BLOCK, _LARGE_BLOCK = 3 * ROWS, 64  # tiles
 
 
 @kernel(
@@ -77,12 +77,10 @@ def _lower(
 ) -> Launch:  # fmt: skip
     (total, channels), axes, dtype, batch = shape, in_three(axes), out.dtype, out.shape[0]
     width, tiles = gemm.panel_width(dtype), winograd.tile_count(batch, axes)
-    tile_step = winograd.whole_vectors(max(total, channels), dtype)
     # Every block reads all its filters. Where those outgrow the cache, blocks are large and the filters are split.
-    fitting = _CACHED_POINTS // (PRODUCTS * tile_step * dtype.itemsize)
-    is_large = PRODUCTS * total * channels * dtype.itemsize > 800 << 10
-    grid = winograd.grid_of(batch, axes, int(os.environ.get("WB", 64)) if is_large else max(min(fitting, tiles // 4, int(os.environ.get("WS", 30))), 2 * ROWS))
-    filter_step = even_step(total, max(total * grid.blocks // _LEAST, width), width)
+    is_large = PRODUCTS * total * channels * dtype.itemsize > _CACHED_FILTERS
+    grid = winograd.grid_of(batch, axes, _LARGE_BLOCK if is_large else _SMALL_BLOCK)
+    filter_step = even_step(total, max(total * grid.blocks // settings.num_threads(), width), width)
     tile_step, items = winograd.whole_vectors(max(filter_step, channels), dtype), grid.blocks * -(-total // filter_step)
     points = Scratch(((PRODUCTS + 1) * winograd.odd_vectors(grid.pixels * tile_step, dtype),), dtype)
     _, down, across = axes

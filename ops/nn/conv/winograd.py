@@ -79,7 +79,9 @@ def _transform(to_points: Builtin, reach: int) -> Shared:
                         for at in range(0, together * pitch, lanes):
                             store(target, at, load(array, origin + pixel * lanes + at))
                     else:
-                        gemm.transpose(count, together * (x1 - x0), array[origin + pixel :], height * width, target, lanes)
+                        gemm.transpose(
+                            count, together * (x1 - x0), array[origin + pixel :], height * width, target, lanes
+                        )
                 for i in range(rows):
                     for x in range(x1 - x0):
                         at, to = i * TILE * pitch + x * lanes, (x + x0 - left) * lanes
@@ -127,7 +129,9 @@ def to_pixels(
         for j in range(columns):
             y, x = i * TILE, j * TILE
             results, filled_part = band[y * pitch + x * lanes :], (min(TILE, lines - y), min(TILE, length - x), filters)
-            doubted = doubtful_rows(results, pitch, filled_part, load(tiles, _ENERGY * point_step + j * tile_step), half)
+            doubted = doubtful_rows(
+                results, pitch, filled_part, load(tiles, _ENERGY * point_step + j * tile_step), half
+            )
             for line in range(TILE if doubted else 0):
                 if doubted >> line & 1:
                     convolve_row(
@@ -154,7 +158,9 @@ def _transform_back(
     for n in range(block[4]):
         for c in range(0, channels, lanes):
             count, own_taps = min(lanes, channels - c), taps[c // panel * panel * depth + c % panel :]
-            to_pixels(points[c:], steps, block, n, (lines, length, count), band, data, source, depth, own_taps, tap_step)
+            to_pixels(
+                points[c:], steps, block, n, (lines, length, count), band, data, source, depth, own_taps, tap_step
+            )
             extra = load_row(bias, 0, channels if has_bias else 0, c, 1)
             for at in range(0, lines * pitch if has_bias or floor == 0 else 0, lanes):
                 total = add(load(band, at), extra)
@@ -296,7 +302,9 @@ def _geometry(data: Slot, windows: Slot, axes: Axes, grid: Grid) -> tuple[Any, .
     patches = Axis(), *(axis._replace(taps=_PATCH, stride=TILE) for axis in axes[1:])
     tiles = Axis(), *(Axis(axis.windows, taps=TILE, stride=TILE) for axis in axes[1:])
     pairs = (data, patches), (windows, tiles)
-    layouts = [(math.prod(x.shape[1:]), down.size, across.size, down.pad, across.pad, 0) for x, (_, down, across) in pairs]
+    layouts = [
+        (math.prod(x.shape[1:]), down.size, across.size, down.pad, across.pad, 0) for x, (_, down, across) in pairs
+    ]
     return grid, *layouts, *(cache_lines(x, each, grid) for x, each in pairs)
 
 
@@ -413,7 +421,9 @@ def weights(data: Slot, heads: Slot, out: Slot, axes: Axes) -> Iterator[Launch]:
     grid, pieces = grid_of(batch, axes, 64), -(-filters // filter_step) * -(-channels // channel_step)
     parts = min(max(wanted_items(tiles * cost) // 4, 2) // pieces, grid.blocks) or 1
     sums = out.temporary(parts * pieces, PRODUCTS, odd_vectors(filter_step * channel_step, dtype))
-    points = [Scratch((PRODUCTS * odd_vectors(grid.pixels * step, dtype),), dtype) for step in (channel_step, filter_step)]
+    points = [
+        Scratch((PRODUCTS * odd_vectors(grid.pixels * step, dtype),), dtype) for step in (channel_step, filter_step)
+    ]
     sizes = filters, channels, grid.blocks, parts
     arguments = data.flat, heads.flat, Write(sums), band_for(grid, dtype), *points, *_geometry(data, heads, axes, grid)
     yield Launch(_weight_blocks, *arguments, sizes, steps, over=parts * pieces, cost=tiles * cost / parts / pieces)
