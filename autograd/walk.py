@@ -125,10 +125,10 @@ def walk(
             totals[head] = _added(totals[head], seed) if head in totals else seed
         while nodes:
             node = nodes.pop()
-            if not node.parents and variables is None and node.sinks and type(g := totals.get((node, 0))) is NDArray:
-                if len(node.outputs) == 1:  # what follows comes to this for a parameter, and a network has many
-                    found[node, 0] = g
-                    continue
+            is_parameter = not node.parents and node.sinks and variables is None and len(node.outputs) == 1
+            if is_parameter and type(g := totals.get((node, 0))) is NDArray:
+                found[node, 0] = g  # what follows would come to this, and a network has many
+                continue
             if node.sinks or variables is not None:
                 _collect(node, totals, variables, found, by_rows)
             wanted = node.wanted if pruned is None else pruned.pop(node)

@@ -1,6 +1,5 @@
 """Encodes a program for the native scheduler."""
 
-import functools
 import math
 import struct
 from collections.abc import Callable, Iterator
@@ -110,14 +109,11 @@ def encode(launch: Launch) -> Encoded:
     for position, table in tables:
         words[position] = 8 * len(words)
         words += table.values
-    if isinstance(launch.body, Linked) or not launch.over:
-        kernel: Callable[[], int] = functools.partial(
-            int, launch.body.address if isinstance(launch.body, Linked) else -1
-        )
-    else:
-        kernel = begin_kernel(launch.body, tuple(kinds), launch.real)
     label = number_of(Label(launch.operator, fault, launch.continues, launch.place))
-    return Encoded(kernel, words, operands, scratch, label)
+    if launch.over and not isinstance(launch.body, Linked):
+        return Encoded(begin_kernel(launch.body, tuple(kinds), launch.real), words, operands, scratch, label)
+    address = launch.body.address if isinstance(launch.body, Linked) else -1
+    return Encoded(lambda: address, words, operands, scratch, label)
 
 
 def encode_constant(value: Any) -> tuple[tuple[Any, ...], list[int]]:

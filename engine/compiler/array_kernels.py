@@ -20,6 +20,7 @@ from . import compiling, extensions, loader, polling
 from .builtin import OnArrays, Target
 from .declarations import Declarations
 from .generators import seeded
+from .objects import made
 from .rebinding import refuse_rebinding
 from .span import Span
 from .specialise import Specialiser
@@ -85,7 +86,7 @@ def compile_on_arrays(body: OnArrays, kinds: Sequence[tuple[Any, ...]]) -> Compi
             return [*values[:5], context.make_tuple(builder, arguments[-1], arrays[3:])]
         return values[: len(bounds)] + arrays
 
-    compiled, library = compiling.kernel_entry(result, kinds, given, adapt), result.library
+    compiled, library = made(compiling.kernel_entry(result, kinds, given, adapt)), result.library
     if not library.has_dynamic_globals and not re.search(r"load .*NumbaEnv", library.get_llvm_str()):
         return compiled._replace(is_portable=not extensions.are_present())
     # It refers to Python objects, as printing and an exception with values do, so it runs where Numba has put it.

@@ -14,7 +14,7 @@ import llvmlite.binding as llvm
 
 from . import store, toolchain
 from .interrupts import interruptible_between_passes
-from .objects import Underway
+from .objects import Underway, made
 from .progress import progress
 
 ENGINE_SYMBOL, WATCH_SYMBOL = "gradloom_engine", "gradloom_watch"  # see ``polling``
@@ -58,7 +58,7 @@ def finished(key: str) -> int:
         with lock, progress.shown():
             if key not in _addresses:
                 code, is_as_keyed = _begun[key]
-                compiled = code.result() if isinstance(code, Underway) else code
+                compiled = made(code)
                 if compiled.is_portable and is_as_keyed:
                     store.write(key, compiled)
                 _addresses[key] = _link(compiled)

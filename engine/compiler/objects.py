@@ -74,3 +74,7 @@ class Underway:
     def result(self) -> Compiled:
         self.wait()
         return self._made[0] if self._made else self._make()
+
+
+def made(code: Compiled | Underway) -> Compiled:
+    return code.result() if isinstance(code, Underway) else code

@@ -1,6 +1,6 @@
 """Numba's pipeline, stopped at LLVM's language. ``objects`` does the rest, once for each kernel.
 
-Numba itself would optimise each function three times, and make machine code of each helper although only its callers run.
+Numba would optimise each function three times, and make machine code of each helper although only its callers run.
 """
 
 from types import CodeType

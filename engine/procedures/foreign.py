@@ -25,6 +25,7 @@ from numba.np.numpy_support import as_dtype
 from ..compiler import array_kernels, compiling, extensions, loader
 from ..compiler.builtin import Target
 from ..compiler.fingerprint import fingerprint
+from ..compiler.objects import made
 from ..compiler.span import WORD
 from ..compiler.specialise import Specialiser
 from ..compiler.store import Compiled
@@ -190,7 +191,7 @@ def _behind_c_entry(result: Any) -> Compiled:
     def finish(builder: Any, status: Any, value: Any) -> Any:
         return builder.select(status.is_error, builder.ptrtoint(status.excinfoptr, WORD), WORD(0))
 
-    return compiling._with_entry(result, 5, lambda context, builder, *words: words[:2], finish)
+    return made(compiling._with_entry(result, 5, lambda context, builder, *words: words[:2], finish))
 
 
 @intrinsic

@@ -22,7 +22,7 @@ class _Compiled:
 
 @dataclass(frozen=True)
 class CFunction(_Compiled):
-    """In its signature ``w`` is a word or pointer, ``i`` an int, ``d`` a double, which comes as its bits, ``v`` void."""
+    """``w`` is a word or a pointer, ``i`` an int, ``d`` a double, which comes as its bits, and ``v`` nothing."""
 
     name: str
     signature: str  # such as "wi->v"

@@ -45,6 +45,9 @@ def _finish(e: Emitter, cells: Sequence[_Cell], *finish: Value) -> None:
     flags, c, bias, scale, shift, other, bounds = finish
     b, zero = e.builder, e.vector(None)
 
+    def add(x: Value, y: Value) -> Value:
+        return b.fadd(x, y, flags=["arcp"])  # an idle flag. With none, Numba would let it be fused with a product
+
     def bound(index: int) -> Value:
         wide = b.bitcast(b.load(e.at(bounds, e.word(index))), e.ir.DoubleType())
         return e.splat(wide if e.align == 8 else b.fptrunc(wide, e.vector.element))
@@ -55,10 +58,10 @@ def _finish(e: Emitter, cells: Sequence[_Cell], *finish: Value) -> None:
         return b.select(b.fcmp_ordered(">", low, below), low, below)
 
     steps: dict[int, Callable[[Value, _Cell], Value]] = {
-        ADDS_BIAS: lambda x, cell: b.fadd(x, _load(e, bias, cell.channel)),
-        ADDS_TO_C: lambda x, cell: b.fadd(x, _load(e, c, cell.at)),
-        SCALES: lambda x, cell: b.fadd(b.fmul(x, _load(e, scale, cell.channel)), _load(e, shift, cell.channel)),
-        ADDS_OTHER: lambda x, cell: b.fadd(x, _load(e, other, cell.at)),
+        ADDS_BIAS: lambda x, cell: add(x, _load(e, bias, cell.channel)),
+        ADDS_TO_C: lambda x, cell: add(x, _load(e, c, cell.at)),
+        SCALES: lambda x, cell: add(b.fmul(x, _load(e, scale, cell.channel)), _load(e, shift, cell.channel)),
+        ADDS_OTHER: lambda x, cell: add(x, _load(e, other, cell.at)),
         RECTIFIES: lambda x, cell: b.select(b.fcmp_ordered("<=", x, zero), zero, x),
         CLIPS: lambda x, cell: clipped(x),
     }
@@ -139,7 +142,7 @@ def fold_pixels(fold: str) -> Builtin:
 
 @Builtin
 def block_tile(target: Target) -> object:
-    """``block_tile(rows, vectors, depth, a, places, offsets, b, b_step, ahead, ahead_step, at, c_step, channel, *finish)``.
+    """``f(rows, vectors, depth, a, places, offsets, b, b_step, ahead, ahead_step, at, c_step, channel, *finish)``.
 
     Vector ``j`` of row ``i`` is the sum over ``k`` of ``a[places[2 * i] + offsets[k]]`` times vector ``j`` from
     ``b[k * b_step]`` on. It goes to ``c[at + places[2 * i + 1] + j * c_step]``. Meanwhile ``b[ahead + k * ahead_step]``

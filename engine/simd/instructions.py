@@ -78,6 +78,7 @@ def assume_elementwise(target: Target) -> Any:
             if isinstance(argument.type, ir.PointerType):
                 argument.add_attribute("noalias")
         set.add(builder.function.attributes, '"prefer-vector-width"="512"')  # llvmlite's own add knows no such name
+        builder.function.attributes.add("noinline")  # a caller would not have that attribute
         return ir.IntType(64)(0)
 
     return _instruction(np.int64, [], emit)

@@ -30,9 +30,9 @@ class _Prepared:
         is_shared = host.has_shared and any(map(host.is_shared, self.sources))
         versions = [] if is_shared else list(map(host.version, self.sources))
         if is_shared or versions != self.latest[0] or self.latest[1] is None:
-            inputs = [NDArray.wrap(data, x.spec) for data, x in zip(self.sources, self.body.graph.inputs, strict=True)]
+            specs = [x.spec for x in self.body.graph.inputs if isinstance(x, Value)]
             with for_real():
-                self.latest = versions, self.body(inputs)[0]._data
+                self.latest = versions, self.body(list(map(NDArray.wrap, self.sources, specs)))[0]._data
 
 
 # An item holds its sources, so no other buffer can come to have their ids.

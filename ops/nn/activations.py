@@ -54,8 +54,9 @@ def _bell(x: float) -> float:
 def _float32_probability_below(x: float) -> float:
     """The tail is the bell curve, which the gradient needs anyway, times a least-squares fit good to 2e-7."""
     t = 1.0 / (1.0 + 0.3 * abs(x))
-    high = -0.0551388399 + t * (0.208213647 + t * (-0.158439514 + t * 0.0360076182))
-    tail = _bell(x) * t * (0.119628563 + t * (0.120771394 + t * (0.0997639494 + t * (0.129193172 + t * high))))
+    fit = scalar.fma(t, scalar.fma(t, scalar.fma(t, 0.0360076182, -0.158439514), 0.208213647), -0.0551388399)
+    fit = scalar.fma(t, scalar.fma(t, scalar.fma(t, fit, 0.129193172), 0.0997639494), 0.120771394)
+    tail = _bell(x) * t * scalar.fma(t, fit, 0.119628563)
     return tail if x < 0.0 else 1.0 - tail
 
 

@@ -27,8 +27,12 @@ class Finish(NamedTuple):
 
     def arguments(self, out: Slot, *operands: Slot) -> tuple[object, ...]:
         """For a body's ``flags, out, bias, scale, shift, other, low, high``."""
-        bounds = Table(struct.unpack("2q", struct.pack("2d", self.low, self.high)))  # in memory, they take no registers
-        return self.flags, Write(out.flat), *(x.flat for x in operands), bounds
+        return self.flags, Write(out.flat), *(x.flat for x in operands), self.bounds
+
+    @property
+    def bounds(self) -> Table:
+        """In memory, where they take up no registers."""
+        return Table(struct.unpack("2q", struct.pack("2d", self.low, self.high)))
 
 
 @Shared

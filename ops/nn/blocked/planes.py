@@ -1,8 +1,9 @@
-"""Depthwise convolution and pooling. They are the folds of ``planewise``, with nothing to transpose."""
+"""Depthwise convolution and pooling, which fold the taps of each channel by itself."""
 
 import functools
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 from gradloom.engine.compiler.builtin import Shared
 from gradloom.engine.compiler.kernel_types import Span
@@ -24,78 +25,116 @@ _BOX_PIXELS = 448  # so that a box stays in the first-level cache
 _FEW_PIXELS = 100
 
 
-@Shared
-def _read_box(plane: Span, image: Shape, corner: Shape, box: Shape, fill: float, out: Span) -> None:
-    (depth, height, width), (front, top, left), (layers, lines, span) = image, corner, box
-    (lanes, _), first, last = vector_sizes(), min(max(-left, 0), span), max(min(span, width - left), 0)
-    for layer in range(layers):
-        for line in range(lines):
-            z, y, row = front + layer, top + line, out[(layer * lines + line) * span * lanes :]
-            end = max(last, first) if 0 <= z < depth and 0 <= y < height else first
-            source = ((z * height + y) * width + left) * lanes
-            for at in range(0, first * lanes, lanes):
-                store(row, at, fill)
-            for at in range(first * lanes, end * lanes, lanes):
-                store(row, at, load(plane, source + at))
-            for at in range(end * lanes, span * lanes, lanes):
-                store(row, at, fill)
+class Boxes(NamedTuple):
+    """A box is the pixels under some windows of one block, with their padding."""
+
+    grid: Grid
+    image: Shape
+    strides: Shape
+    pads: Shape
+    shape: Shape
+
+    @staticmethod
+    def of(batch: int, axes: Axes, pixels: int, least_bands: int) -> "Boxes":
+        """Of about so many pixels, in a multiple of so many bands of rows."""
+        deep, down, across = axes
+        windows = max(pixels // (down.stride * across.stride), 1)
+        columns = even_step(across.windows, windows // min(down.windows, 2))
+        bands = -(-down.windows // (least_bands * max(windows // columns, 1))) * least_bands
+        grid = Grid(batch, deep.windows, down.windows, across.windows, 1, -(-down.windows // bands), columns)
+        shape = deep.reach, (grid.rows - 1) * down.stride + down.reach, (columns - 1) * across.stride + across.reach
+        return Boxes(grid, image_shape(axes), tuple(a.stride for a in axes), tuple(a.pad for a in axes), shape)
+
+
+def padding_of(fold: str) -> float:
+    return -math.inf if fold == "max" else 0.0
+
+
+def corner_of(windows: Shape, strides: Shape, pads: Shape) -> Shape:
+    """In a kernel: where the box of a grid's block begins in the image."""
+    return windows[1] * strides[0] - pads[0], windows[2] * strides[1] - pads[1], windows[3] * strides[2] - pads[2]
+
+
+def padded_row(box: Span, layer: int, line: int, image: Shape, corner: Shape, shape: Shape, fill: float) -> Shape:
+    """In a kernel: fill a row's padding. Gives the count of the rest, their start in the box, and their z, y and x."""
+    (depth, height, width), (front, top, left), (_, lines, span), (lanes, _) = image, corner, shape, vector_sizes()
+    z, y, row, first = front + layer, top + line, layer * lines + line, min(max(-left, 0), span)
+    end = max(min(span, width - left), first) if 0 <= z < depth and 0 <= y < height else first
+    for x in range(first):
+        store(box, (row * span + x) * lanes, fill)
+    for x in range(end, span):
+        store(box, (row * span + x) * lanes, fill)
+    return end - first, (row * span + first) * lanes, z, y, left + first
+
+
+@functools.cache
+def box_folder(fold: str) -> Shared:
+    fold_row = fold_pixels(fold)
+
+    def fold_box(
+        box: Span, span: int, strides: Shape, taps: Span, filters: Span, unit: float, rest: float,
+        grid: Shape, windows: Shape, plane: int, channel: int,
+        flags: int, out: Span, bias: Span, scale: Span, shift: Span, other: Span, bounds: Span,
+    ) -> None:  # fmt: skip
+        (depth, height, width), (_, layer, row, column, _, rows, columns, _) = grid[1:4], windows
+        (lanes, _), weights = vector_sizes(), filters[channel * len(taps) :] if fold == "weigh" else filters
+        for y in range(rows):
+            at = (((plane * depth + layer) * height + row + y) * width + column) * lanes
+            fold_row(
+                columns, box[y * strides[1] * span * lanes :], strides[2] * lanes, taps, weights,
+                real(unit), real(rest), at, channel, flags, out, bias, scale, shift, other, bounds,
+            )  # fmt: skip
+
+    return Shared(fold_box)
 
 
 @functools.cache
 def _body(fold: str) -> Callable[..., None]:
-    fold_row, fill = fold_pixels(fold), -math.inf if fold == "max" else 0.0
+    fold_box, fill = box_folder(fold), padding_of(fold)
 
     def fold_boxes(
-        start: int, stop: int, data: Span, filters: Span, box: Span, taps: Span,
-        grid: Shape, source: Shape, extent: Shape, blocks: int, unit: float, last: float,
+        start: int, stop: int, data: Span, filters: Span, box: Span, taps: Span, unit: float, rest: float, blocks: int,
+        grid: Shape, image: Shape, strides: Shape, pads: Shape, shape: Shape,
         flags: int, out: Span, bias: Span, scale: Span, shift: Span, other: Span, bounds: Span,
     ) -> None:  # fmt: skip
-        """An item is some windows of one block. The block changes fastest, so a thread keeps its part of the image."""
-        (z_stride, y_stride, stride), (depth, height, width), (lanes, _) = source[3:], grid[1:4], vector_sizes()
-        plane_size, block, windows = (
-            source[0] * source[1] * source[2] * lanes,
-            start % blocks,
-            block_at(start // blocks, grid),
-        )
+        """An item is a box. Its block changes fastest, so that a thread keeps to its part of the image."""
+        (depth, height, width), (lanes, _) = image, vector_sizes()
         for item in range(start, stop):
-            image, layer, row, column, _, rows, columns, _ = windows
-            plane, channel = image * blocks + block, block * lanes
-            corner = layer * z_stride + extent[0], row * y_stride + extent[1], column * stride + extent[2]
-            _read_box(data[plane * plane_size :], source[:3], corner, extent[3:], fill, box)
-            weights = filters[channel * len(taps) :] if fold == "weigh" else filters
-            for y in range(rows):
-                at = (((plane * depth + layer) * height + row + y) * width + column) * lanes
-                fold_row(
-                    columns, box[y * y_stride * extent[5] * lanes :], stride * lanes, taps, weights, real(unit), real(last) / real(unit),
-                    at, channel, flags, out, bias, scale, shift, other, bounds,
-                )  # fmt: skip
-            block += 1
-            if block == blocks:
-                block, windows = 0, block_at((item + 1) // blocks, grid)
+            windows, block = block_at(item // blocks, grid), item % blocks
+            plane, corner = windows[0] * blocks + block, corner_of(windows, strides, pads)
+            for layer in range(shape[0]):
+                for line in range(shape[1]):
+                    count, at, z, y, x = padded_row(box, layer, line, image, corner, shape, fill)
+                    source = (((plane * depth + z) * height + y) * width + x) * lanes
+                    for i in range(0, count * lanes, lanes):
+                        store(box, at + i, load(data, source + i))
+            fold_box(
+                box, shape[2], strides, taps, filters, unit, rest, grid, windows, plane, block * lanes,
+                flags, out, bias, scale, shift, other, bounds,
+            )  # fmt: skip
 
     return fold_boxes
+
+
+def folding(axes: Axes, boxes: Boxes, factor: float, out: Slot) -> tuple[object, ...]:
+    """A body's ``taps, unit, rest, blocks`` and its boxes. The two floats make a sum's factor between them."""
+    taps, unit = Table(tap_offsets(axes, boxes.shape, out.shape[-1])), unit_of(factor)
+    return taps, unit, factor / unit, out.shape[1], *boxes
 
 
 def _lower(
     data: Slot, filters: Slot, bias: Slot, scale: Slot, shift: Slot, other: Slot, out: Slot,
     *, axes: Axes, fold: str, factor: float, finish: Finish,
 ) -> Launch:  # fmt: skip
-    (batch, blocks), (deep, down, across), lanes = out.shape[:2], in_three(axes), out.shape[-1]
-    cells = max(_BOX_PIXELS // (down.stride * across.stride), 1)
-    columns = even_step(across.windows, cells // min(down.windows, 2))
-    halves = 2 if down.windows * across.windows > _FEW_PIXELS else 1
-    bands = -(-down.windows // (halves * max(cells // columns, 1))) * halves
-    grid = Grid(batch, deep.windows, down.windows, across.windows, 1, -(-down.windows // bands), columns)
-    box = deep.reach, (grid.rows - 1) * down.stride + down.reach, (columns - 1) * across.stride + across.reach
-    taps = tap_offsets((deep, down, across), box, lanes)
-    source = *image_shape((deep, down, across)), deep.stride, down.stride, across.stride
+    axes, (batch, blocks) = in_three(axes), out.shape[:2]
+    boxes = Boxes.of(batch, axes, _BOX_PIXELS, 2 if math.prod(out.shape[2:-1]) > _FEW_PIXELS else 1)
+    pixels, taps = math.prod(boxes.shape), math.prod(axis.taps for axis in axes)
     return Launch(
         _body(fold),
-        *(data.flat, filters.flat, Scratch((math.prod(box) * lanes,), out.dtype), Table(taps)),
-        *(grid, source, (-deep.pad, -down.pad, -across.pad, *box), blocks, unit_of(factor), factor),
+        *(data.flat, filters.flat, Scratch((pixels * out.shape[-1],), out.dtype), *folding(axes, boxes, factor, out)),
         *finish.arguments(out, bias, scale, shift, other),
-        over=grid.blocks * blocks,
-        cost=40 + 2 * math.prod(box) + grid.pixels * (2 + len(taps) / 3),
+        over=boxes.grid.blocks * blocks,
+        cost=40 + 2 * pixels + boxes.grid.pixels * (2 + taps / 3),
     )
 
 
@@ -104,7 +143,7 @@ def fold_planes(
     data: Spec, filters: Spec, bias: Spec, scale: Spec, shift: Spec, other: Spec,
     *, axes: Axes, fold: str, factor: float = 1.0, finish: Finish,
 ) -> Spec:  # fmt: skip
-    """``filters`` is for a convolution, in blocks, and ``factor`` for a sum."""
+    """``fold`` is one of ``fold_pixels``. ``filters``, in blocks, is for "weigh", and ``factor`` for "sum"."""
     return data.like((*data.shape[:2], *windows_shape(axes), data.shape[-1]))
 
 

@@ -1,7 +1,6 @@
-"""Convolution and dense layers as products with panels of packed filters."""
+"""Products with panels of packed filters, and dense layers as such. A row of a product is a sample or a window."""
 
 import itertools
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -17,10 +16,8 @@ from gradloom.engine.simd.gemm import ROWS, vector_sizes
 from gradloom.ops.core import NO_GRADIENT, Spec
 from gradloom.ops.families import kernel
 from gradloom.ops.nn.conv.parts import even_step, in_parts
-from gradloom.ops.nn.conv.sliding import Axes, in_three, windows_shape
 
 from .finishing import Finish
-from .layout import tap_offsets, with_padding
 
 _CACHED_BYTES = 600 << 10  # what an item may read again and again
 _ITEM_COST = 1000  # nanoseconds
@@ -35,7 +32,17 @@ def filters_per_panel(filters: int, dtype: DType) -> int:
     return even_step(-(-filters // lanes), gemm.panel_width(dtype) // lanes) * lanes
 
 
-class _Split(NamedTuple):
+def item_cost(whole: float, items: int) -> float:
+    """For a launch whose items have been sized with care, so that each is a chunk of its own."""
+    return max(100 + whole / items, 2 * CHUNK_COST * (items > 1))
+
+
+def places_for(rows: int) -> Scratch:
+    """Room to say where each row begins in the data and in the result."""
+    return Scratch((2 * rows,), np.dtype(np.int64))
+
+
+class Split(NamedTuple):
     """So many rows and panels, each cut into nearly equal parts. An item is a part of both."""
 
     rows: int
@@ -44,7 +51,7 @@ class _Split(NamedTuple):
     across: int
 
     @staticmethod
-    def of(rows: int, depth: int, filters: Slot) -> "_Split":
+    def of(rows: int, depth: int, filters: Slot) -> "Split":
         """The fastest for the threads that there are. No result depends on it."""
         tiles, panels, width, threads = -(-rows // ROWS), filters.shape[1], filters.shape[-1], settings.num_threads()
         term_bytes = depth * filters.dtype.itemsize
@@ -57,26 +64,22 @@ class _Split(NamedTuple):
             return (turns + _IDLE_SHARE) * (work + _ITEM_COST + (weights + 2 * data) * term_bytes * _FETCHING_A_BYTE)
 
         least = -(-tiles // _MOST_TILES)
-        downs = {min(-(-n // threads) * threads, tiles) for n in (least, 2 * least, 3 * least, 4 * least, 8 * least)}
+        downs = {min(-(-n * least // threads) * threads, tiles) for n in (1, 2, 3, 4, 8)}
         acrosses = {min(n, panels) for n in (1, 2, 3, 4, 6, 8, 16, threads, 2 * threads)}
         down, across = min(itertools.product(sorted({least, *downs}), sorted(acrosses)), key=time)
-        return _Split(rows, down, panels, across)
+        return Split(rows, down, panels, across)
 
     @property
     def items(self) -> int:
         return self.down * self.across
 
-    def cost(self, products: int, dtype: DType) -> float:
-        """Of an item. Each of several is to be a chunk of its own."""
-        return max(100 + products * gemm.flop_cost(dtype) / self.items, 2 * CHUNK_COST * (self.items > 1))
-
     @property
     def places(self) -> Scratch:
-        return Scratch((2 * (self.rows // self.down + 2 * ROWS),), np.dtype(np.int64))
+        return places_for(self.rows // self.down + 2 * ROWS)
 
 
-def _share_of(item: int, split: Shape) -> Shape:
-    """In a kernel: an item's first row, its count of them, its first panel and its last."""
+def share_of(item: int, split: Shape) -> Shape:
+    """In a kernel: an item's first row, its count of them, its first panel and the one after its last."""
     (rows, down, panels, across), tiles = split, (split[0] + ROWS - 1) // ROWS
     i, j = item // across, item % across
     row, end = i * tiles // down * ROWS, min((i + 1) * tiles // down * ROWS, rows)
@@ -85,134 +88,78 @@ def _share_of(item: int, split: Shape) -> Shape:
 
 @Shared
 def multiply_panels(
-    share: Shape, a: Span, places: Span, offsets: Span, filters: Span, sizes: Shape,
+    share: Shape, a: Span, places: Span, offsets: Span, filters: Span, packing: Shape, steps: Shape,
     flags: int, out: Span, bias: Span, scale: Span, shift: Span, other: Span, bounds: Span,
 ) -> None:  # fmt: skip
-    """Sums the terms that ``offsets`` lists, in passes of ``depth_step``. Each pass fetches the next one's weights."""
-    (_, rows, first, last), (width, panel_size, columns, depth_step, c_step, then) = share, sizes
+    """``block_tile`` for an item's share. It sums in passes, each of which fetches the next one's weights.
+
+    ``packing`` is a panel's width and its size, and the count of all filters. ``steps`` are the terms of a pass,
+    how far apart the vectors of a row are in ``out``, and where in ``filters`` the next call will begin.
+    """
+    (_, rows, first, last), (width, panel_size, columns), (pass_depth, out_step, next_call) = share, packing, steps
     (lanes, _), depth, tiles = vector_sizes(), len(offsets), (rows + ROWS - 1) // ROWS
     ahead_step = (width + tiles - 1) // tiles
     for panel in range(first, last):
         channel = panel * width
-        vectors, at = min(width, columns - channel) // lanes, channel // lanes * c_step
-        for k in range(0, depth, depth_step):
-            span = min(depth_step, depth - k)
-            steps = (ADDS_TO_C if k else flags & ADDS_BIAS) | (flags & ~ADDS_BIAS if k + span == depth else 0)
-            at_hand = panel * panel_size + k * width
-            weights, ahead = (
-                filters[at_hand:],
-                then - at_hand if (panel + 1, k + span) == (last, depth) else span * width,
-            )
+        vectors, at = (min(width, columns - channel) + lanes - 1) // lanes, channel // lanes * out_step
+        for k in range(0, depth, pass_depth):
+            span, start = min(pass_depth, depth - k), panel * panel_size + k * width
+            ahead = next_call - start if panel + 1 == last and k + span == depth else span * width
+            chosen = (ADDS_TO_C if k else flags & ADDS_BIAS) | (flags & ~ADDS_BIAS if k + span == depth else 0)
             for i in range(0, rows, ROWS):
                 block_tile(
                     min(ROWS, rows - i), vectors, span, a, places[2 * i :], offsets[k:],
-                    weights, width, ahead, ahead_step, at, c_step, channel,
-                    steps, out, bias, scale, shift, other, bounds,
+                    filters[start:], width, ahead, ahead_step, at, out_step, channel,
+                    chosen, out, bias, scale, shift, other, bounds,
                 )  # fmt: skip
                 ahead += span * ahead_step
 
 
-def _convolve_windows(
-    start: int, stop: int, data: Span, filters: Span, places: Span, offsets: Span,
-    split: Shape, windows: Shape, strides: Shape, sizes: Shape,
-    flags: int, out: Span, bias: Span, scale: Span, shift: Span, other: Span, bounds: Span,
-) -> None:  # fmt: skip
-    """A row of the product is a window. ``strides`` are those of the data from image to image and window to window."""
-    (depth, height, width), (lanes, _) = windows, vector_sizes()
-    pixels = depth * height * width
-    for item in range(start, stop):
-        share, i = _share_of(item, split), 0
-        while i < share[1]:
-            line, x = (share[0] + i) // width, (share[0] + i) % width
-            n, z, y = line // height // depth, line // height % depth, line % height
-            source = n * strides[0] + z * strides[1] + y * strides[2] + x * strides[3]
-            target = n * sizes[2] * pixels + ((z * height + y) * width + x) * lanes
-            for step in range(min(width - x, share[1] - i)):
-                places[2 * i], places[2 * i + 1] = source + step * strides[3], target + step * lanes
-                i += 1
-        multiply_panels(share, data, places, offsets, filters, sizes, flags, out, bias, scale, shift, other, bounds)
-
-
-def _lower_convolution(
-    data: Slot, filters: Slot, bias: Slot, scale: Slot, shift: Slot, other: Slot, out: Slot,
-    *, axes: Axes, blocks: int, channel_step: int, finish: Finish,
-) -> Iterator[Launch]:  # fmt: skip
-    axes, group, lanes = in_three(axes), data.shape[-1], out.shape[-1]
-    padded, (layers, lines, span), padding = with_padding(data, axes, group)
-    yield from padding
-    channels, width, pixels = filters.shape[2], filters.shape[-1], math.prod(windows_shape(axes))
-    plane, pixel_steps = layers * lines * span * group, (lines * span * group, span * group, group)
-    taps = tap_offsets(axes, (layers, lines, span), group)
-    offsets = [c // group * plane + c % group + tap for c in range(channels) for tap in taps]
-    strides = data.shape[1] * plane, *(axis.stride * step for axis, step in zip(axes, pixel_steps, strict=True))
-    split = _Split.of(out.shape[0] * pixels, len(offsets), filters)
-    sizes = width, len(offsets) * width, blocks * lanes, channel_step * len(taps), pixels * lanes, 0
-    yield Launch(
-        _convolve_windows,
-        *(padded.flat, filters.flat, split.places, Table(offsets), split, windows_shape(axes), strides, sizes),
-        *finish.arguments(out, bias, scale, shift, other),
-        over=split.items,
-        cost=split.cost(out.size * (len(offsets) + 16), out.dtype),
-    )
-
-
-@kernel(_lower_convolution, grad=NO_GRADIENT, register=False)
-def convolve_blocks(
-    data: Spec, filters: Spec, bias: Spec, scale: Spec, shift: Spec, other: Spec,
-    *, axes: Axes, blocks: int, channel_step: int, finish: Finish,
-) -> Spec:  # fmt: skip
-    """``filters`` is (1, panels, channels, *kernel, filters). The data's blocks may be of any size, such as 1.
-
-    ``channel_step`` channels are summed in one run.
-    """
-    return data.like((data.shape[0], blocks, *windows_shape(axes), gemm.lanes_of(data.dtype)))
-
-
 def _multiply_rows(
-    start: int, stop: int, data: Span, filters: Span, places: Span, offsets: Span,
-    split: Shape, sizes: Shape, span: int,
+    start: int, stop: int, data: Span, filters: Span, places: Span, offsets: Span, split: Shape, packing: Shape,
     flags: int, out: Span, bias: Span, bounds: Span,
 ) -> None:  # fmt: skip
-    """Each part of the depth, of ``span`` terms, has items and results of its own."""
-    rows, items, columns, depth = split[0], split[1] * split[3], sizes[2], sizes[1] // sizes[0]
+    """Each part of the depth, which is as long as ``offsets``, has items and results of its own."""
+    (width, panel_size, columns), (lanes, _), span = packing, vector_sizes(), len(offsets)
+    rows, items, depth = split[0], split[1] * split[3], panel_size // width
     for item in range(start, stop):
-        part, share = item // items, _share_of(item % items, split)
+        part, share = item // items, share_of(item % items, split)
         for i in range(share[1]):
             places[2 * i], places[2 * i + 1] = (share[0] + i) * depth, (part * rows + share[0] + i) * columns
         terms = min(span, depth - part * span)
         multiply_panels(
-            share, data[part * span :], places, offsets[:terms], filters[part * span * sizes[0] :],
-            (sizes[0], sizes[1], columns, gemm.pass_depth(terms), sizes[4], 0),
-            0 if part else flags, out, bias, bias, bias, bias, bounds,
+            share, data[part * span :], places, offsets[:terms], filters[part * span * width :],
+            packing, (gemm.pass_depth(terms), lanes, 0), 0 if part else flags, out, bias, bias, bias, bias, bounds,
         )  # fmt: skip
 
 
-def _rows_covered(item: int, piece: int, split: Shape, sizes: Shape) -> Shape:
-    (row, count, first, last), width, columns = _share_of(item, split), sizes[0], sizes[2]
+def _rows_covered(item: int, piece: int, split: Shape, packing: Shape) -> Shape:
+    (row, count, first, last), (width, _, columns) = share_of(item, split), packing
     return row * columns + first * width, count, columns, min(last * width, columns) - first * width
 
 
 def _lower_dense(
-    data: Slot, filters: Slot, bias: Slot, out: Slot, *, columns: int, span: int, finish: Finish
+    data: Slot, filters: Slot, bias: Slot | None, out: Slot, *, columns: int, span: int
 ) -> Iterator[Launch]:
     (rows, depth), width = data.shape, filters.shape[-1]
-    parts, split = -(-depth // span), _Split.of(rows, span, filters)
-    (sums, summing), sizes = in_parts(out, parts), (width, depth * width, columns, 0, gemm.lanes_of(out.dtype))
+    parts, split, packing = -(-depth // span), Split.of(rows, span, filters), (width, depth * width, columns)
+    sums, summing = in_parts(out, parts)
     launch = Launch(
         _multiply_rows,
-        *(data.flat, filters.flat, split.places, Table(range(span)), split, sizes, span, *finish.arguments(sums, bias)),
+        *(data.flat, filters.flat, split.places, Table(range(span)), split, packing),
+        *Finish(ADDS_BIAS if bias else 0).arguments(sums, bias or filters),
         over=parts * split.items,
-        cost=split.cost(max(rows, 4 * ROWS) * columns * span, out.dtype),
+        cost=item_cost(max(rows, 4 * ROWS) * columns * span * gemm.flop_cost(out.dtype), split.items),
     )
-    launch.covers = _rows_covered, 1, split, sizes
+    launch.covers = _rows_covered, 1, split, packing
     yield launch
     yield from summing
 
 
 @kernel(_lower_dense, grad=NO_GRADIENT, register=False)
-def packed_product(data: Spec, filters: Spec, bias: Spec, *, columns: int, span: int, finish: Finish) -> Spec:
+def packed_product(data: Spec, filters: Spec, bias: Spec | None = None, *, columns: int, span: int) -> Spec:
     """A dense layer whose columns fill whole vectors. Parts of ``span`` terms are summed apart, and then together."""
     return data.like((data.shape[0], columns))
 
 
-convolve_blocks.takes_epilogue = packed_product.takes_epilogue = True
+packed_product.takes_epilogue = True

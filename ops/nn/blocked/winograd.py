@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from gradloom.engine import settings
 from gradloom.engine.compiler.kernel_types import Span
 from gradloom.engine.launch import Launch, Scratch, Shape, Slot, Table
@@ -19,15 +17,17 @@ from gradloom.ops.nn.conv.winograd import DEPTH, PRODUCTS, TAPS, pixels_of, to_p
 
 from .finishing import Finish, finish_run
 from .layout import blocked_shape
-from .products import multiply_panels
+from .products import multiply_panels, places_for
 
 _CACHED_FILTERS = 800 << 10  # bytes
 _SMALL_BLOCK, _LARGE_BLOCK = 3 * ROWS, 64  # tiles
 
 
-@kernel(
-    lambda weight, out: winograd.transforming(weight, out, *weight.shape[:2], False), grad=NO_GRADIENT, register=False
-)
+def _lower_filters(weight: Slot, out: Slot) -> Launch:
+    return winograd.transforming(weight, out, weight.shape[0], weight.shape[1], flips=False)
+
+
+@kernel(_lower_filters, grad=NO_GRADIENT, register=False)
 def transformed_filters(weight: Spec) -> Spec:
     return weight.like((winograd.transformed_size(weight.shape[0], weight.shape[1], weight.dtype),))
 
@@ -48,20 +48,20 @@ def _convolve_tiles(
         count, tiles = min(filter_step, total - first), block[4] * block[5] * block[6]
         transform_data(data, channels, source, block, band, points[point_step:], point_step, tile_step)
         share = 0, tiles, 0, (count + width - 1) // width
-        shape = width, channels * width, (count + lanes - 1) // lanes * lanes, DEPTH, lanes, matrix
         for p in range(PRODUCTS):
             multiply_panels(
                 share, points[(p + 1) * point_step :], places, offsets,
-                filters[p * matrix + first * channels :], shape,
+                filters[p * matrix + first * channels :], (width, channels * width, count), (DEPTH, lanes, matrix),
                 0, points[p * point_step :], bias, bias, bias, bias, bounds,
             )  # fmt: skip
         top, left, lines, length = pixels_of(block, target)
         together = lines if length == target[2] else 1
         for n in range(block[4]):
             for c in range(first, first + count, lanes):
+                taps = filters[PRODUCTS * matrix + c // width * width * channels + c % width :]
                 to_pixels(
-                    points[c - first :], (point_step, tile_step), block, n, (lines, length, min(lanes, total - c)), band,
-                    data, source, channels, filters[PRODUCTS * matrix + c // width * width * channels + c % width :], matrix,
+                    points[c - first :], (point_step, tile_step), block, n, (lines, length, min(lanes, total - c)),
+                    band, data, source, channels, taps, matrix,
                 )  # fmt: skip
                 for y in range(0, lines, together):
                     at = (block[0] + n) * target[0] + c * target[1] * target[2] + ((top + y) * target[2] + left) * lanes
@@ -87,7 +87,7 @@ def _lower(
     source = math.prod(data.shape[1:]), down.size, across.size, down.pad, across.pad, 1
     return Launch(
         _convolve_tiles,
-        *(data.flat, filters, winograd.band_for(grid, dtype), points, Scratch((2 * grid.pixels,), np.dtype(np.int64))),
+        *(data.flat, filters, winograd.band_for(grid, dtype), points, places_for(grid.pixels)),
         *(Table(range(channels)), grid, source, (math.prod(out.shape[1:]), down.windows, across.windows)),
         *((total, filter_step, tile_step), *finish.arguments(out, bias, scale, shift, other)),
         over=items,
