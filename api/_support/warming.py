@@ -6,11 +6,12 @@ from gradloom.gluon import nn
 
 def _networks() -> list[tuple[list[gluon.HybridBlock], tuple[int, ...]]]:
     """Layers, with the shape of an input that is large enough for their usual kernels."""
-    convolutions = [nn.Conv2D(32, 3, 2, 1), nn.Conv2D(32, 3, padding=1, use_bias=False), nn.Conv2D(32, 3, groups=32)]
+    convolutions = [nn.Conv2D(32, 3, 2, 1), nn.Conv2D(32, 3, padding=1, use_bias=False), nn.Conv2D(32, 1)]
+    convolutions += [nn.Conv2D(32, 3, groups=32), nn.Conv2D(32, 3, groups=32)]
     images = [layer for each in convolutions for layer in (each, nn.BatchNorm(), nn.Activation("relu"))]
-    dense = [nn.Dense(64, "relu"), nn.Dropout(0.5), nn.Dense(64), nn.LayerNorm(), nn.GELU()]
+    dense = [nn.Dense(256, "relu"), nn.Dropout(0.5), nn.Dense(64), nn.LayerNorm(), nn.GELU()]
     return [
-        ([*images, nn.MaxPool2D(), nn.GlobalAvgPool2D()], (8, 3, 32, 32)),
+        ([nn.Conv2D(16, 3), nn.MaxPool2D(), *images, nn.MaxPool2D(), nn.GlobalAvgPool2D()], (8, 3, 66, 66)),
         (dense, (8, 64)),
         ([nn.Embedding(10, 16), gluon.rnn.LSTM(16, layout="NTC")], (8, 4)),
     ]

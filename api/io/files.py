@@ -75,9 +75,9 @@ class MNISTIter(NDArrayIter):
         **names: Any,
     ) -> None:
         pictures, labels = read_idx(Path(image), 3, "MNISTIter"), read_idx(Path(label), 1, "MNISTIter")
-        if len(pictures) != len(labels) or not 0 <= part_index < num_parts:
-            raise BadValue("needs a label for each image, and a part_index below num_parts", "MNISTIter")
-        part = np.arange(len(labels) * part_index // num_parts, len(labels) * (part_index + 1) // num_parts)
+        if len(pictures) != len(labels):
+            raise BadValue(f"there are {len(pictures)} images and {len(labels)} labels", "MNISTIter")
+        part = np.array(part_of(len(labels), num_parts, part_index), int)
         part = np.random.default_rng(seed).permutation(part) if shuffle else part
         data = nd.array(pictures[part, None]) / 256
         names = {key: name for key, name in names.items() if key not in ("data_shape", "input_shape")}  # only hints

@@ -43,6 +43,11 @@ def is_arm() -> bool:
     return platform.machine().lower() in ("arm64", "aarch64")
 
 
+def is_amd() -> bool:
+    """Whether this is one of AMD's Zen processors."""
+    return processor()[0].startswith("znver")
+
+
 def has_fma() -> bool:
     """Whether a product and a sum can be rounded once, in one instruction."""
     return is_arm() or has_feature("fma")

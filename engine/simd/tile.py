@@ -147,13 +147,14 @@ def _emit_case(e: Emitter, height: int, width: int, rows: Any, columns: Any, dep
     b, word = e.builder, e.word
     row_at = [*map(word, range(height - 1)), b.sub(rows, word(1))]  # an odd last row is simply done twice
     sums = [[cgutils.alloca_once_value(b, e.vector(None)) for _ in range(width)] for _ in row_at]
-    for row in row_at:
+    prefetches = host.is_amd()  # Intel's processors lose a twentieth by it
+    for row in row_at if prefetches else ():
         first = b.bitcast(e.at(c, b.mul(row, c_row), columns), cgutils.voidptr_t)
         for line in range(0, width * e.lanes * e.align, 64):
             e.prefetch(b.gep(first, [word(line)]))
     with e.rolled_loop(depth) as k:
         source = e.at(panel, b.mul(k, panel_step), word(width * e.lanes))
-        if height == ROWS and host.registers().number > 16:  # such a loop has time to fetch the next tile's rows of A
+        if prefetches and height == ROWS and host.registers().number > 16:  # such a loop has time for the next rows
             ahead = b.add(b.mul(b.add(b.and_(k, word(7)), word(ROWS)), a_row), b.mul(k, a_step))
             e.prefetch(b.gep(b.extract_value(a, 0), [ahead]))
         right = [e.load(source, j) for j in range(width)]

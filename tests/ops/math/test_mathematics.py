@@ -290,3 +290,20 @@ def test_the_sign_of_either_zero_is_plus_zero(dtype):
     found = nd.sign(nd.array(values, dtype=dtype)).asnumpy()
     np.testing.assert_array_equal(found, np.sign(values))
     assert not np.signbit(found[:2]).any()
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes"), [((5, 33), 1), ((3, 4, 300), 1), ((2, 3, 4, 5), (1, 2)), ((2, 3, 4), (0, 2))]
+)
+def test_the_gradient_of_a_product_is_exact_at_zeros(shape, axes):
+    values = np.random.default_rng(0).choice([0, 0.5, 1, 2, -1], shape, p=[0.04, 0.24, 0.24, 0.24, 0.24])
+    expected = np.zeros(shape)
+    for index in np.ndindex(shape):
+        others, marks = values.copy(), np.zeros(shape)
+        others[index] = marks[index] = 1
+        expected[index] = (others.prod(axes) * marks.sum(axes)).sum()
+    x = leaf(values)
+    with autograd.record():
+        y = x.prod(axes)
+    y.backward()
+    np.testing.assert_array_equal(x.grad.asnumpy(), expected)
