@@ -70,21 +70,11 @@ lint: .venv/.has-dev .venv/.linked
 	$(BIN)/mypy --cache-dir=/dev/null -p gradloom  # its cache can hide an error that a new machine finds
 	$(BIN)/lint-imports
 
-# Some machines set these two for old builds of OpenBLAS, and they would slow the peers.
+# About half an hour, with nothing else running. It rewrites the manual's tables and its chart. ONLY names some scripts.
 bench: .venv-peers/.ready .venv-mxnet/.ready
 	rm -rf build/lib
-	.venv-peers/bin/pip install -q --no-deps .
-	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE sh -ec '\
-		.venv-peers/bin/python benchmarks/core.py; \
-		.venv-peers/bin/python benchmarks/operators.py; \
-		.venv-peers/bin/python benchmarks/numpy_functions.py; \
-		.venv-peers/bin/python benchmarks/functions.py; \
-		.venv-peers/bin/python benchmarks/convolution.py; \
-		.venv-peers/bin/python benchmarks/graphs.py; \
-		.venv-peers/bin/python benchmarks/sparse.py; \
-		.venv-peers/bin/python benchmarks/loops/race.py; \
-		.venv-peers/bin/python benchmarks/race/race.py --mxnet .venv-mxnet/bin/python; \
-		.venv-peers/bin/python benchmarks/race/scaling.py'
+	.venv-peers/bin/pip install -q --no-deps --force-reinstall .
+	.venv-peers/bin/python benchmarks/publish.py --mxnet .venv-mxnet/bin/python $(ONLY)
 
 wheel: .venv/bin/python
 	rm -rf build/lib dist
@@ -126,5 +116,6 @@ MXNET_BASE ?= python3.11
 
 .venv-peers/.ready: pyproject.toml
 	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/pip install -q . torch==2.13.0 jax matplotlib
+	.venv-peers/bin/pip install -q . torch==2.13.0 jax matplotlib onnx onnxruntime
+	.venv-peers/bin/pip install -q --no-deps openvino
 	@touch $@

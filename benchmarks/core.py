@@ -1,13 +1,12 @@
 """The engine's figures, each beside its peer. Name sections on the command line to run only those."""
 
 import os
-import statistics
 import subprocess
 import sys
 import time
 
 import numpy as np
-from timing import let_other_pools_sleep, median_seconds
+from timing import AVX2_ALONE, let_other_pools_sleep, median_seconds
 
 from gradloom import nd
 
@@ -65,8 +64,7 @@ def dot():
 def dot_avx2():
     """The products again, with both libraries held to AVX2."""
     print("| With AVX2 alone: | | | |", flush=True)
-    forced = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma", "OPENBLAS_CORETYPE": "Haswell"}
-    print(*in_another_process("dot", **forced), sep="\n")
+    print(*in_another_process("dot", **AVX2_ALONE), sep="\n")
 
 
 def in_another_process(section, **environment):
@@ -95,23 +93,6 @@ def functions():
         report(f"`{name}`, 1M elements", ours, theirs, "PyTorch")
 
 
-def start():
-    def seconds(program):
-        times = []
-        for _ in range(4):
-            began = time.perf_counter()
-            subprocess.run([sys.executable, "-c", program], check=True)
-            times.append(time.perf_counter() - began)
-        return statistics.median(times[1:])
-
-    ours = seconds(
-        "import gradloom as mx\nx = mx.nd.ones(3); x.attach_grad()\n"
-        "with mx.autograd.record(): y = (x * x).sum()\ny.backward(); x.grad.asnumpy()"
-    )
-    theirs = seconds("import torch\nx = torch.ones(3, requires_grad=True); (x * x).sum().backward(); x.grad.numpy()")
-    report("Import to first gradient, warm cache", ours, theirs, "PyTorch", 1, "s")
-
-
 def idle():
     nd.ones(1 << 22).exp().wait_to_read()
     time.sleep(0.5)
@@ -122,6 +103,6 @@ def idle():
 
 if __name__ == "__main__":
     print("| | gradloom | Peer | Speed ratio |\n|---|---|---|---|")
-    usual = (call, background, oversubscribed, functions, start, idle, dot, dot_avx2)
+    usual = (call, background, oversubscribed, functions, idle, dot, dot_avx2)
     for name in sys.argv[1:] or [section.__name__ for section in usual]:
         {section.__name__: section for section in (*usual, mixed_tasks)}[name]()

@@ -79,9 +79,9 @@ def derived():
         "torch.compile": lambda: torch.autograd.grad(compiled(t), t),
         "jax.jit": lambda: jax.block_until_ready(jitted(j)),
     }
-    print("| Value and gradient | ms |\n|---|---|")
+    print("\n| Value and gradient | ms |\n|---|---|")
     for name, step in steps.items():
-        print(f"| {name} | {median_seconds(step, seconds=0.5) * 1e3:.3g} |")
+        print(f"| {name} | {median_seconds(step, seconds=0.5) * 1e3:.3g} |", flush=True)
         let_other_pools_sleep()
     np.testing.assert_allclose(x.grad.asnumpy(), jitted(j)[1], 1e-5)
     with tempfile.TemporaryDirectory() as folder:
@@ -98,7 +98,7 @@ def first_result():
         y = gradloom.elementwise(branching)(x)
     y.backward()
     nd.waitall()
-    print(f"From decoration to the first value and gradient, cold: {time.perf_counter() - start:.2f} s")
+    print(f"\nWith an empty cache, the first of those comes {time.perf_counter() - start:.2f} s after decoration.")
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import statistics
 import sys
 
 import numpy
-from timing import let_other_pools_sleep, median_seconds
+from timing import let_other_pools_sleep, median_seconds, print_header, print_row
 
 import gradloom.numpy
 from gradloom import nd
@@ -72,19 +72,21 @@ def race(calls, side, dtype, peer, repeat):
     values = numpy.random.default_rng(0).uniform(0.5, 3, (3, side * side)).astype(dtype)
     arrays = values[0], values[1], values[2].reshape(side, side)
     ours, theirs = ((np, *map(np.asarray, arrays)) for np in (gradloom.numpy, peer))
-    print(f"\n| {side * side} elements of {dtype} | gradloom, µs | {peer.__name__}, µs | Ratio |\n|---|---|---|---|")
-    ratios = []
+    ratios = {}
     for name, call in calls.items():
         turns = [
             (timed(call, ours, nd.waitall, repeat), timed(call, theirs, lambda: None, repeat)) for _ in range(TURNS)
         ]
         our_time, their_time = map(min, zip(*turns, strict=True))
-        ratios.append(their_time / our_time)
-        print(f"| `{name}` | {our_time * 1e6:.4g} | {their_time * 1e6:.4g} | {ratios[-1]:.2f} |", flush=True)
-    print(f"| geometric mean | | | {statistics.geometric_mean(ratios):.2f} |")
+        ratios[name] = their_time / our_time
+        print(f"{name}: {our_time * 1e6:.4g} µs, and {their_time * 1e6:.4g} in {peer.__name__}", file=sys.stderr)
+    losses = ", ".join(f"`{name}` {ratios[name]:.2f}" for name in sorted(ratios, key=ratios.get) if ratios[name] < 1)
+    mean = statistics.geometric_mean(ratios.values())
+    print_row(f"{len(calls)} on {side * side:,} {dtype}", peer.__name__, mean, losses)
 
 
 if __name__ == "__main__":
+    print_header("Calls", "Peer", "Ratio, by geometric mean", "Where gradloom loses")
     sections = sys.argv[1:] or ["float64", "float32", "small"]
     for dtype in ("float64", "float32"):
         if dtype in sections:

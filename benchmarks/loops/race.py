@@ -45,7 +45,7 @@ def long_wave():
         arguments = inputs.wave(512, steps)
         seconds = min(seconds_of_one_call(gradient, arguments) for _ in range(2))
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
-        print(f"wave at 512 x 512 for {steps} steps: {1e3 * seconds / steps:.2f} ms a step, and {peak} MB")
+        print(f"- `wave` at 512 x 512 for {steps:,} steps: {1e3 * seconds / steps:.2f} ms a step, and {peak} MB")
 
 
 def race(name, sizes):
@@ -69,13 +69,12 @@ def against_jax():
         times = race(name, sizes)
         ratios.append(times[1] / times[2])
         print(f"| {name} | " + " | ".join(f"{x:.3g}" for x in (*times, ratios[-1])) + " |", flush=True)
-    print(f"By geometric mean, {statistics.geometric_mean(ratios):.2f} times as fast as JAX")
+    print(f"| geometric mean | | | | {statistics.geometric_mean(ratios):.2f} |")
 
 
 def against_the_function_alone():
     """A kernel writes to its arguments, so each call gets copies, which are made beforehand."""
-    print("\n| ms | Numba, value only | value and gradient | cost |\n|---|---|---|---|")
-    costs = []
+    costs = {}
     for name, (function, make_arguments, size) in KERNELS.items():
         arguments = make_arguments(size)
         floats = tuple(i for i, x in enumerate(arguments) if getattr(x, "dtype", None) == np.float64)
@@ -83,11 +82,12 @@ def against_the_function_alone():
         for each in (function, gradloom.value_and_grad(function, floats)):
             let_other_pools_sleep()
             times.append(1e3 * statistics.median(seconds_of_one_call(each, copy.deepcopy(arguments)) for _ in range(9)))
-        costs.append(times[1] / times[0])
-        print(f"| {name} | " + " | ".join(f"{x:.3g}" for x in (*times, costs[-1])) + " |", flush=True)
-    print(
-        f"The mean cost is {statistics.mean(costs):.2f}, and the geometric mean {statistics.geometric_mean(costs):.2f}"
-    )
+        costs[name] = times[1] / times[0]
+        print(f"{name}: {times[0]:.3g} ms, and {times[1]:.3g} with the gradient", file=sys.stderr)
+    mean, geometric = statistics.mean(costs.values()), statistics.geometric_mean(costs.values())
+    dearest = ", ".join(f"`{name}` {costs[name]:.1f}" for name in sorted(costs, key=costs.get)[:-4:-1])
+    print(f"\nValue and gradient of the {len(costs)} kernels cost {mean:.2f} times the value alone on average,")
+    print(f"and {geometric:.2f} by geometric mean. The dearest are {dearest}.")
 
 
 if __name__ == "__main__":

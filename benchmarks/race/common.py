@@ -6,9 +6,9 @@ import sys
 import time
 
 
-def resident_megabytes(field):
+def peak_megabytes():
     with open("/proc/self/status") as status:
-        return next(int(line.split()[1]) for line in status if line.startswith(field)) / 1024
+        return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1024
 
 
 def median_ms(step, sync, seconds=1.0):
@@ -25,9 +25,9 @@ def median_ms(step, sync, seconds=1.0):
 
 def main(workloads, sync):
     name, mode, sizes = sys.argv[1:4]
-    imported, start = resident_megabytes("VmRSS"), time.perf_counter()
+    start = time.perf_counter()
     step = workloads[name](mode == "compiled", **json.loads(sizes))
     sync(step())
     first = time.perf_counter() - start
     ms = median_ms(step, sync)
-    print(json.dumps({"first_s": first, "ms": ms, "mb": resident_megabytes("VmHWM") - imported}))
+    print(json.dumps({"first_s": first, "ms": ms, "mb": peak_megabytes()}))

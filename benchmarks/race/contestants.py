@@ -22,7 +22,7 @@ CONTESTANTS = {
 
 
 def measure(contestant, workload, sizes, python=sys.executable, **environment):
-    """Its first step's seconds, its median milliseconds and its peak megabytes beyond its imports."""
+    """Its first step's seconds, its median milliseconds and its whole process's peak megabytes."""
     script, mode, module = CONTESTANTS[contestant]
     variables = os.environ | {"MX_MODULE": module, "OMP_NUM_THREADS": str(os.cpu_count())} | environment
     command = [python, HERE / script, workload, mode, json.dumps(sizes)]
@@ -30,12 +30,3 @@ def measure(contestant, workload, sizes, python=sys.executable, **environment):
     if done.returncode:
         sys.exit(f"{done.stderr}\n{workload} failed for {contestant}")
     return json.loads(done.stdout.splitlines()[-1])
-
-
-def print_row(*cells):
-    print("| " + " | ".join(cell if isinstance(cell, str) else f"{cell:.3g}" for cell in cells) + " |", flush=True)
-
-
-def print_header(*titles):
-    print_row(*titles)
-    print("|---" * len(titles) + "|")

@@ -11,7 +11,10 @@ import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
-from contestants import CONTESTANTS, HERE, SIZES, measure, print_header, print_row
+from contestants import CONTESTANTS, HERE, SIZES, measure
+
+sys.path.append(str(HERE.parent))
+from timing import print_header, print_row
 
 RIVALS = {
     "gradloom hybrid": [name for name in CONTESTANTS if not name.startswith("gradloom")],
@@ -41,7 +44,7 @@ def main():
     parser.add_argument("--chart", default=HERE.parents[1] / "docs" / "race.png")
     options = parser.parse_args()
     sizes = {workload: options.sizes[workload] for workload in options.workloads or options.sizes}
-    subprocess.run([sys.executable, HERE / "agreement.py", json.dumps(sizes)], check=True)
+    subprocess.run([sys.executable, HERE / "agreement.py", json.dumps(sizes)], check=True, stdout=sys.stderr)
 
     print_header("ms a step", *CONTESTANTS, "hybrid ratio", "eager ratio")
     ratios = {ours: {} for ours in RIVALS}

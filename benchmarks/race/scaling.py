@@ -3,11 +3,14 @@
 import sys
 import tempfile
 
-from contestants import SIZES, measure, print_header, print_row
+from contestants import HERE, SIZES, measure
+
+sys.path.append(str(HERE.parent))
+from timing import print_header, print_row
 
 print_header(
     "",
-    *("MB, eager", "MB, hybrid", "MB, torch eager"),
+    *("MB, eager", "MB, hybrid", "MB, PyTorch eager"),
     *("First step, cold (s)", "First step, warm (s)", "2 threads / 1", "10x batch: time", "10x batch: memory"),
 )
 for workload in sys.argv[1:] or SIZES:
