@@ -11,8 +11,9 @@ _CALLING_A_STEP = 4_000
 _WRITING_A_BYTE = 0.3
 _SHARE = 0.05  # of the time of calls without a plan, which planning may add
 _MOST_SAVED_UP = 8  # plans
-_FREE_MODES, _FREE_SHAPES = 8, 3
-_OFTEN, _LATELY = 8, 32  # a shape is frequent if so many of the last so many calls without a plan had it
+_FREE_MODES = 8
+_LATELY = 32  # calls without a plan
+_OFTEN = 2, 8, 8  # for each free plan in turn, how many of those must have had its shapes
 
 
 class Allowance:
@@ -28,7 +29,7 @@ class Allowance:
         self.replays = 0  # since it was last asked
         self._modes: set[Hashable] = set()
         self._missed: deque[int] = deque(maxlen=_LATELY)
-        self._free_shapes = _FREE_SHAPES
+        self._free_shapes = deque(_OFTEN)
         self._saved = self._for_a_call = self._for_a_replay = 0.0  # in plans
 
     def allows_a_plan(self, kind: Hashable, mode: Hashable) -> bool:
@@ -38,9 +39,10 @@ class Allowance:
         if self._saved >= 1 or (len(self._modes) < _FREE_MODES and mode not in self._modes):
             return True
         self._missed.append(mark := hash(kind))
-        is_free = self._free_shapes > 0 and self._missed.count(mark) >= _OFTEN
-        self._free_shapes -= is_free
-        return is_free
+        if not self._free_shapes or self._missed.count(mark) < self._free_shapes[0]:
+            return False
+        self._free_shapes.popleft()
+        return True
 
     def pay_for(self, plan: GraphPlan, mode: Hashable) -> None:
         """The next plan is taken to be like this one."""

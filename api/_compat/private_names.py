@@ -109,10 +109,6 @@ def _unfuse(layer: Any) -> Any:
     return stack
 
 
-def _kept_as(name: str) -> property:
-    return property(lambda owner: getattr(owner, name), lambda owner, value: setattr(owner, name, value))
-
-
 def _repo_url() -> str:
     """Where MXNet would download from. It only names what the user has to fetch."""
     return (
@@ -183,7 +179,7 @@ def _names() -> dict[Any, dict[str, Any]]:
         # GluonNLP, whose weight dropout takes a parameter's place
         gluon.Parameter: {
             "_check_and_get": _check_and_get,
-            "_ctx_map": _kept_as("_by_context"),
+            "_ctx_map": property(lambda param: param._by_context, gluon.Parameter._set_copies),
             "_ctx_list": property(lambda param: param._data and param.list_ctx(), lambda param, contexts: None),
             "_trainer": None,
         },

@@ -282,8 +282,11 @@ class Parameter:
                 self._grad = [zeros_as(self._grad_stype, array.spec) for array in arrays]
                 autograd.mark_variables(arrays, self._grad, self._grad_req)
         self._data = arrays
-        self._by_context = {array.context: array for array in arrays} | ({None: arrays[0]} if len(arrays) == 1 else {})
+        self._set_copies({array.context: array for array in arrays} | ({None: arrays[0]} if len(arrays) == 1 else {}))
         self._deferred_init = None
+
+    def _set_copies(self, by_context: dict[Context | None, NDArray]) -> None:
+        self._by_context = by_context
         fillings.count += 1
 
     def _stored_as(self, array: NDArray) -> NDArray:

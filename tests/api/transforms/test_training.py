@@ -55,7 +55,7 @@ def test_a_step_with_a_schedule(optimizer, hybrid):
         function, calls = counted(step_of(net, trainer))
         step = transform(function)
         losses = [step(*batch(i, 8 if i % 3 else 5)) for i in range(7)]
-        assert len(calls) == (2 if transform is mx.jit else 7)
+        assert len(calls) == (3 if transform is mx.jit else 7)  # the second shape gets its plan at its second call
         return losses, everything(net), trainer.learning_rate
 
     assert_trains_alike(train)

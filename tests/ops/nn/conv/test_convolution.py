@@ -70,8 +70,8 @@ def check_three_forms(layer):
 
 @each_layer
 def test_three_forms_at_ragged_sizes(layer, monkeypatch):
-    grid, asked = winograd._grid, []
-    monkeypatch.setattr(winograd, "_grid", lambda *args: asked.append(args) or grid(*args))
+    grid, asked = winograd.grid_of, []
+    monkeypatch.setattr(winograd, "grid_of", lambda *args: asked.append(args) or grid(*args))
     check_three_forms(layer)
     assert bool(asked) == (layer in WINOGRAD.values())
 
@@ -111,7 +111,7 @@ def three_forms_in_numpy(x, w, g):
 def check_each_result_against_its_own_terms(x, w, g):
     """A result's error is small beside its own terms, so one with no terms is exactly 0."""
     axes, arrays = slide(x.shape[2:], (3, 3), None, None, (1, 1)), [nd.array(a) for a in (x, w, g)]
-    assert choice._suits_winograd(len(x), w, choice._merged(axes), 1)
+    assert choice.suits_winograd(len(x), w, choice.merged(axes), 1)
     forms = (ops._convolve, 0, 1), (ops._deconvolve, 2, 1), (ops._convolution_weights, 0, 2)
     x, w, g = (a.asnumpy().astype("float64") for a in arrays)
     with np.errstate(all="ignore"):
