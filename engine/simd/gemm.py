@@ -127,7 +127,7 @@ def multiply(
     in_place = b_column == 1 and columns % lanes == 0 and (rows <= 2 * ROWS or b_step <= width)
     depth_step = 16 if in_place and b_step > 4 * width else pass_depth(depth)
     column_step = columns if in_place else _even_step(columns, _PANEL_ELEMENTS // depth_step // width * width, width)
-    packs_a = a_row == 1 and a_step > 4 * lanes and columns > width
+    packs_a = a_row == 1 and a_step > 4 * lanes and columns > lanes
     row_step, strips = _PACKED_ROWS if packs_a else rows, space[_PANEL_ELEMENTS:]
     for j in range(0, columns, column_step):
         for k in range(0, depth, depth_step):
@@ -137,13 +137,14 @@ def multiply(
                 pack(span, breadth, right, b_step, b_column, space)
                 right, right_step, right_panel = space, width, span * width
             for i in range(0, rows, row_step):
-                height, left, left_step = min(row_step, rows - i), a[i * a_row + k * a_step :], a_step
-                if packs_a:  # rows of a transposed A that are a power of two apart would evict one another
-                    for step in range(span):
-                        for lane in range(0, height, lanes):
-                            prefetch(left, (step + _ROWS_AHEAD) * a_step + lane)
-                            copy_vector(height - lane, left, step * a_step + lane, strips, step * _PACKED_ROWS + lane)
-                    left, left_step = strips, _PACKED_ROWS
+                height, left, left_steps = min(row_step, rows - i), a[i * a_row + k * a_step :], (a_row, a_step)
+                if packs_a:  # a tile would use little of each cache line, and the lines would evict one another
+                    for step in range(0, span, lanes):
+                        for ahead in range(step + lanes, step + 2 * lanes):
+                            for lane in range(0, height, lanes):
+                                prefetch(left, ahead * a_step + lane)
+                        transpose(min(lanes, span - step), height, left[step * a_step :], a_step, strips[step:], _DEPTH)
+                    left, left_steps = strips, (_DEPTH, 1)
                 out = c[i * c_row + j :]
                 extra, extra_row = out, c_row if k else NO_ADDEND
                 if not k and addend_row >= 0:
@@ -153,8 +154,8 @@ def multiply(
                     breadth,
                     span,
                     left,
-                    a_row,
-                    left_step,
+                    left_steps[0],
+                    left_steps[1],
                     right,
                     right_step,
                     right_panel,

@@ -62,17 +62,17 @@ def _multiply_blocks(
         )  # fmt: skip
 
 
-def _block(batch: int, rows: int, columns: int, depth: int, out: Slot, transpose_b: bool) -> Shape:
+def _block(batch: int, rows: int, columns: int, depth: int, out: Slot, transpose_a: bool, transpose_b: bool) -> Shape:
     """Halve the work until there are enough pieces. Each piece packs its own operands, so more is not better."""
     total = batch * max(rows, 2 * gemm.ROWS) * columns * depth * gemm.flop_cost(out.dtype)
-    wanted = max(min(math.sqrt(total / 6_000), 64), total / LONGEST_CHUNK * 2)
+    wanted = max(min(math.sqrt(total / 12_000), 64), total / LONGEST_CHUNK * 2)
     panel, pieces, down, across, parts = gemm.panel_width(out.dtype), batch, 1, 1, 1
     is_streamed = rows <= 2 * gemm.ROWS and not transpose_b  # B is read once, and best in whole rows
     while 2 * pieces <= wanted:
         height, width, span = rows / down, columns / across, depth / parts
         if span >= 8 * max(height, width, 32) or (is_streamed and span >= 256):
             parts *= 2
-        elif width >= 1.5 * panel and (2 * width >= height or height < 96):
+        elif width >= 1.5 * panel and ((1 if transpose_a else 2) * width >= height or height < 96):
             across *= 2
         elif height >= 48:
             down *= 2
@@ -85,7 +85,7 @@ def _block(batch: int, rows: int, columns: int, depth: int, out: Slot, transpose
 def dense_span(rows: int, depth: int, out: Slot) -> int:
     """The terms that a dense layer sums apart from the others, on the CPU."""
     columns = out.shape[1]
-    return depth if has_few_rows(rows, columns, out.dtype) else _block(1, rows, columns, depth, out, True)[2]
+    return depth if has_few_rows(rows, columns, out.dtype) else _block(1, rows, columns, depth, out, False, True)[2]
 
 
 def _as_matrices(a: Shape, b: Shape, out: Shape) -> tuple[Shape, Shape, Shape]:
@@ -126,7 +126,7 @@ def _lower_product(
         *((1, rows) if transpose_a else (depth, 1)),
         *((1, depth) if transpose_b and columns > 1 else (columns, 1)),
     )
-    height, width, span = block = _block(batch, rows, columns, depth, out, transpose_b)
+    height, width, span = block = _block(batch, rows, columns, depth, out, transpose_a, transpose_b)
     parts = -(-depth // span)
     c = out.reshape(1, batch, rows, columns) if parts == 1 else out.temporary(parts, batch, rows, columns)
     arrays = (
