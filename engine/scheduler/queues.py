@@ -38,7 +38,7 @@ from .system import (
     yield_cpu,
 )
 
-SPIN_NANOSECONDS = 300_000
+SPIN_NANOSECONDS = 1_000_000  # which spans the Python between two calls of a large network
 
 
 def lock(engine: int) -> None:
