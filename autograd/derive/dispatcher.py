@@ -11,13 +11,14 @@ from typing import Any
 import numba
 from numba.core import registry
 
-from gradloom.engine.compiler.references import globals_used, is_foreign, members_used
+from gradloom.engine.compiler.references import globals_read, is_foreign, members_used
 
 from .on_arrays import call_on_arrays, has_arrays
 from .variants import derivable_of
 
 _lock = threading.Lock()
 _lent: collections.Counter[object] = collections.Counter()  # Numba's dispatchers, by the scopes that use each
+_globals_read = functools.lru_cache(maxsize=1024)(globals_read)  # each uncompiled call of a transform looks
 
 
 class CPUDispatcher(registry.CPUDispatcher):
@@ -34,15 +35,19 @@ def _as_operator(dispatcher: Any) -> Any:
     return dispatcher
 
 
-@contextlib.contextmanager
-def as_operators(function: object) -> Iterator[bool]:
+def as_operators(function: object) -> contextlib.AbstractContextManager[bool]:
     """A scope in which the Numba functions that a function names take gradloom's arrays. Says if there are any."""
     dispatchers = set(_dispatchers_behind(function, set()))
+    return _lending(dispatchers) if dispatchers else contextlib.nullcontext(False)
+
+
+@contextlib.contextmanager
+def _lending(dispatchers: set[object]) -> Iterator[bool]:
     with _lock:
         ours = [_as_operator(each) for each in dispatchers if each in _lent or type(each) is registry.CPUDispatcher]
         _lent.update(ours)
     try:
-        yield bool(dispatchers)
+        yield True
     finally:
         with _lock:
             _lent.subtract(ours)
@@ -54,19 +59,20 @@ def as_operators(function: object) -> Iterator[bool]:
 def _dispatchers_behind(value: object, seen: set[int], code: CodeType | None = None) -> Iterator[object]:
     if isinstance(value, registry.CPUDispatcher):
         yield value
-    elif isinstance(value, ModuleType) and code:
+    elif isinstance(value, ModuleType) and code and value.__name__.partition(".")[0] != "gradloom":
         for member in members_used(value, code).values():
             yield from _dispatchers_behind(member, seen)
     elif isinstance(value, functools.partial | MethodType):
         yield from _dispatchers_behind(value.func if isinstance(value, functools.partial) else value.__func__, seen)
     elif isinstance(value, FunctionType) and id(value) not in seen and not _is_library(value):
         seen.add(id(value))
-        for part in (*globals_used(value).values(), *_captured(value), *(value.__defaults__ or ())):
+        named = map(value.__globals__.get, _globals_read(value.__code__))
+        for part in (*named, *_captured(value), *(value.__defaults__ or ())):
             yield from _dispatchers_behind(part, seen, value.__code__)
 
 
 def _is_library(function: FunctionType) -> bool:
-    return is_foreign(function) or function.__globals__.get("__name__", "").startswith("gradloom.")
+    return function.__globals__.get("__name__", "").startswith("gradloom.") or is_foreign(function)
 
 
 def _captured(function: FunctionType) -> Iterator[object]:

@@ -92,6 +92,8 @@ class Jitted:
             if type(compiled) is Compiled and (not compiled.plan.written or compiled.can_run(arguments)):
                 result = compiled.run(arguments, numbers, (args, kwargs))
                 return Company(leaves_of((args, kwargs))).handed_out(result) if arguments.has_numpys else result
+            if not arguments.has_numpys:  # so there is nothing to convert
+                return self._function(*args, **kwargs)
         return self._plainly(args, kwargs)
 
     def _marked(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
