@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import gradloom as mx
 from gradloom import autograd, engine, gluon, nd
+from gradloom.engine import settings
 from gradloom.gluon import nn
 from gradloom.graph import CachedFunction
 from tests.helpers import assert_same_bits
@@ -137,7 +138,23 @@ def test_dense_layers(rows, depth, units):
     assert "prepared" in check(network, (rows, depth))
 
 
-def test_a_mobile_block_is_few_kernels():
+@pytest.mark.parametrize("threads", [1, 3, 8, 64])
+def test_work_that_is_cut_for_other_machines_gives_the_same(threads, monkeypatch):
+    def network(layers, x):
+        y = STEPS["depthwise"](layers, layers.conv(x, 136))
+        dense = nd.FullyConnected(y.reshape(-1, 136), layers.weight(144, 136), no_bias=True)
+        return [dense, STEPS["max"](layers, layers.conv(y, 40, 1, 2)), layers.conv(y, 200, 3, pad=1)]
+
+    nd.waitall()  # so that the scheduler has its own count already
+    monkeypatch.setattr(settings, "num_threads", lambda: threads)
+    for shape in ((1, 8, 29, 31), (3, 8, 5, 3)):
+        check(network, shape)
+
+
+def test_a_mobile_block_is_few_kernels(monkeypatch):
+    nd.waitall()
+    monkeypatch.setattr(settings, "num_threads", lambda: 2)
+
     def network(layers, x):
         y = nd.clip(layers.norm(layers.conv(x, 96)), 0, 6)
         y = nd.clip(layers.norm(STEPS["depthwise"](layers, y)), 0, 6)
