@@ -31,6 +31,13 @@ def _whole_power(base: ndarray, exponent: ndarray) -> ndarray:
 
 _complex_power = holomorphic(np.power, *_complex.power_slopes())
 _complex_quotient = holomorphic(np.divide, lambda a, b, out: 1 / b, lambda a, b, out: -out / b)
+_numpys_expm1 = holomorphic(np.expm1, lambda z, out: exp(z))
+
+
+def _complex_expm1(z: ndarray) -> ndarray | list[ndarray]:
+    # The standard asks for +0 as the real part at either zero. The sum turns a real -0 into +0, and changes no more.
+    return _numpys_expm1(z + complex(0.0, -0.0))
+
 
 add = ufunc(np.add, "``x1 + x2``.", ops.broadcast_add, by_parts(ops.broadcast_add))
 subtract = ufunc(np.subtract, "``x1 - x2``.", ops.broadcast_sub, by_parts(ops.broadcast_sub))
@@ -72,7 +79,7 @@ sqrt = _smooth(np.sqrt, "The square root.", ops.sqrt, lambda z, out: 0.5 / out, 
 cbrt = ufunc(np.cbrt, "The real cube root.", ops.cbrt, domain=_POSITIVE)
 exp = _smooth(np.exp, "The exponential function.", ops.exp, lambda z, out: out)
 exp2 = _smooth(np.exp2, "``2 ** x``.", ops._exp2, lambda z, out: out * _LN2)
-expm1 = _smooth(np.expm1, "``exp(x) - 1``, accurate near 0.", ops.expm1, lambda z, out: exp(z))
+expm1 = ufunc(np.expm1, "``exp(x) - 1``, accurate near 0.", ops.expm1, _complex_expm1)
 log = _smooth(np.log, "The natural logarithm.", ops.log, lambda z, out: 1 / z, domain=_POSITIVE)
 log2 = _smooth(np.log2, "The logarithm to base 2.", ops.log2, lambda z, out: 1 / (z * _LN2), domain=_POSITIVE)
 log10 = _smooth(np.log10, "The logarithm to base 10.", ops.log10, lambda z, out: 1 / (z * _LN10), domain=_POSITIVE)
