@@ -180,8 +180,8 @@ class _Run:
 
 def _batch(matrices: Matrices, dtype: DType, count: int, rows: int, columns: int) -> NDArray[Any]:
     shape = (rows, columns) if matrices.transposed else (columns, rows)
-    assert (matrices.leading, matrices.stride) == (shape[1], rows * columns)
-    stored = _array_at(matrices.address, (count, *shape), dtype)
+    assert matrices.leading == shape[1] and matrices.stride in (0, rows * columns)
+    stored = _array_at(matrices.address, (count if matrices.stride else 1, *shape), dtype)
     return stored if matrices.transposed else stored.swapaxes(1, 2)
 
 

@@ -41,7 +41,7 @@ def _product_step(launch: Launch, device: Device) -> DeviceCall:
 
     def step(addresses: Sequence[int]) -> None:
         left, right, out = (
-            Matrices(address + x.offset, x.shape[2], x.shape[1] * x.shape[2], flipped)
+            Matrices(address + x.offset, x.shape[2], x.shape[1] * x.shape[2] * (x.shape[0] == batch), flipped)
             for address, x, flipped in zip(
                 addresses, (a, b, written.slot), (transpose_a, transpose_b, False), strict=True
             )

@@ -2,7 +2,6 @@
 
 import importlib
 import operator
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +15,8 @@ BLOCK = 256  # so few threads fit a multiprocessor however many registers each n
 SHARED_BYTES = 48 << 10  # what every GPU gives a block
 UNROLL = 4  # loads that a thread issues before it uses one, which it takes to keep the memory busy
 FOLD_CELLS = BLOCK // WARP
+MANY_THREADS = 1 << 16  # enough to keep a GPU busy
+FEW_TERMS = 32  # so few are left to one thread, however few threads there are
 
 
 class Team(NamedTuple):
@@ -44,6 +45,19 @@ def lanes_for(length: int, most: int = BLOCK) -> int:
     return min(1 << (max(length - 1, 0) // (2 * UNROLL)).bit_length(), most)
 
 
+def parts_for(results: int, terms: int) -> int:
+    """Among how many threads the terms of each result should be shared."""
+    return max(min(-(-MANY_THREADS // max(results, 1)), -(-terms // FEW_TERMS)), 1)
+
+
+def team_for(on_gpu: bool, length: int, dtype: DType) -> tuple[int, Team | None]:
+    """The lanes and the team of a body that serves the CPU too, whose steps each have so many independent elements."""
+    if not on_gpu or length <= WARP:
+        return 1, None
+    lanes = min(1 << (length - 1).bit_length(), BLOCK)
+    return lanes, Team(lanes, FOLD_CELLS, dtype)
+
+
 def _instructions(target: Target) -> Any:
     module = {"cuda": ".compiler", "simulator": ".simulator"}[target.device]
     return importlib.import_module(module, __package__).instructions
@@ -53,6 +67,25 @@ def _instructions(target: Target) -> Any:
 def barrier(target: Target) -> Any:
     """Wait for the rest of a team of more than ``WARP`` lanes, and see what they wrote to its cells."""
     return _instructions(target).barrier
+
+
+@Builtin
+def place_in_team(target: Target) -> Any:
+    """``place_in_team(item, lanes)`` is the team's number, the lane and the lanes. The CPU has one lane."""
+    if target.device == "cpu":
+        return lambda item, lanes: (item, 0, 1)
+    return lambda item, lanes: (quotient(item, lanes), item & lanes - 1, lanes)
+
+
+@Builtin
+def meet(target: Target) -> Any:
+    """``meet(lanes)`` is ``barrier`` for a team from ``team_for``. Writes to any array are seen after it."""
+
+    def wait(lanes: int) -> None:
+        if lanes > WARP:
+            barrier()
+
+    return (lambda lanes: None) if target.device == "cpu" else wait
 
 
 @Builtin
@@ -70,7 +103,13 @@ def quotient(target: Target) -> Any:
     return (lambda a, b: np.int64(np.uint64(a) // np.uint64(b))) if target.device == "cuda" else operator.floordiv
 
 
-def folding(combine: Any) -> Callable[..., Any]:
+def divided_by(a: int, b: int) -> tuple[int, int]:
+    """In a kernel: the quotient and the remainder, where neither number is negative."""
+    whole = quotient(a, b)
+    return whole, a - whole * b
+
+
+def folding(combine: Any) -> Builtin:
     """A function for kernels that gives each lane its team's values combined. It uses the first ``FOLD_CELLS``."""
 
     def fold(value: Any, lane: int, lanes: int, cells: Any) -> Any:
@@ -88,7 +127,7 @@ def folding(combine: Any) -> Callable[..., Any]:
                 value = real(combine(value, cells[warp]))
         return value
 
-    return fold
+    return Builtin(lambda target: (lambda value, lane, lanes, cells: value) if target.device == "cpu" else fold)
 
 
 def blas_product(start: int, stop: int, a: Any, b: Any, c: Any, transpose_a: bool, transpose_b: bool) -> None:

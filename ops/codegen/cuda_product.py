@@ -17,4 +17,9 @@ def blas_launches(
     if bias:
         yield copy_launch(out.shape, Window.over(bias, out.shape), Window.over(out, out.shape))
     a, b, out = (x.reshape(math.prod(x.shape[:-2]), *x.shape[-2:]) for x in (a, b, out))
-    yield Launch(blas_product, a, b, Update(out) if bias else Write(out), transpose_a, transpose_b, over=1, cost=1)
+    yield blas_launch(a, b, out, transpose_a, transpose_b, adds=bias is not None)
+
+
+def blas_launch(a: Slot, b: Slot, out: Slot, transpose_a: bool, transpose_b: bool, adds: bool = False) -> Launch:
+    """The products of two batches of matrices. A batch of one serves the whole of the other."""
+    return Launch(blas_product, a, b, Update(out) if adds else Write(out), transpose_a, transpose_b, over=1, cost=1)

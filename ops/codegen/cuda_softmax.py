@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from gradloom.engine.cuda.teams import FOLD_CELLS, SHARED_BYTES, Team, folding, lanes_for, quotient
+from gradloom.engine.cuda.teams import FOLD_CELLS, SHARED_BYTES, Team, folding, lanes_for, parts_for, quotient
 from gradloom.engine.launch import Launch, Slot, Write, compute_type
 from gradloom.engine.scalar import accumulate, exp, log, maximum, real
 from gradloom.ops.core.operators import ops
@@ -73,6 +73,14 @@ def lower_softmax(data: Slot, out: Slot, *, logarithm: bool) -> Launch | Iterato
     return Launch(_rows, x, Write(y), lanes, team, logarithm, over=rows * lanes, cost=1)
 
 
+def _slope(g: float, y: float, total: float) -> float:
+    return (g - total) * y
+
+
+def _log_slope(g: float, y: float, total: float) -> float:
+    return g - exp(y) * total
+
+
 def _gradient_rows(start: int, stop: int, g: Any, y: Any, out: Any, lanes: int, cells: Any, logarithm: bool) -> None:
     row, lane = quotient(start, lanes), start & lanes - 1
     total = 0.0
@@ -80,14 +88,22 @@ def _gradient_rows(start: int, stop: int, g: Any, y: Any, out: Any, lanes: int, 
         total += g[row, i] if logarithm else g[row, i] * y[row, i]
     total = _sum(total, lane, lanes, cells)
     for i in range(lane, g.shape[1], lanes):
-        out[row, i] = g[row, i] - exp(y[row, i]) * total if logarithm else (g[row, i] - total) * y[row, i]
+        out[row, i] = _log_slope(g[row, i], y[row, i], total) if logarithm else _slope(g[row, i], y[row, i], total)
 
 
-def lower_gradient(g: Slot, y: Slot, out: Slot, *, logarithm: bool) -> Launch:
+def _long_gradient_rows(g: Slot, y: Slot, out: Slot, logarithm: bool) -> Iterator[Launch]:
+    totals = g.temporary(g.shape[0], 1)
+    term = Formula.identity(g.dtype) if logarithm else Formula.of(ops.broadcast_mul.function, g.dtype)
+    yield from ops._sum.reduce(term, g.shape, [Window.over(x, g.shape) for x in (g, y)[: term.arity]], (1,), totals)
+    yield formula_launch(Formula.of(_log_slope if logarithm else _slope, g.dtype), [g, y, totals], [out])
+
+
+def lower_gradient(g: Slot, y: Slot, out: Slot, *, logarithm: bool) -> Launch | Iterator[Launch]:
     """From the gradient of softmax's output, and that output."""
-    shape, lanes = (out.size // out.shape[-1], out.shape[-1]), lanes_for(out.shape[-1])
-    arrays, team = (
-        (g.reshape(*shape), y.reshape(*shape), Write(out.reshape(*shape))),
-        Team(lanes, FOLD_CELLS, out.dtype),
-    )
-    return Launch(_gradient_rows, *arrays, lanes, team, logarithm, over=shape[0] * lanes, cost=1)
+    rows, length = out.size // out.shape[-1], out.shape[-1]
+    g, y, out = (x.reshape(rows, length) for x in (g, y, out))
+    lanes = lanes_for(length)
+    if parts_for(rows * lanes, length // lanes) > 1:
+        return _long_gradient_rows(g, y, out, logarithm)
+    team = Team(lanes, FOLD_CELLS, out.dtype)
+    return Launch(_gradient_rows, g, y, Write(out), lanes, team, logarithm, over=rows * lanes, cost=1)

@@ -15,7 +15,7 @@ import numpy as np
 
 from gradloom.engine import scalar
 from gradloom.engine.compiler.builtin import Scalar
-from gradloom.engine.cuda.teams import BLOCK, FOLD_CELLS, WARP, Team, lanes_for
+from gradloom.engine.cuda.teams import BLOCK, FEW_TERMS, FOLD_CELLS, MANY_THREADS, WARP, Team, lanes_for
 from gradloom.engine.launch import DType, Launch, Scratch, Shape, Slot, Write, compute_type
 from gradloom.ops.codegen.cuda_reduction import segment_body
 from gradloom.ops.codegen.formula import Formula, element, indent, stride_kind
@@ -100,6 +100,8 @@ class Reduction(Primitive):
             inputs = [x._replace(strides=next(restrided)) if isinstance(x, Window) else x for x in inputs]
             axes = [axis for axis, stride in enumerate(kept) if not stride]
             segment = _ROW_SEGMENT if axes[-1] == len(shape) - 1 else _COLUMN_SEGMENT
+            if out.on_gpu and segment == _COLUMN_SEGMENT and math.prod(shape) < segment * MANY_THREADS:
+                segment = min(segment, FEW_TERMS)
             rest = with_size(shape, axes[-1], max(-(-shape[axes[-1]] // segment), 1))
             is_last = math.prod(rest) == out.size
             totals = out.reshape(*rest) if is_last else out.temporary(*rest, dtype=real)

@@ -1,29 +1,31 @@
 """Sorting, and the positions of the largest and smallest elements. Ties keep their order."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 from gradloom.engine import scalar
+from gradloom.engine.cuda.teams import FEW_TERMS, parts_for
 from gradloom.engine.launch import DType, Launch, Scratch, Slot, Write
-from gradloom.ops.core import NO_GRADIENT, Array, Call, Draw, Spec, dtypes
+from gradloom.ops.codegen.formula import Formula, Operation
+from gradloom.ops.core import NO_GRADIENT, Array, Call, Draw, Spec, dtypes, ops
 from gradloom.ops.core.batching import over_rows
 from gradloom.ops.core.spec import around, as_axis, as_int, one_of, with_size
+from gradloom.ops.core.window import Window
 from gradloom.ops.families import composite, kernel
 from gradloom.ops.math.reductions import reduced_shape
-from gradloom.ops.shape.creation import filled
+from gradloom.ops.shape.creation import filled, sequence_launch
 from gradloom.ops.shape.movement import permuted, reshaped
 
+from .cuda_sorting import sort_launches
+from .precedence import beats, precedes
 from .selection import gathered, indices_as, scattered
 
 _BLOCK = 256  # elements that are searched in one vector loop
 _SHORT = 16  # elements that are not worth one
 _RUN = 8  # elements that are sorted by insertion before merging starts
+_NOWHERE = 1 << 62
 _FEW = 128  # the most that are selected by insertion alone
-
-
-def _beats(x: Any, best: Any, largest: bool) -> bool:
-    """NaN beats every number."""
-    return (not (x <= best if largest else x >= best)) & (best == best)
 
 
 def _peak(line: Any, largest: bool) -> Any:
@@ -39,7 +41,7 @@ def _search_rows(start: int, stop: int, data: Any, out: Any, largest: bool) -> N
         line, best, chosen = data[row], scalar.real(data[row, 0]), 0
         for first in range(0, len(line), _BLOCK):
             peak = _peak(line[first : first + _BLOCK], largest)
-            if _beats(peak, best, largest):
+            if beats(peak, best, largest):
                 best, chosen = peak, first
         found = len(line) - 1
         for i in range(chosen, min(chosen + _BLOCK, len(line))):
@@ -59,7 +61,7 @@ def _search_columns(start: int, stop: int, data: Any, out: Any, best: Any, large
         for j in range(1, data.shape[1]):
             for k in range(width):
                 x, old, place = data[i, j, first + k], best[k], out[i, first + k]
-                wins = _beats(x, old, largest)
+                wins = beats(x, old, largest)
                 best[k], out[i, first + k] = x if wins else old, j if wins else place
 
 
@@ -68,24 +70,48 @@ def _search_each(start: int, stop: int, data: Any, out: Any, largest: bool) -> N
         i, k = (item, 0) if data.shape[2] == 1 else (item // data.shape[2], item % data.shape[2])
         best, found = data[i, 0, k], 0
         for j in range(1, data.shape[1]):
-            wins = _beats(data[i, j, k], best, largest)
+            wins = beats(data[i, j, k], best, largest)
             best, found = data[i, j, k] if wins else best, j if wins else found
         out[i, k] = found
 
 
 def _lower_search(data: Slot, out: Slot, *, largest: bool) -> Launch:
     rows, length, columns = data.shape
-    if columns >= _SHORT and not out.on_gpu:
+    if columns >= _SHORT:
         block = min(columns, _BLOCK)
         arguments = data, Write(out), Scratch((block,), data.dtype), largest
         return Launch(_search_columns, *arguments, over=rows * -(-columns // block), cost=length * (3 + 0.15 * block))
-    if columns == 1 and length >= _SHORT and not out.on_gpu:
+    if columns == 1 and length >= _SHORT:
         lines = data.reshape(rows, length)
         return Launch(_search_rows, lines, Write(out.flat), largest, over=rows, cost=30 + 0.1 * length)
     return Launch(_search_each, data, Write(out), largest, over=out.size, cost=length)
 
 
-@kernel(_lower_search, grad=NO_GRADIENT, dtypes=dtypes.ALL, batch=over_rows())
+def _is_peak(x: float, peak: float) -> bool:
+    return (x == peak) | (x != x)
+
+
+def _place_if(is_peak: int, place: int) -> int:
+    return place if is_peak else _NOWHERE
+
+
+def _search_on_gpu(data: Slot, out: Slot, *, largest: bool) -> Iterator[Launch]:
+    """Two reductions share even one line among all the threads."""
+    rows, length, columns = data.shape
+    if parts_for(out.size, length) == 1 and (columns > 1 or length <= FEW_TERMS):
+        yield Launch(_search_each, data, Write(out), largest, over=out.size, cost=length)
+        return
+    peaks, places = data.temporary(rows, 1, columns), out.temporary(length, 1)
+    values, extreme = Window.over(data, data.shape), ops._max if largest else ops._min
+    yield from extreme.reduce(Formula.identity(data.dtype), data.shape, [values], (1,), peaks)
+    yield sequence_launch(places)
+    is_peak = Operation(_is_peak, (0, 1), data.dtype, dtypes.BOOL)
+    formula = Formula(3, (is_peak, Operation(_place_if, (3, 2), out.dtype, out.dtype)), (4,))
+    inputs = [values, *(Window.over(x, data.shape) for x in (peaks, places))]
+    yield from ops._min.reduce(formula, data.shape, inputs, (1,), out)
+
+
+@kernel(_lower_search, cuda=_search_on_gpu, grad=NO_GRADIENT, dtypes=dtypes.ALL, batch=over_rows())
 def _find_extreme(data: Spec, *, largest: bool) -> Spec:
     return data.like(data.shape[::2], dtypes.INT64)
 
@@ -131,11 +157,6 @@ def argmax_channel(data: Array) -> Array:
     return argmax(data, 1)
 
 
-def _precedes(x: Any, y: Any, ascending: bool) -> bool:
-    """NaN is larger than every number."""
-    return _beats(y, x, True) if ascending else _beats(x, y, True)
-
-
 def _insert(line: Any, first: int, last: int, keep: int, values: Any, places: Any, ascending: bool) -> None:
     """Sort the best ``keep`` of a part of a line into ``values`` and ``places``, from ``first`` on."""
     end = min(first + keep, last)
@@ -144,13 +165,13 @@ def _insert(line: Any, first: int, last: int, keep: int, values: Any, places: An
         if block >= end:
             worst, better = values[end - 1], 0
             for i in range(block, after):
-                better += _precedes(line[i], worst, ascending)
+                better += precedes(line[i], worst, ascending)
             if not better:
                 continue
         for i in range(block, after):
             x, at = line[i], min(i, end - 1)
-            if i < end or _precedes(x, values[at], ascending):
-                while at > first and _precedes(x, values[at - 1], ascending):
+            if i < end or precedes(x, values[at], ascending):
+                while at > first and precedes(x, values[at - 1], ascending):
                     values[at], places[at] = values[at - 1], places[at - 1]
                     at -= 1
                 values[at], places[at] = x, i
@@ -163,7 +184,7 @@ def _merge(values: Any, places: Any, side: int, first: int, run: int, keep: int,
     left_end, right_end = min(first + keep, right), min(right + min(run, keep), length)
     for at in range(first, min(first + min(2 * run, keep), length)):
         if left < left_end and right < right_end:
-            step = _precedes(old[right], old[left], ascending)
+            step = precedes(old[right], old[left], ascending)
         else:
             step = left == left_end
         source = right if step else left
@@ -195,7 +216,11 @@ def _lower_rank(data: Slot, out: Slot, *, keep: int, ascending: bool) -> Launch:
     return Launch(_rank_rows, data, Write(out), *scratch, run, ascending, over=rows, cost=cost)
 
 
-@kernel(_lower_rank, grad=NO_GRADIENT, dtypes=dtypes.ALL, batch=over_rows())
+def _rank_on_gpu(data: Slot, out: Slot, *, keep: int, ascending: bool) -> Iterator[Launch]:
+    return sort_launches(data, data.temporary(*out.shape), out, ascending)
+
+
+@kernel(_lower_rank, cuda=_rank_on_gpu, grad=NO_GRADIENT, dtypes=dtypes.ALL, batch=over_rows())
 def _rank(data: Spec, *, keep: int, ascending: bool) -> Spec:
     """The positions of the first elements of each row, were it sorted."""
     assert 0 <= keep <= data.shape[1]

@@ -10,16 +10,19 @@ from typing import Any
 import numpy as np
 
 from gradloom.engine import scalar
+from gradloom.engine.cuda.teams import FEW_TERMS
 from gradloom.engine.errors import BadIndex, BadValue
 from gradloom.engine.launch import DType, Fault, Launch, Shape, Slot, Update, Write
-from gradloom.ops.codegen.loops import convert_launch, fill_launch
+from gradloom.ops.codegen.formula import Formula
+from gradloom.ops.codegen.loops import convert_launch, fill_launch, formula_launch
 from gradloom.ops.core import NO_GRADIENT, Array, Call, Draw, Fixed, Spec, dtypes, ops, state
 from gradloom.ops.core.batching import Batched, over_leading_axes
 from gradloom.ops.core.spec import around, as_axis, one_of, with_size
 from gradloom.ops.families import composite, kernel
-from gradloom.ops.shape.creation import filled, positions
+from gradloom.ops.shape.creation import filled, positions, sequence_launch
 from gradloom.ops.shape.movement import axis_moved, broadcast, reshaped
 
+from . import cuda_scatter
 from .long_sums import RUN, add_at, sharing
 
 _HUGE = 2**62
@@ -191,17 +194,38 @@ def _write_launch(values: Slot, indices: Slot, out: Slot, adds: bool) -> Launch:
     return Launch(_write_at, *arguments, over=items, cost=cost, real=out.dtype)
 
 
-def _lower_scatter(values: Slot, indices: Slot, out: Slot, *, size: int) -> Iterator[Launch]:
+def _is_worth_sorting(values: Slot) -> bool:
+    return values.on_gpu and values.shape[1] > FEW_TERMS
+
+
+def _flat_place(index: int, column: int, columns: int) -> int:
+    return index * columns + column
+
+
+def _add_launches(values: Slot, indices: Slot, out: Slot) -> Iterator[Launch]:
+    if not _is_worth_sorting(values):
+        yield _write_launch(values, indices, out, True)
+        return
+    if (columns := indices.shape[2]) > 1:  # each element is then a slice of its own
+        numbers, places = indices.temporary(columns), indices.temporary(*indices.shape)
+        yield sequence_launch(numbers)
+        yield formula_launch(Formula.of(_flat_place, dtypes.INT64), [indices, numbers, columns], [places])
+        values, indices, out = (x.reshape(x.shape[0], x.shape[1] * columns, 1) for x in (values, places, out))
+    yield from cuda_scatter.add_launches(values, indices.reshape(*indices.shape[:2]), out)
+
+
+def scatter_launches(values: Slot, indices: Slot, out: Slot) -> Iterator[Launch]:
+    """See ``scattered``."""
     yield fill_launch(out)
     # Indices that differ by column come from sorting or picking, and never repeat.
-    if out.dtype == dtypes.FLOAT32 and values.shape[1] > RUN and indices.shape[2] == 1:
+    if out.dtype == dtypes.FLOAT32 and values.shape[1] > RUN and indices.shape[2] == 1 and not out.on_gpu:
         yield from add_at(values, indices.reshape(*indices.shape[:2]), out)
     else:
-        yield _write_launch(values, indices, out, True)
+        yield from _add_launches(values, indices, out)
 
 
 @kernel(
-    _lower_scatter,
+    lambda *slots, size: scatter_launches(*slots),
     grad=(lambda g, indices: gathered(g, indices), None),
     dtypes=dtypes.ALL,
     any_dtype=["indices"],
@@ -220,7 +244,7 @@ def scattered(values: Array, indices: Array, size: int) -> Any:
 def _lower_scatter_onto(data: Slot, values: Slot, indices: Slot, out: Slot) -> Iterator[Launch]:
     if data != out:
         yield convert_launch(data, out)
-    yield _write_launch(values, indices, out, True)
+    yield from _add_launches(values, indices, out)
 
 
 @kernel(_lower_scatter_onto, grad=NO_GRADIENT, dtypes=dtypes.ALL, any_dtype=["indices"], writes_in_place=True)
@@ -237,7 +261,8 @@ def _lower_put(data: Slot, values: Slot, indices: Slot, out: Slot, *, sizes: Sha
         yield convert_launch(data.as_bits(), out.as_bits())
     if indices.size:
         lines = values.reshape(*with_size(sizes, 1, indices.size)).as_bits()
-        yield _write_launch(lines, indices.reshape(1, indices.size, 1), out.reshape(*sizes).as_bits(), False)
+        arrays = lines, indices.reshape(1, indices.size, 1), out.reshape(*sizes).as_bits()
+        yield from cuda_scatter.put_launches(*arrays) if _is_worth_sorting(lines) else [_write_launch(*arrays, False)]
 
 
 def _gradient_of_kept(g: Array, values_spec: Spec, indices: Array, sizes: Shape) -> Array:

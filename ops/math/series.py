@@ -9,6 +9,8 @@ from gradloom.ops.families import indexed, kernel
 from gradloom.ops.shape.creation import filled
 from gradloom.ops.shape.movement import sliced
 
+from .cuda_scans import recurrence_launches
+
 _BLOCK = 512  # results of a sliding product, whose sums stay in the first-level cache
 
 
@@ -42,7 +44,9 @@ def _recurrence_gradients(g: Array, factors: Array, out: Array, first: int, back
     return to_terms * _delayed(out, first, backward), to_terms
 
 
-@kernel(_lower_recurrence, grad=_recurrence_gradients, dtypes=dtypes.NUMBERS, batch=over_rows())
+@kernel(
+    _lower_recurrence, cuda=recurrence_launches, grad=_recurrence_gradients, dtypes=dtypes.NUMBERS, batch=over_rows()
+)
 def _recurrence(factors: Spec, terms: Spec, *, first: int, backward: bool) -> Spec:
     """``out[:, j] = factors[:, j] * out[:, j - 1] + terms[:, j]``. Its gradient is one too, with no division."""
     assert factors.ndim == 3 and factors.shape == terms.shape

@@ -16,6 +16,7 @@ from gradloom.ops.families import Fused, composite, elementwise, kernel, on_host
 from gradloom.ops.families.reducing import kept_shape
 from gradloom.ops.shape.movement import reshaped
 
+from .cuda_scans import running_sum_launches
 from .reductions import reduced_axes, reduced_shape, unreduced
 
 _COLUMNS = 256  # that are summed side by side
@@ -112,14 +113,20 @@ def _run_along(start: int, stop: int, data: Any, out: Any, totals: Any, backward
 
 def _lower_running(data: Slot, out: Slot, *, axis: int, backward: bool) -> Launch:
     rows, length, columns = sizes = around(data.shape, axis)
-    block = 1 if out.on_gpu else min(columns, _COLUMNS)
+    block = min(columns, _COLUMNS)
     totals = Scratch((block,), dtypes.FLOAT64 if out.dtype.kind == "f" else dtypes.INT64)
     arguments = data.reshape(*sizes), Write(out.reshape(*sizes)), totals, backward
     return Launch(_run_along, *arguments, over=rows * -(-columns // block), cost=5 + length * (1 + 0.2 * block))
 
 
+def _running_on_gpu(data: Slot, out: Slot, *, axis: int, backward: bool) -> Iterator[Launch]:
+    sizes = around(data.shape, axis)
+    return running_sum_launches(data.reshape(*sizes), out.reshape(*sizes), backward)
+
+
 @kernel(
     _lower_running,
+    cuda=_running_on_gpu,
     grad=lambda g, axis, backward: _running_sum(g, axis=axis, backward=not backward),
     dtypes=dtypes.NUMBERS,
     takes_half=True,

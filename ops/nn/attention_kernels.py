@@ -251,7 +251,7 @@ def _lower_backward(
 ) -> Iterator[Launch]:  # fmt: skip
     (samples, length, heads, size), (_, others, _, depth) = queries.shape, values.shape
     parts, width = min(-(-_BACKWARD_ITEMS // (samples * heads)), -(-length // _QUERIES)), gemm.panel_width(g.dtype)
-    (key_sums, keys_finish), (value_sums, values_finish) = in_parts(d_keys, parts), in_parts(d_values, parts)
+    (key_sums, keys_finish), (value_sums, values_finish) = (in_parts(x.flat, parts) for x in (d_keys, d_values))
     panels = [-(-each // width) * width for each in (size, depth)]
     yield Launch(
         _attend_back,

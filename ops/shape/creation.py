@@ -114,12 +114,13 @@ def _count(start: int, stop: int, out: Any, first: float, step: float, repeat: i
         out[i] = first + (i // repeat if repeat > 1 else i) * step
 
 
-def _lower_sequence(out: Slot, *, spec: Spec, first: float, step: float, repeat: int) -> Launch:
+def sequence_launch(out: Slot, first: float = 0, step: float = 1, repeat: int = 1) -> Launch:
+    """Fill an array with evenly spaced values."""
     kind = float if out.dtype.kind == "f" else int
     return Launch(_count, Write(out.flat), kind(first), kind(step), repeat, over=out.size, cost=0.3)
 
 
-@kernel(_lower_sequence, grad=NO_GRADIENT)
+@kernel(lambda out, spec, **spacing: sequence_launch(out, **spacing), grad=NO_GRADIENT)
 def _sequence(*, spec: Spec, first: float, step: float, repeat: int = 1) -> Spec:
     """Evenly spaced values, computed in 64 bits."""
     if spec.dtype.kind != "f" and spec.size:

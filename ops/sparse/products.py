@@ -8,6 +8,7 @@ from gradloom.ops.codegen.loops import fill_launch
 from gradloom.ops.core import Array, Spec, dtypes, ops
 from gradloom.ops.core.gradient import Rows
 from gradloom.ops.families import kernel
+from gradloom.ops.indexing.cuda_scatter import add_launches
 from gradloom.ops.indexing.long_sums import sharing
 from gradloom.ops.indexing.selection import gather_launch, taken
 from gradloom.ops.shape.movement import reshaped
@@ -47,6 +48,10 @@ def _lower_product(
     values: Slot, sources: Slot, targets: Slot, table: Slot, out: Slot, *, size: int
 ) -> Iterator[Launch]:
     yield fill_launch(out)
+    if out.on_gpu:
+        targets, values = (x.reshape(1, x.size) for x in (targets, values))
+        yield from add_launches(table.reshape(1, *table.shape), targets, out.reshape(1, *out.shape), values, sources)
+        return
     block, items, cost = sharing(out.temporary(1, values.size, out.shape[1]))
     yield Launch(_add_products, values, sources, targets, table, Update(out), block, over=items, cost=cost)
 

@@ -143,7 +143,7 @@ def _lower_dense(
 ) -> Iterator[Launch]:
     (rows, depth), width = data.shape, filters.shape[-1]
     parts, split, packing = -(-depth // span), Split.of(rows, span, filters), (width, depth * width, columns)
-    sums, summing = in_parts(out, parts)
+    sums, summing = in_parts(out.flat, parts)
     launch = Launch(
         _multiply_rows,
         *(data.flat, filters.flat, split.places, Table(range(span)), split, packing),

@@ -13,7 +13,7 @@ from gradloom.ops.core.spec import as_int, as_ints
 from gradloom.ops.families import composite, kernel
 from gradloom.ops.shape.movement import reshaped, sum_to
 
-from . import choice, portable
+from . import choice, cuda_convolution
 from .sliding import (
     Axes,
     Axis,
@@ -37,7 +37,7 @@ def _bias_gradient(g: Array) -> Array:
 
 @kernel(
     choice.forward,
-    cuda=portable.forward,
+    cuda=cuda_convolution.forward,
     grad=(
         lambda g, weight, axes, groups: _deconvolve(g, weight, axes=axes, groups=groups),
         lambda g, data, axes, groups: _convolution_weights(data, g, axes=axes, groups=groups),
@@ -57,7 +57,7 @@ _convolve.takes_epilogue = True
 
 @kernel(
     choice.transposed,
-    cuda=portable.transposed,
+    cuda=cuda_convolution.transposed,
     grad=(
         lambda g, weight, axes, groups: _convolve(g, weight, axes=axes, groups=groups),
         lambda g, data, axes, groups: _convolution_weights(g, data, axes=axes, groups=groups),
@@ -71,7 +71,7 @@ def _deconvolve(data: Spec, weight: Spec, bias: Spec | None = None, *, axes: Axe
 
 @kernel(
     choice.weights,
-    cuda=portable.weights,
+    cuda=cuda_convolution.weights,
     grad=(
         lambda g, heads, axes, groups: _deconvolve(heads, g, axes=axes, groups=groups),
         lambda g, data, axes, groups: _convolve(data, g, axes=axes, groups=groups),

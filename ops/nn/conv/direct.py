@@ -281,7 +281,7 @@ def weights(data: Slot, heads: Slot, out: Slot, axes: Axes, groups: int) -> Iter
     channel_step = min(DOT_COLUMNS // math.gcd(taps, DOT_COLUMNS), channels)
     part_size = even_step(channels, max(channels * pieces * parts // min(wanted, 16), 8), channel_step)
     offsets = [c * source.pitch + at for c in range(channel_step) for at in source.taps]
-    (sums, finish), items = in_parts(out, parts), parts * pieces * -(-channels // part_size)
+    (sums, finish), items = in_parts(out.flat, parts), parts * pieces * -(-channels // part_size)
     yield Launch(
         _weight_blocks,
         *(data.flat, heads.flat, Write(sums), *source.arguments(channel_step), *left.arguments(filter_step)),

@@ -25,9 +25,9 @@ def unit_of(scale: float) -> float:
 
 
 def in_parts(out: Slot, parts: int) -> tuple[Slot, list[Launch]]:
-    """A matrix with a row for each partial sum, and the launches that add its rows into ``out``."""
+    """An array with a new first axis for partial sums, and the launches that add those into ``out``."""
     if parts == 1:
-        return out.reshape(1, out.size), []
-    sums = out.temporary(parts, out.size)
+        return out.reshape(1, *out.shape), []
+    sums = out.temporary(parts, *out.shape)
     whole = [Window.over(sums, sums.shape)]
     return sums, list(ops._sum.reduce(Formula.identity(out.dtype), sums.shape, whole, (0,), out))

@@ -265,7 +265,7 @@ def depthwise_weights(data: Slot, heads: Slot, out: Slot, axes: Axes) -> Iterato
     form, groups = _Form.of(batch, axes, False, out.dtype), -(-channels // lanes)
     blocks, totals = form.grid.blocks, Scratch(((len(form.taps) // 2 + 3) * lanes,), out.dtype)
     parts = min(-(-wanted_items(form.cost * blocks * groups) // groups), blocks)
-    (sums, finish), head_box = in_parts(out, parts), Scratch((2 * form.grid.pixels * lanes,), out.dtype)
+    (sums, finish), head_box = in_parts(out.flat, parts), Scratch((2 * form.grid.pixels * lanes,), out.dtype)
     arrays = data.flat, heads.flat, Write(sums), form.box, head_box, totals, Table(form.taps)
     geometry = form.grid, form.source, form.extent, (channels, blocks)
     yield Launch(_weight_boxes, *arrays, *geometry, over=groups * parts, cost=form.cost * blocks / parts)

@@ -1,88 +1,146 @@
-"""Pooling with one item for each result, as a GPU runs it."""
+"""Pooling with one item for each result, as a GPU runs it. A large window's taps are shared among several items."""
 
 import math
-from typing import Any
+from collections.abc import Callable, Iterator
 
+from gradloom.engine.compiler.kernel_types import Span
+from gradloom.engine.cuda.teams import divided_by
 from gradloom.engine.launch import Launch, Shape, Slot, Write
 from gradloom.engine.scalar import real
+from gradloom.ops.core.dtypes import INT64
 
-from .parts import unit_of
-from .sliding import Axes, in_three, kernel_shape, pixel_under, planes, window_over
+from .parts import in_parts, unit_of
+from .sliding import Axes, in_three, kernel_shape, planes
+from .taps import UNSHARED, shares_of, walking
+
+Leader = tuple[int, float]  # the first pixel so far that is NaN or else largest, and its value
+
+
+def _add_scaled(total: float, given: tuple[Span, float], there: int, tap: int) -> float:
+    plane, unit = given
+    return total + plane[there] * unit
+
+
+_sum_under, _sum_over = walking(_add_scaled), walking(_add_scaled, from_pixel=True)
 
 
 def _add_up(
-    start: int, stop: int, data: Any, out: Any, deep: Shape, down: Shape, across: Shape, unit: float, rest: float
-) -> None:
+    start: int, stop: int, data: Span, out: Span, unit: float, rest: float, spreads: bool,
+    shares: Shape, deep: Shape, down: Shape, across: Shape,
+) -> None:  # fmt: skip
     for item in range(start, stop):
-        plane, window, total = item // out.shape[1], item % out.shape[1], 0.0
-        for tap in range(deep[2] * down[2] * across[2]):
-            pixel = pixel_under(window, tap, deep, down, across)
-            if pixel >= 0:
-                total += data[plane, pixel] * real(unit)
-        out[plane, window] = total * real(rest)
+        line, here = divided_by(item, out.shape[2])
+        part, plane = (0, line) if len(out) == 1 else divided_by(line, len(data))
+        given = data[plane], real(unit)
+        if spreads:
+            total = _sum_over(real(0), given, here, part, shares, deep, down, across)
+        else:
+            total = _sum_under(real(0), given, here, part, shares, deep, down, across)
+        out[part, plane, here] = total * real(rest)
 
 
-def _spread(
-    start: int, stop: int, g: Any, out: Any, deep: Shape, down: Shape, across: Shape, unit: float, rest: float
-) -> None:
+def _challenge(leader: Leader, image: Span, pixel: int, tap: int) -> Leader:
+    (winner, best), value = leader, real(image[pixel])
+    is_tie = (value == best) | ((value != value) & (best != best))
+    return (pixel, value) if (pixel < winner if is_tie else best == best and not value <= best) else leader
+
+
+_best_under = walking(_challenge)
+
+
+def _winner(
+    data: Span, finalists: Span | None, plane: int, window: int, part: int,
+    shares: Shape, deep: Shape, down: Shape, across: Shape,
+) -> int:  # fmt: skip
+    """Of a window, or of its parts' winners if those are given. It is -1 if nothing exceeds minus infinity."""
+    leader = -1, real(-math.inf)
+    if finalists is None:
+        return _best_under(leader, data[plane], window, part, shares, deep, down, across)[0]
+    for each in range(len(finalists)):
+        pixel = finalists[each, plane, window]
+        if pixel >= 0:
+            leader = _challenge(leader, data[plane], pixel, 0)
+    return leader[0]
+
+
+def _find_winners(
+    start: int, stop: int, data: Span, finalists: Span | None, out: Span,
+    shares: Shape, deep: Shape, down: Shape, across: Shape,
+) -> None:  # fmt: skip
     for item in range(start, stop):
-        plane, pixel, total = item // out.shape[1], item % out.shape[1], 0.0
-        for tap in range(deep[2] * down[2] * across[2]):
-            window = window_over(pixel, tap, deep, down, across)
-            if window >= 0:
-                total += g[plane, window] * real(unit)
-        out[plane, pixel] = total * real(rest)
-
-
-def _winner(image: Any, window: int, deep: Shape, down: Shape, across: Shape) -> int:
-    """The first pixel of a window that is NaN or else largest, or -1 if nothing exceeds minus infinity."""
-    winner, best = -1, real(-math.inf)
-    for tap in range(deep[2] * down[2] * across[2]):
-        pixel = pixel_under(window, tap, deep, down, across)
-        if pixel >= 0 and best == best and not image[pixel] <= best:
-            winner, best = pixel, image[pixel]
-    return winner
+        line, window = divided_by(item, out.shape[2])
+        part, plane = (0, line) if len(out) == 1 else divided_by(line, len(data))
+        out[part, plane, window] = _winner(data, finalists, plane, window, part, shares, deep, down, across)
 
 
 def _pick(
-    start: int, stop: int, values: Any, data: Any, out: Any, deep: Shape, down: Shape, across: Shape, empty: float
-) -> None:
+    start: int, stop: int, values: Span, data: Span, finalists: Span | None, out: Span, empty: float,
+    shares: Shape, deep: Shape, down: Shape, across: Shape,
+) -> None:  # fmt: skip
     for item in range(start, stop):
-        plane, window = item // out.shape[1], item % out.shape[1]
-        pixel = _winner(data[plane], window, deep, down, across)
+        plane, window = divided_by(item, out.shape[1])
+        pixel = _winner(data, finalists, plane, window, 0, shares, deep, down, across)
         out[plane, window] = values[plane, pixel] if pixel >= 0 else real(empty)
 
 
-def _route(start: int, stop: int, g: Any, data: Any, out: Any, deep: Shape, down: Shape, across: Shape) -> None:
+def _add_if_won(total: float, given: tuple[Span, Span, int], window: int, tap: int) -> float:
+    heads, winners, pixel = given
+    return total + heads[window] if winners[window] == pixel else total
+
+
+_sum_won = walking(_add_if_won, from_pixel=True)
+
+
+def _route(
+    start: int, stop: int, g: Span, winners: Span, out: Span, shares: Shape, deep: Shape, down: Shape, across: Shape
+) -> None:
     for item in range(start, stop):
-        plane, pixel, total = item // out.shape[1], item % out.shape[1], 0.0
-        for tap in range(deep[2] * down[2] * across[2]):
-            window = window_over(pixel, tap, deep, down, across)
-            if window >= 0 and _winner(data[plane], window, deep, down, across) == pixel:
-                total += g[plane, window]
-        out[plane, pixel] = total
+        plane, pixel = divided_by(item, out.shape[1])
+        out[plane, pixel] = _sum_won(real(0), (g[plane], winners[plane], pixel), pixel, 0, shares, deep, down, across)
 
 
-def _launch(body: Any, inputs: list[Slot], out: Slot, axes: Axes, *options: Any) -> Launch:
-    arguments = *map(planes, inputs), Write(planes(out)), *in_three(axes), *options
-    return Launch(body, *arguments, over=out.size, cost=20 * math.prod(kernel_shape(axes)))
+def _launch(
+    body: Callable[..., None], inputs: list[Slot | None], out: Slot, axes: Axes, *options: float,
+    shares: Shape = UNSHARED,
+) -> Launch:  # fmt: skip
+    arguments = *inputs, Write(out), *options, shares, *in_three(axes)
+    return Launch(body, *arguments, over=out.size, cost=20 + 5 * math.prod(kernel_shape(axes)))
 
 
-def sums(data: Slot, out: Slot, *, axes: Axes, scale: float) -> Launch:
-    return _launch(_add_up, [data], out, axes, unit_of(scale), scale / unit_of(scale))
+def _sums(data: Slot, out: Slot, axes: Axes, scale: float, spreads: bool) -> list[Launch]:
+    shares = UNSHARED if spreads else shares_of(out, axes)
+    totals, finish = in_parts(planes(out), math.prod(shares))
+    options = unit_of(scale), scale / unit_of(scale)
+    return [_launch(_add_up, [planes(data)], totals, axes, *options, spreads, shares=shares), *finish]
 
 
-def spread(g: Slot, out: Slot, *, axes: Axes, scale: float) -> Launch:
-    return _launch(_spread, [g], out, axes, unit_of(scale), scale / unit_of(scale))
+def sums(data: Slot, out: Slot, *, axes: Axes, scale: float) -> list[Launch]:
+    return _sums(data, out, axes, scale, False)
 
 
-def maxima(data: Slot, out: Slot, *, axes: Axes) -> Launch:
-    return _launch(_pick, [data, data], out, axes, -math.inf)
+def spread(g: Slot, out: Slot, *, axes: Axes, scale: float) -> list[Launch]:
+    return _sums(g, out, axes, scale, True)
 
 
-def at_maxima(values: Slot, data: Slot, out: Slot, *, axes: Axes) -> Launch:
-    return _launch(_pick, [values, data], out, axes, 0.0)
+def _first_round(data: Slot, pooled: Slot, axes: Axes) -> tuple[Slot | None, list[Launch]]:
+    """The winners of the windows' parts, if they are cut, and the launch that finds them."""
+    if (shares := shares_of(pooled, axes)) == UNSHARED:
+        return None, []
+    finalists = data.temporary(math.prod(shares), *planes(pooled).shape, dtype=INT64)
+    return finalists, [_launch(_find_winners, [planes(data), None], finalists, axes, shares=shares)]
 
 
-def to_maxima(g: Slot, data: Slot, out: Slot, *, axes: Axes) -> Launch:
-    return _launch(_route, [g, data], out, axes)
+def at_maxima(values: Slot, data: Slot, out: Slot, *, axes: Axes, empty: float = 0.0) -> list[Launch]:
+    finalists, launches = _first_round(data, out, axes)
+    return [*launches, _launch(_pick, [planes(values), planes(data), finalists], planes(out), axes, empty)]
+
+
+def maxima(data: Slot, out: Slot, *, axes: Axes) -> list[Launch]:
+    return at_maxima(data, data, out, axes=axes, empty=-math.inf)
+
+
+def to_maxima(g: Slot, data: Slot, out: Slot, *, axes: Axes) -> Iterator[Launch]:
+    (finalists, launches), winners = _first_round(data, g, axes), g.temporary(*planes(g).shape, dtype=INT64)
+    yield from launches
+    yield _launch(_find_winners, [planes(data), finalists], winners.reshape(1, *winners.shape), axes)
+    yield _launch(_route, [planes(g), winners], planes(out), axes)

@@ -4,7 +4,7 @@ import pytest
 from gradloom import MXNetError, autograd, nd
 from gradloom.ops import ops
 from gradloom.ops.core.caching import Cache
-from gradloom.ops.nn.conv import choice, portable, winograd
+from gradloom.ops.nn.conv import choice, winograd
 from gradloom.ops.nn.conv.sliding import slide
 from tests.helpers import assert_close, leaf
 from tests.ops.references.nn.conv import convolution as reference
@@ -77,11 +77,10 @@ def test_three_forms_at_ragged_sizes(layer, monkeypatch):
 
 
 @pytest.mark.parametrize("layer", [((2, 6, 7, 9), 4, 3, 2, 2, 1, 2), ((2, 2, 4, 5, 23), 3, 2, 1, 1, 1, 1)])
-def test_the_kernels_that_a_gpu_runs(layer, monkeypatch):
+def test_the_portable_kernels(layer, monkeypatch):
     monkeypatch.setattr(choice, "suits_vectors", lambda *args: False)
     for op in (ops._convolve, ops._deconvolve, ops._convolution_weights):
         monkeypatch.setattr(op, "plans", Cache(op.plans.size))
-        assert op.cuda.__module__ == portable.__name__
     for op in (ops.Convolution, ops.Deconvolution):
         monkeypatch.setattr(op, "expansions", Cache(op.expansions.size))
     check_three_forms(layer)
