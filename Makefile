@@ -35,9 +35,8 @@ generated: .venv/.linked
 
 # The two proofs that need no GPU: machine code for an H100, and the simulator.
 test-cuda: .venv/.has-dev .venv/.has-cuda-compiler .venv/.linked
-	$(BIN)/python $(PYTEST) tests/cuda/test_compile.py
-	NUMBA_ENABLE_CUDASIM=1 $(BIN)/python $(PYTEST) --device=gpu tests/cuda --ignore tests/cuda/test_compile.py \
-		tests/engine/test_failures.py tests/ops/test_registry.py
+	$(BIN)/python $(PYTEST) tests/cuda/test_compile.py tests/cuda/test_threads.py
+	NUMBA_ENABLE_CUDASIM=1 $(BIN)/python $(PYTEST) --device=gpu tests/cuda tests/engine/test_failures.py tests/ops/test_registry.py
 
 test-install: wheel .venv/.has-dev
 	$(PYTHON) -m venv --clear .venv-wheel

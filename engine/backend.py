@@ -28,6 +28,12 @@ class Backend(Protocol):
     def version(self, buffer: Buffer) -> int:
         """The engine's clock when the storage was allocated or a write to it was last pushed."""
 
+    def is_shared(self, buffer: Buffer) -> bool:
+        """Whether another library can see the memory."""
+
+    def is_writable(self, buffer: Buffer) -> bool:
+        """Whether a program may have the buffer as its target."""
+
     def is_sole(self, buffer: Buffer, nbytes: int) -> bool:
         """Whether the storage has this size and can be seen through no other handle."""
 

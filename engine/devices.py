@@ -28,7 +28,8 @@ _scopes = _Scopes()
 _gpus: dict[int, CudaBackend] = {}  # those in use
 
 
-def _gpu_backend(number: int) -> CudaBackend:
+def gpu_backend(number: int) -> CudaBackend:
+    """That of a GPU, which is opened at its first use."""
     if number not in _gpus:
         from .cuda.backend import CudaBackend
 
@@ -76,12 +77,12 @@ class Context(metaclass=_HasDefault):
     @functools.cached_property
     def backend(self) -> Backend:
         """What stores this device's arrays and runs its kernels."""
-        return _gpu_backend(self.device_id) if self.is_gpu else cast(Backend, cpu_backend)
+        return gpu_backend(self.device_id) if self.is_gpu else cast(Backend, cpu_backend)
 
     def empty_cache(self) -> None:
         """Give the memory that a GPU's pool keeps for reuse back to the driver. The CPU's pool has a cap instead."""
         if self.is_gpu:
-            _gpu_backend(self.device_id).empty_pool()
+            gpu_backend(self.device_id).empty_pool()
 
     def __repr__(self) -> str:
         return f"{self.device_type}({self.device_id})"
@@ -122,7 +123,7 @@ def current_context() -> Context:
 
 def gpu_memory_info(device_id: int = 0) -> tuple[int, int]:
     """A GPU's free and total bytes."""
-    return _gpu_backend(gpu(device_id).device_id).memory_info()
+    return gpu_backend(gpu(device_id).device_id).memory_info()
 
 
 def wait_all() -> None:

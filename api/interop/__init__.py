@@ -12,7 +12,7 @@ Function = Callable[..., Any]
 
 
 def to_torch(f: Function) -> Function:
-    """A gradloom or Numba function as a differentiable function of PyTorch's CPU tensors."""
+    """A gradloom or Numba function as a differentiable function of PyTorch's tensors."""
     from ._torch import lent
 
     return lent(f)

@@ -10,7 +10,7 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import compress
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 
@@ -18,6 +18,8 @@ import gradloom.numpy as xp
 from gradloom._support.transforms.adopting import OURS, Company, is_numpys
 from gradloom._support.transforms.arguments import Static
 from gradloom.autograd.tape import TapeNode, is_live
+from gradloom.engine.backend import Buffer
+from gradloom.engine.devices import Context
 from gradloom.engine.errors import BadType, BadValue, users_code
 from gradloom.engine.launch import DType
 from gradloom.graph.numbers import value_of
@@ -26,12 +28,13 @@ from gradloom.numpy._host import wrapped_as
 from gradloom.ops.core import Array, Spec, modes, state
 from gradloom.ops.core.caching import Cache
 from gradloom.ops.core.gradient import Gradient
+from gradloom.ops.core.ndarray import NDArray
 from gradloom.ops.core.nesting import Nesting, regroup
-from gradloom.ops.core.primitive import as_list
+from gradloom.ops.core.plan import Plan
+from gradloom.ops.core.primitive import Primitive, as_list
 from gradloom.ops.core.thread_state import for_real
 from gradloom.ops.core.unknown import NeedsValues
 from gradloom.ops.core.wrapper import unwrapped
-from gradloom.ops.families.kernels import OnHost
 from gradloom.ops.shape.movement import spread
 
 from ._flat import Arguments, Flags, Function, Outline, Values, is_inexact, woven
@@ -55,10 +58,15 @@ class Library(NamedTuple):
     """It takes arrays that are its own to keep, and which of them may be differentiated."""
     random_state: Callable[[], bytes]
     """Something that changes when it draws from a generator that is not among its arguments."""
+    takes_gpu: bool = False
 
-
-def _values(array: Array, dtype: DType) -> Values:
-    return wrapped_as(array, dtype).asnumpy()
+    def values(self, array: Array, dtype: DType) -> Values:
+        """A copy that it can take."""
+        x = wrapped_as(array, dtype)
+        if not (self.takes_gpu and x.device.is_gpu):
+            return x.asnumpy()
+        with for_real():
+            return xp.array(x, order="C")
 
 
 def _real_spec(outline: Outline, like: Spec) -> Spec:
@@ -68,13 +76,14 @@ def _real_spec(outline: Outline, like: Spec) -> Spec:
 
 def _arrays(values: Sequence[Values], like: Spec) -> list[Array]:
     with for_real():
-        return [unwrapped(xp.asarray(y, device=like.context)) for y in values]
+        return [unwrapped(xp.array(y, device=like.context)) for y in values]
 
 
 class _BorrowedNode(TapeNode):
-    __slots__ = ("call", "like")
+    __slots__ = ("call", "library", "like")
 
     call: Linearised
+    library: Library
     like: Spec  # of an input, for its device
 
     def free(self, clock: int) -> None:
@@ -86,21 +95,21 @@ class _BorrowedNode(TapeNode):
             raise NeedsValues(f"it differentiates a call of {self.name} that was made outside it")
         pairs = list(zip(heads, self.outputs, self.call.outputs, strict=True))
         seeds = [spread(g, spec.shape) if g is not None and is_inexact(y) else None for g, spec, y in pairs]
-        values = [g if g is None else _values(g, y.dtype) for g, y in zip(seeds, self.call.outputs, strict=True)]
+        seeded = zip(seeds, self.call.outputs, strict=True)
+        values = [g if g is None else self.library.values(g, y.dtype) for g, y in seeded]
         with for_real(), users_code():
             call = self.call.pulled(wanted, values, create_graph)
         parents = (*self.parents, *(g._node for g in seeds if g is not None))
-        return woven(
-            wanted, _recorded(self.name, call, parents if create_graph else (), self.like), [None] * len(wanted)
-        )
+        found = _recorded(self.name, self.library, call, parents if create_graph else (), self.like)
+        return woven(wanted, found, [None] * len(wanted))
 
 
-def _recorded(name: str, call: Linearised, parents: tuple[Any, ...], like: Spec) -> list[Any]:
+def _recorded(name: str, library: Library, call: Linearised, parents: tuple[Any, ...], like: Spec) -> list[Any]:
     """A call's outputs, which are on the tape if any parent is."""
     outputs = _arrays(call.outputs, like)
     if any(parents):
         node = _BorrowedNode(name, parents, [y.spec for y in outputs])
-        node.call, node.like = call, like
+        node.call, node.library, node.like = call, library, like
         for i, y in enumerate(outputs):
             y._node = node, i
     return outputs
@@ -116,11 +125,8 @@ class _Task:
     outputs: tuple[Outline, ...]
     pulls: tuple[tuple[Flags, Flags], ...] = ()  # for each order, the wanted gradients and the heads that are present
 
-    def run(self, *arrays: Values) -> list[Values]:
-        rest = (
-            np.array(x).view(of.dtype).reshape(of.shape) if x.ndim else np.array(x)
-            for x, of in zip(arrays, self.inputs, strict=True)
-        )
+    def run(self, arrays: Sequence[Array]) -> list[Array]:
+        rest = (self.borrowed.library.values(x, of.dtype) for x, of in zip(arrays, self.inputs, strict=True))
         own = [next(rest) for _ in range(sum(self.arguments.is_array))]
         # An input of one order may be wanted by any later one.
         varies = tuple([any(wanted[i] for wanted, _ in self.pulls) for i in range(len(own))])
@@ -130,7 +136,7 @@ class _Task:
                 call = call.pulled(wanted, [next(rest) if flag else None for flag in present], order < len(self.pulls))
         if (found := tuple([Outline(y.shape, y.dtype) for y in call.outputs])) != self.outputs:
             raise BadValue(f"in a graph its results must keep their shapes, {self.outputs}, but it gave {found}")
-        return [np.array(y, order="C").reshape(-1).view(PART_OF.get(y.dtype, y.dtype)) for y in call.outputs]
+        return _arrays(call.outputs, arrays[0].spec)
 
     def gradient(self, wanted: Flags, present: Flags) -> _Task:
         inputs, outputs = (*self.inputs, *compress(self.outputs, present)), tuple(compress(self.inputs, wanted))
@@ -141,9 +147,16 @@ def _specs(*arrays: Spec, task: _Task) -> list[Spec]:
     return [_real_spec(outline, arrays[0]) for outline in task.outputs]
 
 
-def _run(*arrays: Values, task: _Task) -> Any:
-    results = task.run(*arrays)
-    return results if len(results) > 1 else results[0]
+class _TaskCall(Primitive):
+    runs_in_python = calls_user = True
+
+    def compile(self, plan: Plan, aliases: Sequence[int] | None = None) -> Callable[..., Any]:
+        def run(*buffers: Buffer) -> Any:
+            with for_real():
+                results = plan.attributes["task"].run(list(map(NDArray.wrap, buffers, cast(Any, plan.inputs))))
+            return tuple([y._data for y in results]) if len(results) > 1 else results[0]._data
+
+        return run
 
 
 def _gradients(present: Sequence[Array | None], arrays: Sequence[Array], wanted: Flags, task: _Task) -> list[Any]:
@@ -155,8 +168,7 @@ def _gradients(present: Sequence[Array | None], arrays: Sequence[Array], wanted:
     return woven(wanted, as_list(found), [None] * len(wanted))
 
 
-_borrowed = OnHost(_specs, _run, name="_borrowed", grad=_gradients, any_dtype=["arrays"], register=False)
-_borrowed.calls_user = True
+_borrowed = _TaskCall(_specs, name="_borrowed", grad=_gradients, any_dtype=["arrays"], register=False)
 
 
 class Borrowed:
@@ -182,12 +194,13 @@ class Borrowed:
         arrays, outlines = list(map(unwrapped, given)), tuple([Outline(x.shape, np.dtype(x.dtype)) for x in given])
         if state.tracer is None:
             parents = tuple([x._node if state.recorder and is_inexact(x) else None for x in arrays])
-            values = [_values(x, of.dtype) for x, of in zip(arrays, outlines, strict=True)]
+            values = [self.library.values(x, of.dtype) for x, of in zip(arrays, outlines, strict=True)]
             with for_real(), users_code():
                 nesting, call = self.call(arguments, values, tuple(map(is_live, parents)))
-            outputs, kinds = _recorded(self.name, call, parents, arrays[0].spec), [y.dtype for y in call.outputs]
+            outputs = _recorded(self.name, self.library, call, parents, arrays[0].spec)
+            kinds = [y.dtype for y in call.outputs]
         else:
-            nesting, task = self._task(arguments, outlines)
+            nesting, task = self._task(arguments, outlines, arrays[0].context)
             with modes(operator=state.operator or self.name):
                 outputs = list(as_list(_borrowed.apply(arrays, {"task": task}))) if task.outputs else []
             kinds = [of.dtype for of in task.outputs]
@@ -195,15 +208,17 @@ class Borrowed:
         results = (y if company.is_mxnets and kind.kind != "c" else wrapped_as(y, kind) for y, kind in pairs)
         return company.handed_out(regroup(nesting, results))
 
-    def _task(self, arguments: Arguments, inputs: tuple[Outline, ...]) -> tuple[Nesting, _Task]:
+    def _task(self, arguments: Arguments, inputs: tuple[Outline, ...], device: Context) -> tuple[Nesting, _Task]:
         """Its results' shapes are found by a call on made-up values."""
         arguments = arguments._replace(others=tuple(map(value_of, arguments.others)))
-        key = arguments[:2], tuple([Static(x) for x in arguments.others]), inputs
+        key = arguments[:2], tuple([Static(x) for x in arguments.others]), inputs, device
         if key not in self._tasks:
             before = self.library.random_state()
             try:
                 with for_real(), np.errstate(all="ignore"):
-                    nesting, call = self.call(arguments, list(map(_made_up, inputs)), (False,) * len(inputs))
+                    arrays = [unwrapped(xp.asarray(_made_up(of), device=device)) for of in inputs]
+                    values = [self.library.values(x, of.dtype) for x, of in zip(arrays, inputs, strict=True)]
+                    nesting, call = self.call(arguments, values, (False,) * len(inputs))
             except Exception as error:
                 raise NeedsValues(f"{self.name} needs real values to tell the shapes of its results") from error
             if self.library.random_state() != before:

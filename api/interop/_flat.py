@@ -7,12 +7,12 @@ from itertools import compress
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-import numpy.typing as npt
 
 from gradloom.engine.launch import DType, Shape
 from gradloom.ops.core.nesting import Nesting, flatten, regroup
 
-Values = npt.NDArray[Any]
+Values = Any
+"""An array of NumPy's, or one of ``gradloom.numpy`` if it is on a GPU."""
 Function = Callable[..., Any]
 Flags = tuple[bool, ...]
 T = TypeVar("T")

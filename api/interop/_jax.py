@@ -17,6 +17,8 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+import gradloom.numpy as xp
+from gradloom.engine.cuda.discovery import num_gpus
 from gradloom.ops.core.nesting import Nesting, flatten, regroup
 
 from ._borrowing import Library, Linearised
@@ -30,8 +32,17 @@ _job = Primitive("gradloom")
 _job.multiple_results = True
 
 
+def _values_of(x: Any) -> Values:
+    is_on_one_gpu = isinstance(x, jax.Array) and [device.platform for device in x.devices()] == ["gpu"]
+    return xp.from_dlpack(x) if is_on_one_gpu and x.size and num_gpus() else np.asarray(x)
+
+
+def _as_jaxs(values: Values) -> jax.Array:
+    return jnp.from_dlpack(values) if isinstance(values, xp.ndarray) else jnp.asarray(values)
+
+
 def _run(*inputs: Any, job: Job) -> list[jax.Array]:
-    return list(map(jnp.asarray, job(list(map(np.asarray, inputs)))))
+    return list(map(_as_jaxs, job(list(map(_values_of, inputs)))))
 
 
 def _outlined(*inputs: Any, job: Job) -> list[Any]:
@@ -158,20 +169,19 @@ class _Call:
         self.function, self.values, self.varies = function, values, varies
         self.pull: Callable[[Sequence[Any]], list[jax.Array]] | None
         with keeping_precision(values):
-            inputs = list(map(jnp.asarray, values))
+            inputs = list(map(_as_jaxs, values))
             outputs, self.pull = pulled_back(function, inputs, varies) if any(varies) else (function(inputs), None)
-        self.outputs = list(map(np.asarray, outputs))
+        self.outputs = list(map(_values_of, outputs))
 
     def pulled(self, wanted: Flags, heads: Sequence[Values | None], nests: bool) -> Linearised:
         present, count = [g is not None for g in heads], len(wanted)
         values = [*self.values, *(g for g in heads if g is not None)]
 
         def gradients(given: Arrays) -> list[jax.Array]:
+            seeds = woven(present, given[count:], [None] * len(heads))
             if not nests and self.pull:  # nothing will differentiate it
-                return list(compress(self.pull(heads), compress(wanted, self.varies)))
-            return pulled_back(self.function, given[:count], wanted)[1](
-                woven(present, given[count:], [None] * len(heads))
-            )
+                return list(compress(self.pull(seeds), compress(wanted, self.varies)))
+            return pulled_back(self.function, given[:count], wanted)[1](seeds)
 
         return _Call(gradients, values, tuple([nests and flag for flag in (*self.varies, *[True] * sum(present))]))
 
@@ -190,4 +200,4 @@ def _call(
     return nestings[0], call
 
 
-JAX = Library("jax", _call, bytes)
+JAX = Library("jax", _call, bytes, takes_gpu=True)

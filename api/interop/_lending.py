@@ -1,4 +1,4 @@
-"""A function of ours as **jobs** that another library can call: pure functions of NumPy's arrays.
+"""A function of ours as **jobs** that another library can call: pure functions of ``Values``.
 
 A job's gradient, its forward derivative and its batched form are jobs again, so the other library's transforms nest.
 Each runs the function anew, under ``jit``.
@@ -20,7 +20,7 @@ from gradloom import autograd
 from gradloom._support.transforms.adopting import OURS, on_our_arrays
 from gradloom._support.transforms.jit import jit
 from gradloom._support.transforms.vmap import vmap
-from gradloom.engine.devices import cpu
+from gradloom.engine.devices import Context, cpu
 from gradloom.engine.errors import BadType, Unsupported, final
 from gradloom.numpy._conversion import SUPPORTED
 from gradloom.ops.core import dtypes, modes
@@ -164,12 +164,18 @@ class Job:
 
     def __call__(self, inputs: Sequence[Values]) -> list[Values]:
         """It reads contiguous inputs where they are, and nothing else holds the memory of its outputs."""
-        with cpu(), modes(recorder=None, tracer=None, operator=None, training=False), _NoDraws(self.lent.caller):
-            return [np.from_dlpack(cast(Any, y)) for y in self._outputs(list(map(self._adopted, inputs)))]
+        device = next((x.device for x in inputs if isinstance(x, xp.ndarray)), cpu())
+        with device, modes(recorder=None, tracer=None, operator=None, training=False), _NoDraws(self.lent.caller):
+            outputs = self._outputs([self._adopted(x, device) for x in inputs])
+            if device.is_gpu:
+                return [xp.asarray(y, device=device) for y in outputs]
+            return [np.from_dlpack(cast(Any, y.to_device(device))) for y in outputs]
 
-    def _adopted(self, values: Values) -> xp.ndarray:
+    def _adopted(self, values: Values, device: Context) -> xp.ndarray:
         if values.dtype not in SUPPORTED:
             raise BadType(f"dtype {values.dtype} is not supported", self.lent.caller)
+        if device.is_gpu:
+            return xp.asarray(values, device=device)
         view = np.require(values, requirements=["C", "A"]).view()
         view.flags.writeable = False
         return xp.asarray(view, copy=False)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
+import gradloom.numpy as xp
 from gradloom.engine.errors import BadType, BadValue, Unsupported
 from gradloom.ops.core import dtypes
 from gradloom.ops.core.nesting import Nesting, flatten, regroup
@@ -34,8 +35,10 @@ def can_vary(x: torch.Tensor) -> bool:
 
 
 def _numpys_dtype(x: torch.Tensor, caller: str) -> np.dtype[Any]:
-    if x.device.type != "cpu" or x.layout != torch.strided:
-        raise BadValue(f"it takes dense tensors on the CPU, not a {x.layout} one on {x.device}", caller)
+    if x.device.type not in ("cpu", "cuda") or x.layout != torch.strided:
+        raise BadValue(
+            f"it takes dense tensors on the CPU or a CUDA device, not a {x.layout} one on {x.device}", caller
+        )
     name = str(x.dtype).removeprefix("torch.")
     if name not in map(str, (*dtypes.ALL, *dtypes.COMPLEX)):
         raise BadType(f"dtype {name} is not supported", caller)
@@ -43,9 +46,13 @@ def _numpys_dtype(x: torch.Tensor, caller: str) -> np.dtype[Any]:
 
 
 def values_of(x: torch.Tensor, caller: str) -> Values:
-    """A tensor's own memory."""
+    """A tensor's own memory, unless it is on a GPU and not contiguous."""
     _numpys_dtype(x, caller)
-    return np.from_dlpack(x.detach().resolve_conj().resolve_neg())
+    x = x.detach().resolve_conj().resolve_neg()
+    if not x.is_cuda:
+        return np.from_dlpack(x)
+    with torch.cuda.device(x.device):  # PyTorch exports only from its current device
+        return xp.from_dlpack(x)
 
 
 @torch.library.custom_op("gradloom::job", mutates_args=())
@@ -62,7 +69,8 @@ def _outlined(number: int, inputs: list[torch.Tensor]) -> list[torch.Tensor]:
     job = _jobs[number]
     outlines = job.outlines([Outline(tuple(map(int, x.shape)), _numpys_dtype(x, "to_torch")) for x in inputs])
     _compiled[number] = job, outlines
-    return [torch.empty(shape, dtype=getattr(torch, dtype.name)) for shape, dtype in outlines]
+    device = next((x.device for x in inputs if x.is_cuda), "cpu")
+    return [torch.empty(shape, dtype=getattr(torch, dtype.name), device=device) for shape, dtype in outlines]
 
 
 class _Differentiable(torch.autograd.Function):
@@ -139,7 +147,8 @@ class Recorded:
         self.outputs = [values_of(y, "from_torch") for y in outputs]
 
     def pulled(self, wanted: Flags, heads: Sequence[Values | None], nests: bool) -> Linearised:
-        seeds = [g if g is None else torch.from_dlpack(g).requires_grad_(nests) for g in heads]
+        pairs = zip(heads, self.tensors, strict=True)
+        seeds = [g if g is None else torch.from_dlpack(g).to(y.device).requires_grad_(nests) for g, y in pairs]
         found = gradients(self.tensors, list(compress(self.inputs, wanted)), seeds, nests)
         return Recorded([*self.inputs, *(g for g in seeds if g is not None)], found)
 
@@ -186,4 +195,9 @@ def _call(
     return nesting, Recorded(inputs, [y if torch.is_tensor(y) else torch.from_dlpack(np.array(y)) for y in results])
 
 
-TORCH = Library("torch", _call, lambda: torch.get_rng_state().numpy().tobytes())
+def _random_state() -> bytes:
+    states = [torch.get_rng_state(), *(torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else ())]
+    return b"".join(state.numpy().tobytes() for state in states)
+
+
+TORCH = Library("torch", _call, _random_state, takes_gpu=True)

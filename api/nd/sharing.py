@@ -6,19 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from gradloom.engine.dlpack import CUDA, Bare, device_of, has_flags, is_capsule
 from gradloom.engine.errors import BAD_INPUT, blame
 from gradloom.ops import NDArray, ops
 from gradloom.ops.core.dtypes import as_dtype
-
-
-class _Capsule:
-    """Presents a bare DLPack capsule as the object that NumPy expects."""
-
-    def __init__(self, capsule: Any) -> None:
-        self.capsule = capsule
-
-    def __dlpack__(self, **options: Any) -> Any:
-        return self.capsule
+from gradloom.ops.core.ndarray import borrowed_from_gpu
 
 
 def _shared(values: np.ndarray[Any, Any], may_write: bool) -> NDArray:
@@ -43,18 +35,28 @@ def _is_mapped_for_writing(values: np.ndarray[Any, Any]) -> bool:
     return True
 
 
+def _shared_on_gpu(source: Any) -> NDArray:
+    vector, window, dtype = borrowed_from_gpu(source)
+    as_dtype(dtype)
+    if not window.is_contiguous:
+        raise ValueError("only contiguous memory can be shared; gradloom.numpy.from_dlpack makes a copy")
+    return NDArray.wrap(vector._data, vector.spec.like(window.shape))
+
+
 def from_dlpack(dlpack: Any) -> NDArray:
-    """An array on the memory of a DLPack capsule, or of a CPU array of another library.
+    """An array on the memory of a DLPack capsule, or of another library's array on the CPU or a GPU.
 
     Unless the other library says that the memory is writable, a write to the array raises.
     """
     if isinstance(dlpack, NDArray):
         return ops._view(dlpack, shape=dlpack.shape)
     try:
-        if type(dlpack).__name__ == "PyCapsule":
-            has_flags = "dltensor_versioned" in repr(dlpack)  # MXNet's older kind has none, and is meant for writing
-            values = np.from_dlpack(_Capsule(dlpack))
-            return _shared(values, values.flags.writeable if has_flags else _is_mapped_for_writing(values))
+        if device_of(dlpack)[0] == CUDA:
+            return _shared_on_gpu(dlpack)
+        if is_capsule(dlpack):
+            is_marked = has_flags(dlpack)  # MXNet's older kind is not, and is meant for writing
+            values = np.from_dlpack(Bare(dlpack))
+            return _shared(values, values.flags.writeable if is_marked else _is_mapped_for_writing(values))
         if not hasattr(dlpack, "__dlpack__"):
             raise TypeError(f"{type(dlpack).__name__} does not support DLPack")
         values = np.from_dlpack(dlpack)

@@ -11,10 +11,12 @@ import numpy as np
 import numpy.typing as npt
 
 from gradloom.autograd.parts import note_lent
+from gradloom.engine import dlpack
 from gradloom.engine.devices import Context, cpu, current_context
 from gradloom.engine.errors import GradientWouldBeLost
 from gradloom.engine.launch import DType
 from gradloom.ops.core import Array, Call, NDArray, Spec, dtypes, ops, state
+from gradloom.ops.core.ndarray import borrowed_from_gpu
 from gradloom.ops.core.nesting import leaves_of
 from gradloom.ops.core.spec import one_of
 from gradloom.ops.core.unknown import NeedsValues, TracedFloat, TracedInt, TracedNumber
@@ -226,11 +228,25 @@ def copy(a: ArrayLike, order: str | None = "K", subok: bool = False) -> ndarray:
     return asarray(a, None, order, copy=True)
 
 
+def _from_gpu(x: Any, device: Device, copy: bool | None) -> ndarray:
+    vector, window, dtype = borrowed_from_gpu(x)
+    view = view_of(wrap(vector), window, dtype, vector.writable)
+    if not view.flags.c_contiguous:
+        if copy is False:
+            raise ValueError("only contiguous memory can be used without a copy")
+        return asarray(view, order="C", device=device)
+    whole = NDArray.wrap(vector._data, vector.spec.like(window.shape + (2,) * (dtype.kind == "c")))
+    shared = as_array(wrap_pairs(whole) if dtype.kind == "c" else wrap(whole))
+    return asarray(shared, device=device, copy=copy)
+
+
 @function()
 def from_dlpack(x: Any, /, *, device: Device = None, copy: bool | None = None) -> ndarray:
-    """An array on the memory of another library's CPU array, if that is contiguous, and else a copy."""
+    """An array on the memory of another library's array, if that is contiguous, and else a copy."""
     if isinstance(x, ndarray | NDArray):
         return asarray(x, device=device, copy=copy)
+    if dlpack.device_of(x)[0] == dlpack.CUDA:
+        return _from_gpu(x, device, copy)
     values = np.from_dlpack(x)
     shares = copy is False or (copy is None and values.flags.c_contiguous and values.flags.aligned)
     return asarray(

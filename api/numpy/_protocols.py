@@ -113,12 +113,15 @@ class _Protocols:
     def __dlpack__(
         self: Any, /, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
     ) -> Any:
+        options: dict[str, Any] = {"stream": stream, "max_version": max_version, "dl_device": dl_device, "copy": copy}
+        if self.device.is_gpu:
+            return self._memory()._lent_from_gpu(window_of(self), self.dtype, self.flags.writeable, options)
         memory, offset = np.from_dlpack(self._memory()).reshape(-1), window_of(self).offset if self.size else 0
         shared = np.ndarray(
             self.shape, self.dtype, memory, offset * memory.itemsize, self.strides if self.size else None
         )
         shared.flags.writeable = self.flags.writeable
-        return shared.__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
+        return shared.__dlpack__(**options)
 
     def __dlpack_device__(self: Any) -> tuple[int, int]:
         return self._memory().__dlpack_device__()

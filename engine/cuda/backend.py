@@ -2,46 +2,44 @@
 
 One stream orders all the work, so memory can be reused as soon as its last launch has been queued. A launch that can
 fail is waited for, so the host always knows which arrays have failed.
+
+Other libraries have other streams. So a program on memory that one can see waits for them all, and is waited for.
 """
 
+import functools
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import OutOfMemory
+from .. import cpu, dlpack
 from ..launch import DType, Program, Shape, Slot
 from ..liveness import stages_of
-from ..runtime import native
-from .device import Device
+from ..protocol import PRIVATE, READ_ONLY, SHARED
+from ..runtime import ReadOnly, native
+from .checksums import Checksums
+from .device import Device, Strided
 from .steps import DeviceCall, Failure, operands_of, prepare
+from .storage import Buffer, Storage, allocate
 
 _MOST_UNSEEN = 64
 
 
-class _Storage:
-    __slots__ = ("error", "memory", "nbytes", "skipped", "version")
-
-    def __init__(self, device: Device, nbytes: int) -> None:
-        try:
-            self.memory = device.allocate(nbytes)
-        except MemoryError:
-            raise OutOfMemory(f"cannot allocate {nbytes:,} bytes on the GPU") from None
-        self.nbytes, self.version = nbytes, native.tick()
-        self.error: Failure | None = None  # raised by every read
-        self.skipped: Failure | None = None  # of an update that was left out, and raised once
+class _Loan:
+    """Lives for as long as another library holds some memory of ours."""
 
 
-class Buffer:
-    """A handle on a GPU's storage."""
+@dataclass
+class _Foreign:
+    """Another library's memory."""
 
-    __slots__ = ("address", "storage")
-
-    def __init__(self, storage: _Storage, address: int) -> None:
-        self.storage, self.address = storage, address
+    ptr: int
+    owner: object
 
 
 class _Task(NamedTuple):
@@ -86,16 +84,27 @@ class CudaBackend:
         def run(*given: Any) -> Any:
             values: list[Any] = [*given, *room]
             with self.lock, self.device.selected():
+                is_exposed = cpu.has_shared and self._wait_for_others(given, len(program.inputs))
                 for task in tasks:
                     self._carry_out(task, values)
+                if is_exposed:
+                    self.device.synchronise()
             made = tuple([self.view(values[place], offset) for place, offset in outputs])
             return made[0] if len(made) == 1 else made
 
         return run
 
+    def _wait_for_others(self, arguments: Sequence[Any], first_target: int) -> bool:
+        """Whether another library can see any of a program's arguments, in which case its work is now over."""
+        if any(target.storage.sharing == READ_ONLY for target in arguments[first_target:]):
+            raise ReadOnly
+        if is_exposed := any(isinstance(x, Buffer) and x.storage.sharing != PRIVATE for x in arguments):
+            self.device.synchronise_all()
+        return is_exposed
+
     def _carry_out(self, task: _Task, values: list[Any]) -> None:
         for place, nbytes in task.creates:
-            values[place] = self._allocate(nbytes)
+            values[place] = allocate(self.device, nbytes)
         # A write to a view leaves the rest of the storage as it was, failure and all.
         reads = task.reads + [place for place, nbytes, _ in task.writes if nbytes < values[place].storage.nbytes]
         error = next(filter(None, [values[place].storage.error for place in reads]), None)
@@ -114,13 +123,9 @@ class CudaBackend:
         for place in task.releases:
             values[place] = None
 
-    def _allocate(self, nbytes: int) -> Buffer:
-        storage = _Storage(self.device, nbytes)
-        return Buffer(storage, storage.memory.ptr)
-
     def upload(self, values: NDArray[Any]) -> Buffer:
         with self.lock, self.device.selected():
-            buffer = self._allocate(values.nbytes)
+            buffer = allocate(self.device, values.nbytes)
             self.device.write(buffer.address, values)
         return buffer
 
@@ -128,6 +133,7 @@ class CudaBackend:
         values = np.empty(shape, dtype)
         with self.lock, self.device.selected():
             self._raise_failure(buffer.storage)
+            self._wait_for_others([buffer], 1)
             self.device.read(buffer.address, values)
         return values
 
@@ -135,21 +141,72 @@ class CudaBackend:
         return Buffer(buffer.storage, buffer.address + offset)
 
     def version(self, buffer: Buffer) -> int:
-        return int(buffer.storage.version)
+        storage = buffer.storage
+        if storage.checksums is not None:
+            with self.lock, self.device.selected():
+                self.device.synchronise_all()
+                old, storage.checksums = storage.checksums, self._checksums.of(storage)
+                if self._checksums.differ(old, storage.checksums):
+                    storage.version = native.tick()
+        return int(storage.version)
+
+    @functools.cached_property
+    def _checksums(self) -> Checksums:
+        return Checksums(self.device)
+
+    def is_shared(self, buffer: Buffer) -> bool:
+        return buffer.storage.sharing != PRIVATE
+
+    def is_writable(self, buffer: Buffer) -> bool:
+        return buffer.storage.sharing != READ_ONLY
+
+    def lend(self, buffer: Buffer, elements: Strided, may_write: bool, options: dict[str, Any]) -> dlpack.Capsule:
+        """A DLPack capsule on some elements, whose address is counted from the buffer's. ``options`` are DLPack's."""
+        storage, loan = buffer.storage, _Loan()
+        with self.lock, self.device.selected():
+            self._raise_failure(storage)
+            if storage.sharing == PRIVATE:
+                cpu.has_shared, storage.sharing, storage.checksums = True, SHARED, self._checksums.of(storage)
+            elements = elements._replace(address=buffer.address + elements.address, owner=loan)
+            capsule = self.device.pack(elements, options)
+        weakref.finalize(loan, self._end_loan, storage).atexit = False
+        if not (may_write and storage.sharing == SHARED):
+            dlpack.mark_read_only(capsule)
+        return capsule
+
+    def _end_loan(self, storage: Storage) -> None:
+        """The other library may drop the memory with work still queued on it, and our pool would reuse it at once."""
+        with self.device.selected():
+            self.device.synchronise_all()
+
+    def borrow(self, source: Any) -> tuple[Buffer, Strided]:
+        """Storage that spans the elements of a capsule or of another library's array, and where they are in it."""
+        with self.lock, self.device.selected():
+            capsule = source if dlpack.is_capsule(source) else self.device.ask_for(source)
+            # MXNet's bare capsules are of the older kind, and are meant for writing.
+            may_write = dlpack.is_marked_writable(capsule) or (capsule is source and not dlpack.has_flags(capsule))
+            elements = self.device.unpack(capsule)
+        first, nbytes = elements.span
+        cpu.has_shared = True
+        storage = Storage(_Foreign(first, elements.owner), nbytes, SHARED if may_write else READ_ONLY)
+        return Buffer(storage, first), elements._replace(address=elements.address - first)
 
     def is_sole(self, buffer: Buffer, nbytes: int) -> bool:
         # Only handles refer to storage, and the call's own argument is the other reference.
-        return buffer.storage.nbytes == nbytes and sys.getrefcount(buffer.storage) == 2
+        return buffer.storage.nbytes == nbytes and not self.is_shared(buffer) and sys.getrefcount(buffer.storage) == 2
 
     def overlaps(self, buffer: Buffer, other: Buffer) -> bool:
-        return buffer.storage is other.storage
+        ours, theirs = buffer.storage, other.storage
+        if ours is theirs or PRIVATE in (ours.sharing, theirs.sharing):
+            return ours is theirs
+        return ours.memory.ptr < theirs.memory.ptr + theirs.nbytes and theirs.memory.ptr < ours.memory.ptr + ours.nbytes
 
     def wait(self, buffer: Buffer, for_readers: bool = False) -> None:
         with self.lock, self.device.selected():
             self.device.synchronise()
             self._raise_failure(buffer.storage)
 
-    def _raise_failure(self, storage: _Storage) -> None:
+    def _raise_failure(self, storage: Storage) -> None:
         error, storage.skipped = storage.error or storage.skipped, None
         if error:
             self.unseen = [other for other in self.unseen if other is not error]

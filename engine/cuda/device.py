@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
-from ..launch import DType
+from ..dlpack import Capsule
+from ..launch import DType, Shape
 
 Kind = tuple[Any, ...]
 
@@ -46,6 +47,24 @@ class Memory(Protocol):
     ptr: int
 
 
+class Strided(NamedTuple):
+    """Elements in device memory, as DLPack describes them."""
+
+    address: int  # of the first
+    shape: Shape
+    strides: Shape  # in bytes
+    dtype: DType
+    owner: object = None  # keeps the memory alive
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The lowest address, and the bytes from there to the end."""
+        if 0 in self.shape:
+            return self.address, 0
+        reach = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
+        return self.address + sum(min(each, 0) for each in reach), sum(map(abs, reach)) + self.dtype.itemsize
+
+
 class Device(Protocol):
     """One GPU and its one stream. All calls are made inside ``selected``, and take effect in their order."""
 
@@ -69,6 +88,18 @@ class Device(Protocol):
 
     def synchronise(self) -> None:
         """Wait for the stream."""
+
+    def synchronise_all(self) -> None:
+        """Wait for every stream of the device, other libraries' too."""
+
+    def pack(self, elements: Strided, options: dict[str, Any]) -> Capsule:
+        """A DLPack capsule. The stream among the consumer's options is made to wait for ours."""
+
+    def ask_for(self, array: Any) -> Capsule:
+        """The capsule of another library's array, whose pending work our stream is made to wait for."""
+
+    def unpack(self, capsule: Capsule) -> Strided:
+        """Take over what a capsule holds."""
 
     def memory_info(self) -> tuple[int, int]:
         """The free and the total bytes."""

@@ -1,10 +1,9 @@
 """A real GPU. CuPy holds its memory and its stream, launches its kernels and calls cuBLAS."""
 
-import contextlib
 import functools
 import importlib.util
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +13,10 @@ from numpy.typing import NDArray
 from ..compiler import loader, store
 from ..compiler.fingerprint import fingerprint
 from ..compiler.toolchain import is_as_keyed, key_of, source_digest
+from ..dlpack import VERSION, Capsule
 from ..launch import DType
-from .device import DeviceKernel, Matrices, ThreadGrid
-from .packages import cupy, runtime
+from .device import DeviceKernel, Matrices, Strided, ThreadGrid
+from .packages import cupy, driver, runtime
 
 
 def count() -> int:
@@ -54,21 +54,38 @@ def _machine_code(kernel: DeviceKernel, capability: tuple[int, int]) -> store.Co
     return compiled
 
 
+class _Selection:
+    """CuPy's own ``with`` goes back to device 0, which would make a context there in a process that never uses it."""
+
+    __slots__ = ("device", "previous", "stream")
+
+    def __init__(self, device: Any, stream: Any) -> None:
+        self.device, self.stream = device, stream
+
+    def __enter__(self) -> None:
+        self.previous = driver.ctxGetCurrent()
+        self.device.use()
+        self.stream.__enter__()
+
+    def __exit__(self, *exception: object) -> None:
+        self.stream.__exit__()
+        if self.previous:
+            driver.ctxSetCurrent(self.previous)
+
+
 class Hardware:
     """See ``Device``."""
 
     def __init__(self, number: int) -> None:
         self.device = cupy.cuda.Device(number)
-        self.capability = divmod(int(self.device.compute_capability), 10)
         self.functions: dict[str, Any] = {}
-        with self.device:
+        with _Selection(self.device, cupy.cuda.Stream.null):
+            self.capability = divmod(int(self.device.compute_capability), 10)
             self.stream, self.pool = cupy.cuda.Stream(non_blocking=True), cupy.cuda.MemoryPool()
         loader.keep_forever(self)  # a forked child could not destroy the stream
 
-    @contextlib.contextmanager
-    def selected(self) -> Iterator[None]:
-        with self.device, self.stream:
-            yield
+    def selected(self) -> _Selection:
+        return _Selection(self.device, self.stream)
 
     def allocate(self, nbytes: int) -> Any:
         return self.pool.malloc(nbytes)
@@ -105,6 +122,25 @@ class Hardware:
 
     def synchronise(self) -> None:
         self.stream.synchronize()
+
+    def synchronise_all(self) -> None:
+        runtime.deviceSynchronize()
+
+    def pack(self, elements: Strided, options: dict[str, Any]) -> Capsule:
+        first, nbytes = elements.span
+        memory = cupy.cuda.UnownedMemory(first, nbytes, elements.owner, self.device.id)
+        pointer = cupy.cuda.MemoryPointer(memory, elements.address - first)
+        return cupy.ndarray(elements.shape, elements.dtype, pointer, elements.strides).__dlpack__(**options)
+
+    def ask_for(self, array: Any) -> Capsule:
+        try:
+            return array.__dlpack__(stream=self.stream.ptr, max_version=VERSION)
+        except TypeError:  # which is how the protocol tells a producer that has no versions
+            return array.__dlpack__(stream=self.stream.ptr)
+
+    def unpack(self, capsule: Capsule) -> Strided:
+        array = cupy.from_dlpack(capsule)
+        return Strided(array.data.ptr, array.shape, array.strides, array.dtype, array)
 
     def memory_info(self) -> tuple[int, int]:
         free, total = runtime.memGetInfo()

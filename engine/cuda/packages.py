@@ -9,7 +9,7 @@ _PLACES = {
     "cupy": "cupy",
     "cuda": "numba.cuda",
     "typeof": "numba.cuda.typing.typeof:typeof",
-    **{name: f"cupy.cuda:{name}" for name in ("cublas", "runtime")},
+    **{name: f"cupy.cuda:{name}" for name in ("cublas", "driver", "runtime")},
     **{name: f"cuda.core:{name}" for name in ("Linker", "LinkerOptions", "ObjectCode")},
     **{name: f"numba.cuda.{name}" for name in ("cgutils", "extending", "types")},
     "templates": "numba.cuda.typing.templates",

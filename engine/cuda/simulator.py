@@ -21,8 +21,9 @@ from numpy.typing import NDArray
 
 from ..compiler.builtin import Target
 from ..compiler.specialise import Specialiser
+from ..dlpack import VERSION, Bare, Capsule
 from ..launch import DType, Shape
-from .device import DeviceKernel, Kind, Matrices, ThreadGrid
+from .device import DeviceKernel, Kind, Matrices, Strided, ThreadGrid
 
 
 class _Span:
@@ -216,6 +217,24 @@ class Simulator:
 
     def synchronise(self) -> None:
         pass
+
+    def synchronise_all(self) -> None:
+        pass
+
+    def pack(self, elements: Strided, options: dict[str, Any]) -> Capsule:
+        """The capsule is NumPy's, and so says that its memory is the host's."""
+        first, nbytes = elements.span
+        memory: Any = (ctypes.c_char * nbytes).from_address(first)
+        memory.owner = elements.owner
+        array = np.ndarray(elements.shape, elements.dtype, memory, elements.address - first, elements.strides)
+        return array.__dlpack__(max_version=options.get("max_version"))
+
+    def ask_for(self, array: Any) -> Capsule:
+        return array.__dlpack__(max_version=VERSION)
+
+    def unpack(self, capsule: Capsule) -> Strided:
+        array = np.from_dlpack(Bare(capsule))
+        return Strided(array.ctypes.data, array.shape, array.strides, array.dtype, array)
 
     def memory_info(self) -> tuple[int, int]:
         total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

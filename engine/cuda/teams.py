@@ -52,10 +52,8 @@ def parts_for(results: int, terms: int) -> int:
 
 def team_for(on_gpu: bool, length: int, dtype: DType) -> tuple[int, Team | None]:
     """The lanes and the team of a body that serves the CPU too, whose steps each have so many independent elements."""
-    if not on_gpu or length <= WARP:
-        return 1, None
-    lanes = min(1 << (length - 1).bit_length(), BLOCK)
-    return lanes, Team(lanes, FOLD_CELLS, dtype)
+    lanes = min(1 << (length - 1).bit_length(), BLOCK) if on_gpu and length > WARP else 1
+    return lanes, Team(lanes, FOLD_CELLS, dtype) if on_gpu else None
 
 
 def _instructions(target: Target) -> Any:

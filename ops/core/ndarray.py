@@ -8,16 +8,19 @@ import numpy as np
 import numpy.typing as npt
 
 from gradloom.engine import cpu as host
+from gradloom.engine import dlpack
 from gradloom.engine.backend import Buffer
-from gradloom.engine.devices import Context, cpu
+from gradloom.engine.cuda.device import Strided
+from gradloom.engine.devices import Context, cpu, gpu, gpu_backend
 from gradloom.engine.errors import BadType, BadValue
+from gradloom.engine.launch import DType
 
+from . import dtypes
 from .array import Array
 from .operators import ops
 from .spec import Mask, Spec
 from .thread_state import for_real, state
-
-_DLPACK_CPU = 1
+from .window import Window
 
 
 class NDArray(Array):
@@ -76,7 +79,7 @@ class NDArray(Array):
     @property
     def writable(self) -> bool:
         """False if it is on another library's read-only memory."""
-        return self.context.is_gpu or host.is_writable(self._data)
+        return self.context.backend.is_writable(self._data)
 
     def _check_escape(self, route: str) -> None:
         """Conversions happen unasked, as in ``math.exp(x)``, and their results would be constants on the tape."""
@@ -119,12 +122,21 @@ class NDArray(Array):
     def __dlpack__(self, **options: Any) -> Any:
         """Share the memory with another library. From then on, calls that use it finish before they return."""
         if self.context.is_gpu:
-            raise BufferError("only arrays on the CPU can be shared; use as_in_context(cpu())")
+            return self._lent_from_gpu(Window.whole(self.shape), self.spec.dtype, True, options)
         self._check_escape("DLPack")
         return host.share(self._data, self.shape, self.spec.dtype).__dlpack__(**options)
 
+    def _lent_from_gpu(self, window: Window, dtype: DType, may_write: bool, options: dict[str, Any]) -> Any:
+        """A DLPack capsule on some of the elements. With a complex dtype, the window is that of the real parts."""
+        self._check_escape("DLPack")
+        if options.get("copy"):
+            return self.copy()._lent_from_gpu(window, dtype, True, options | {"copy": None})
+        size = self.spec.dtype.itemsize
+        elements = Strided(window.offset * size, window.shape, tuple(step * size for step in window.strides), dtype)
+        return gpu_backend(self.context.device_id).lend(self._data, elements, may_write, options)
+
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _DLPACK_CPU + self.context.is_gpu, self.context.device_id if self.context.is_gpu else 0
+        return (dlpack.CUDA, self.context.device_id) if self.context.is_gpu else (dlpack.CPU, 0)
 
     def to_dlpack_for_read(self) -> Any:
         """A DLPack capsule on the array's memory."""
@@ -133,9 +145,25 @@ class NDArray(Array):
     to_dlpack_for_write = to_dlpack_for_read
 
 
+def borrowed_from_gpu(source: Any) -> tuple[NDArray, Window, DType]:
+    """For a capsule or another library's array on a GPU: a vector on its memory, its elements there, and its dtype.
+
+    For a complex dtype the vector holds the parts, and the window is that of the real ones.
+    """
+    number = dlpack.device_of(source)[1]
+    buffer, elements = gpu_backend(number).borrow(source)
+    dtype = elements.dtype
+    real = np.finfo(dtype).dtype if dtype.kind == "c" else dtypes.as_dtype(dtype)
+    if buffer.address % real.itemsize:
+        raise ValueError("only aligned memory can be shared")
+    strides = tuple(step // real.itemsize for step in elements.strides)
+    vector = NDArray.wrap(buffer, Spec((buffer.storage.nbytes // real.itemsize,), real, gpu(number)))
+    return vector, Window(elements.shape, strides, elements.address // real.itemsize), dtype
+
+
 def is_shared(buffer: Buffer, spec: Spec) -> bool:
     """Whether another library can write to a buffer."""
-    return host.has_shared and not spec.context.is_gpu and host.is_shared(buffer)
+    return host.has_shared and spec.context.backend.is_shared(buffer)
 
 
 def safe_to_keep(buffer: Buffer, spec: Spec) -> Buffer:

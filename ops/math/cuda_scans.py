@@ -97,7 +97,7 @@ def _split_power(target: Target) -> Callable[[float], tuple[float, int]]:
 def _times_power(target: Target) -> Callable[[float, int], float]:
     if target.real.kind != "f":
         return lambda x, power: x
-    ldexp = math.ldexp if target.device == "cuda" else np.ldexp
+    ldexp: Callable[..., float] = math.ldexp if target.device == "cuda" else np.ldexp
     return lambda x, power: ldexp(x, np.int32(max(min(power, _OUT_OF_RANGE), -_OUT_OF_RANGE)))
 
 

@@ -1,11 +1,15 @@
 """Operators along a series: a linear recurrence, a sliding product, and the search in a sorted one."""
 
+from collections.abc import Iterator
+
 from gradloom.engine import scalar
 from gradloom.engine.compiler.kernel_types import Span
+from gradloom.engine.cuda.teams import divided_by, parts_for
 from gradloom.engine.launch import Launch, Scratch, Slot, Write, compute_type
 from gradloom.ops.core import NO_GRADIENT, Array, Spec, dtypes, ops
 from gradloom.ops.core.batching import over_rows
 from gradloom.ops.families import indexed, kernel
+from gradloom.ops.nn.conv.parts import in_parts
 from gradloom.ops.shape.creation import filled
 from gradloom.ops.shape.movement import sliced
 
@@ -77,8 +81,23 @@ def _sum_each(start: int, stop: int, data: Span, taps: Span, out: Span, lead: in
         out[i] = total
 
 
+def _sum_parts(start: int, stop: int, data: Span, taps: Span, out: Span, lead: int) -> None:
+    """A GPU's item is one part of one result's taps."""
+    (part, i), total = divided_by(start, out.shape[1]), scalar.real(0)
+    j = max(lead - i, 0) + part
+    while j < min(len(taps), len(data) + lead - i):
+        total, j = scalar.real(total + scalar.real(data[i + j - lead]) * scalar.real(taps[j])), j + len(out)
+    out[part, i] = total
+
+
+def _sliding_on_gpu(data: Slot, taps: Slot, out: Slot, *, lead: int, count: int) -> Iterator[Launch]:
+    sums, finish = in_parts(out, parts_for(count, min(taps.size, data.size)))
+    yield Launch(_sum_parts, data, taps, Write(sums), lead, over=sums.size, cost=1, real=out.dtype)
+    yield from finish
+
+
 def _lower_sliding(data: Slot, taps: Slot, out: Slot, *, lead: int, count: int) -> Launch:
-    if out.on_gpu or count < taps.size:
+    if count < taps.size:
         return Launch(_sum_each, data, taps, Write(out), lead, over=count, cost=3 + 0.1 * taps.size, real=out.dtype)
     arguments = data, taps, Write(out), Scratch((_BLOCK,), compute_type(out.dtype)), lead
     return Launch(_slide, *arguments, over=-(-count // _BLOCK), cost=50 + 30 * taps.size, real=out.dtype)
@@ -90,6 +109,7 @@ def _to_data(g: Array, taps: Array, data_spec: Spec, lead: int) -> Array:
 
 @kernel(
     _lower_sliding,
+    cuda=_sliding_on_gpu,
     grad=(_to_data, lambda g, data, taps_spec, lead: _sliding_product(data, g, lead=lead, count=taps_spec.size)),
     dtypes=dtypes.NUMBERS,
 )

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from gradloom.engine.compiler.kernel_types import Span
+from gradloom.engine.cuda.teams import folding, meet, place_in_team, team_for
 from gradloom.engine.launch import Launch, Slot, Write
 from gradloom.engine.scalar import exp, log, maximum
 from gradloom.ops.core import Array, Call, Draw, Fixed, Spec, dtypes, ops
@@ -25,13 +27,19 @@ from .rnn.cells import stacked, unstacked
 _NEVER = -1e30  # stands for the logarithm of 0, but can be subtracted from itself
 
 
-def _likelihood(scores: Any, skips: Any, steps: int, places: int, shares: Any, rows: Any) -> Any:
+_largest = folding(maximum)
+
+
+def _likelihood(
+    scores: Any, skips: Any, steps: int, places: int, shares: Any, rows: Any, lane: int, lanes: int, cells: Span
+) -> Any:
     """Walk forward. ``shares`` gets the part of each place's probability that came by each move."""
     old, new, total = rows[0], rows[1], np.float64(0)
-    for s in range(places + 2):  # the rows begin with two places that are never reached
+    for s in range(lane, places + 2, lanes):  # the rows begin with two places that are never reached
         old[s] = 0.0 if s == 2 else _NEVER
+    meet(lanes)
     for t in range(steps):
-        for s in range(places):
+        for s in range(lane, places, lanes):
             stay, move, skip = old[s + 2], old[s + 1], old[s] + skips[s]
             peak = maximum(stay, maximum(move, skip))
             stay, move, skip = exp(stay - peak), exp(move - peak), exp(skip - peak)
@@ -39,54 +47,54 @@ def _likelihood(scores: Any, skips: Any, steps: int, places: int, shares: Any, r
             shares[t, 0, s], shares[t, 1, s], shares[t, 2, s] = stay / mass, move / mass, skip / mass
             new[s] = maximum(peak + log(mass) + scores[t, s], _NEVER)
         best = _NEVER
-        for s in range(places):
+        for s in range(lane, places, lanes):
             best = maximum(best, new[s])
-        for s in range(places):  # logarithms near 0 keep their precision
+        best = _largest(best, lane, lanes, cells)
+        for s in range(lane, places, lanes):  # logarithms near 0 keep their precision
             old[s + 2] = new[s] - best
         total += best
+        meet(lanes)
     return total
 
 
 def _align(
-    start: int,
-    stop: int,
-    scores: Any,
-    skips: Any,
-    steps: Any,
-    symbols: Any,
-    loss: Any,
-    visits: Any,
-    shares: Any,
-    rows: Any,
-) -> None:
-    for n in range(start, stop):
+    start: int, stop: int, scores: Any, skips: Any, steps: Any, symbols: Any, loss: Any, visits: Any,
+    shares: Any, rows: Any, team_size: int, cells: Span,
+) -> None:  # fmt: skip
+    """A team takes one sequence, and shares the places of each step."""
+    for item in range(start, stop):
+        n, lane, lanes = place_in_team(item, team_size)
         places = 2 * symbols[n] + 1
-        total = _likelihood(scores[n], skips[n], steps[n], places, shares[n], rows[n])
+        total = _likelihood(scores[n], skips[n], steps[n], places, shares[n], rows[n], lane, lanes, cells)
         on_symbol, on_blank = rows[n, 0, places], rows[n, 0, places + 1]
         peak = maximum(on_symbol, on_blank)
         on_symbol, on_blank = exp(on_symbol - peak), exp(on_blank - peak)
         total += peak + log(on_symbol + on_blank)
         is_possible = not total < 0.1 * _NEVER
-        loss[n] = -total if is_possible else math.inf
         seen, moves, last = visits[n], shares[n], steps[n] - 1
         for t in range(seen.shape[0]):
-            for s in range(seen.shape[1]):
+            for s in range(lane, seen.shape[1], lanes):
                 seen[t, s] = 0.0
-        if is_possible and last >= 0:
+        meet(lanes)
+        if lane == 0:
+            loss[n] = -total if is_possible else math.inf
+        if lane == 0 and is_possible and last >= 0:
             seen[last, places - 1] = on_blank / (on_symbol + on_blank)
             if places > 1:
                 seen[last, places - 2] = on_symbol / (on_symbol + on_blank)
-            for t in range(last, 0, -1):
-                for move in range(3):
-                    for s in range(places - move):
-                        seen[t - 1, s] += seen[t, s + move] * moves[t, move, s + move]
+        for t in range(last if is_possible else 0, 0, -1):
+            meet(lanes)
+            for move in range(3):
+                for s in range(lane, places - move, lanes):
+                    seen[t - 1, s] += seen[t, s + move] * moves[t, move, s + move]
 
 
 def _lower_align(scores: Slot, skips: Slot, steps: Slot, symbols: Slot, loss: Slot, visits: Slot) -> Launch:
     batch, time, places = scores.shape
+    lanes, team = team_for(loss.on_gpu, places, loss.dtype)
     working = Write(loss.temporary(batch, time, 3, places)), Write(loss.temporary(batch, 2, places + 2))
-    arguments = scores, skips, steps, symbols, Write(loss), Write(visits), *working
-    return Launch(_align, *arguments, over=batch, cost=20 + time * (40 + 3 * places))
+    arguments = scores, skips, steps, symbols, Write(loss), Write(visits), *working, lanes, team
+    return Launch(_align, *arguments, over=batch * lanes, cost=20 + time * (40 + 3 * places))
 
 
 def _barrier(is_open: Array, like: Array) -> Array:

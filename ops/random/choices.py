@@ -5,19 +5,25 @@ from typing import Any
 
 import numpy as np
 
+from gradloom.engine.compiler.kernel_types import Span
+from gradloom.engine.cuda.teams import divided_by
 from gradloom.engine.devices import Context
 from gradloom.engine.errors import BadValue
-from gradloom.engine.launch import Fault, Launch, Number, Slot, Write, as_word
+from gradloom.engine.launch import Fault, Launch, Number, Slot, Update, Write, as_word
 from gradloom.ops.core import NO_GRADIENT, Array, Call, Draw, Spec, dtypes, ops, store
 from gradloom.ops.core.batching import as_larger_draw
 from gradloom.ops.core.spec import as_shape
 from gradloom.ops.families import composite, indexed, kernel
+from gradloom.ops.indexing.cuda_sorting import sort_launches
 from gradloom.ops.indexing.selection import gathered, taken
+from gradloom.ops.math.cuda_scans import running_sum_launches
 from gradloom.ops.shape.creation import requested_spec
 from gradloom.ops.shape.movement import reshaped
 
 from .keys import random_key, uniform_at
 from .laws import integer_at
+
+_LAST_LOT = (1 << 63) - 1
 
 
 def _integer_element(i: int, key: int, first: int, last: int) -> Any:
@@ -61,8 +67,16 @@ def _accumulate_weights(start: int, stop: int, weights: Any, totals: Any, fault:
             fault[0], fault[1] = 1, total
 
 
-def _search_totals(start: int, stop: int, totals: Any, out: Any, key: int) -> None:
-    """The first position whose running total reaches a point in ``(0, total]``, which no zero weight can be."""
+def _check_weights(start: int, stop: int, weights: Span, totals: Span, fault: Span) -> None:
+    row, k = divided_by(start, weights.shape[1])
+    if weights[row, k] < 0:
+        fault[0], fault[1] = 1, weights[row, k]
+    elif k + 1 == weights.shape[1] and not 0 < totals[row, k] < np.inf:
+        fault[0], fault[1] = 1, totals[row, k]
+
+
+def _search_totals(start: int, stop: int, weights: Span, totals: Any, out: Any, key: int) -> None:
+    """The first position whose running total reaches a point in ``(0, total]``."""
     draws = len(out) // len(totals)
     for i in range(start, stop):
         row, low, high = i // draws, 0, totals.shape[1] - 1
@@ -73,15 +87,22 @@ def _search_totals(start: int, stop: int, totals: Any, out: Any, key: int) -> No
                 low = middle + 1
             else:
                 high = middle
+        # A GPU's totals are each rounded in their own way, so one may rise by a last bit where the weight is zero.
+        while low > 0 and weights[row, low] == 0:
+            low -= 1
         out[i] = low
 
 
 def _lower_choose(key: Number, weights: Slot, out: Slot, *, draws: int) -> Iterator[Launch]:
     (rows, count), totals = weights.shape, weights.temporary(*weights.shape, dtype=dtypes.FLOAT64)
     complaint = "probabilities must not be negative and must have a positive, finite sum, but one or a sum is {}"
-    fault = Fault(BadValue, complaint, "sample_multinomial")
-    yield Launch(_accumulate_weights, weights, Write(totals), fault, over=rows, cost=count, real=totals.dtype)
-    yield Launch(_search_totals, totals, Write(out.flat), key, over=out.size, cost=5 + 3 * count.bit_length())
+    fault, cost = Fault(BadValue, complaint, "sample_multinomial"), 5 + 3 * count.bit_length()
+    if out.on_gpu:
+        yield from running_sum_launches(weights.reshape(rows, count, 1), totals.reshape(rows, count, 1))
+        yield Launch(_check_weights, weights, Update(totals), fault, over=weights.size, cost=1, real=totals.dtype)
+    else:
+        yield Launch(_accumulate_weights, weights, Write(totals), fault, over=rows, cost=count, real=totals.dtype)
+    yield Launch(_search_totals, weights, totals, Write(out.flat), key, over=out.size, cost=cost, real=totals.dtype)
 
 
 @kernel(
@@ -130,7 +151,22 @@ def _permute(start: int, stop: int, out: Any, key: int) -> None:
         out[j] = i
 
 
-@kernel(lambda key, out, spec: Launch(_permute, Write(out), key, over=1, cost=10 * out.size), grad=NO_GRADIENT)
+def _draw_lots(start: int, stop: int, out: Span, key: int) -> None:
+    out[start] = np.int64(integer_at(key, start, np.uint64(_LAST_LOT)))
+
+
+def _permute_on_gpu(key: Number, out: Slot, *, spec: Spec) -> Iterator[Launch]:
+    """The order of random numbers, which are too long to tie."""
+    lots, ordered = (out.temporary(1, out.size) for _ in range(2))
+    yield Launch(_draw_lots, Write(lots.flat), key, over=out.size, cost=1)
+    yield from sort_launches(lots, ordered, out.reshape(1, out.size), True)
+
+
+@kernel(
+    lambda key, out, spec: Launch(_permute, Write(out), key, over=1, cost=10 * out.size),
+    cuda=_permute_on_gpu,
+    grad=NO_GRADIENT,
+)
 def _permutation(key: int, *, spec: Spec) -> Spec:
     return spec
 

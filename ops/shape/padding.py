@@ -1,16 +1,18 @@
 """Margins around an array."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
+from gradloom.engine.compiler.kernel_types import Span
 from gradloom.engine.launch import Launch, Slot, Write
 from gradloom.ops.core import Array, Call, Draw, Spec, dtypes, ops
 from gradloom.ops.core.batching import along_axes
 from gradloom.ops.core.spec import around, as_ints, one_of, with_size
 from gradloom.ops.families import composite, kernel
 from gradloom.ops.indexing.long_sums import summed_into
+from gradloom.ops.indexing.selection import gather_launch, scatter_launches
 
 from .creation import filled
 from .movement import Window, embedded
@@ -46,6 +48,21 @@ def _fold_rows(start: int, stop: int, data: Any, out: Any, inner: int, before: i
                 out[row, source * inner + k] += data[row, place * inner + k]
 
 
+def _list_sources(start: int, stop: int, out: Span, before: int, last: int, mirrors: bool) -> None:
+    out[start] = _source(start - before, last, mirrors)
+
+
+def _margins_on_gpu(
+    data: Slot, out: Slot, *, axis: int, before: int, after: int, mirrors: bool, folds: bool
+) -> Iterator[Launch]:
+    """As a choice of slices, or its adjoint."""
+    data, out = (x.reshape(*around(x.shape, axis)) for x in (data, out))
+    padded = (data if folds else out).shape[1]
+    sources, last = out.temporary(1, padded, 1, dtype=dtypes.INT64), padded - before - after - 1
+    yield Launch(_list_sources, Write(sources.flat), before, last, mirrors, over=padded, cost=1)
+    yield from scatter_launches(data, sources, out) if folds else [gather_launch(data, sources, out)]
+
+
 def _lower_margins(
     data: Slot, out: Slot, *, axis: int, before: int, after: int, mirrors: bool, folds: bool
 ) -> Iterable[Launch]:
@@ -64,7 +81,7 @@ def _margins_gradient(g: Array, axis: int, before: int, after: int, mirrors: boo
     return _margins(g, axis=axis, before=before, after=after, mirrors=mirrors, folds=not folds)
 
 
-@kernel(_lower_margins, grad=_margins_gradient, dtypes=dtypes.ALL, batch=along_axes)
+@kernel(_lower_margins, cuda=_margins_on_gpu, grad=_margins_gradient, dtypes=dtypes.ALL, batch=along_axes)
 def _margins(data: Spec, *, axis: int, before: int, after: int, mirrors: bool, folds: bool = False) -> Spec:
     """An axis extended by its own elements; or the adjoint, which adds the margins back to where they came from."""
     size = data.shape[axis]

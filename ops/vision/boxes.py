@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from gradloom.engine.compiler.kernel_types import Span
+from gradloom.engine.cuda.teams import divided_by, folding, meet, place_in_team, team_for
 from gradloom.engine.launch import Launch, Number, Shape, Slot, Write
-from gradloom.engine.scalar import real
+from gradloom.engine.scalar import minimum, real
 from gradloom.ops.core import NO_GRADIENT, Array, Call, Draw, Spec, dtypes, ops
 from gradloom.ops.core.spec import as_int, one_of
 from gradloom.ops.families import Fused, composite, kernel
@@ -15,6 +17,7 @@ from gradloom.ops.nn.normalisation import widened
 from gradloom.ops.shape.movement import divided, reshaped, sliced
 
 _FORMATS = ("corner", "center")
+_LOOK_AHEAD = 8  # places that a lane tries before its team confers
 
 
 def converted(boxes: Array, source: str, target: str) -> Array:
@@ -68,25 +71,31 @@ def _overlaps_beyond(a: Any, b: Any, limit: float) -> bool:
     return width * height / (both - width * height) > limit
 
 
+_least = folding(minimum)
+
+
 def _suppress(
-    start: int, stop: int, boxes: Any, classes: Any, eligible: Any, order: Any, limit: Any, out: Any, most: int
-) -> None:
-    """An item is one image. The result lists the boxes that stay, and then -1."""
-    for n in range(start, stop):
+    start: int, stop: int, boxes: Any, classes: Any, eligible: Any, order: Any, limit: Any, out: Any, most: int,
+    team_size: int, cells: Span,
+) -> None:  # fmt: skip
+    """A team takes one image, and shares a box's rivals. The result lists the boxes that stay, and then -1."""
+    for item in range(start, stop):
+        n, lane, lanes = place_in_team(item, team_size)
         kept = seen = 0
         for place in range(order.shape[1]):
             i = order[n, place]
             if seen < most and kept < out.shape[1] and eligible[n, i] != 0:
-                seen, rival = seen + 1, 0
+                seen, rival = seen + 1, lane
                 while rival < kept:
                     j = out[n, rival]
                     if classes[n, i] == classes[n, j] and _overlaps_beyond(boxes[n][i], boxes[n][j], real(limit)):
                         break
-                    rival += 1
-                if rival == kept:
-                    out[n, kept] = i
+                    rival += lanes
+                if _least(real(rival >= kept), lane, lanes, cells):
+                    if kept & lanes - 1 == lane:  # which is also the one lane that reads it
+                        out[n, kept] = i
                     kept += 1
-        for place in range(kept, out.shape[1]):
+        for place in range(kept + lane, out.shape[1], lanes):
             out[n, place] = -1
 
 
@@ -94,8 +103,9 @@ def _lower_survivors(
     boxes: Slot, classes: Slot, eligible: Slot, order: Slot, limit: Number, out: Slot, *, most: int, room: int
 ) -> Launch:
     images, count = order.shape
-    arguments = boxes, classes, eligible, order, limit, Write(out), most
-    return Launch(_suppress, *arguments, over=images, cost=2 * count + most * room)
+    lanes, team = team_for(out.on_gpu, count, boxes.dtype)
+    arguments = boxes, classes, eligible, order, limit, Write(out), most, lanes, team
+    return Launch(_suppress, *arguments, over=images * lanes, cost=2 * count + most * room)
 
 
 @kernel(_lower_survivors, grad=NO_GRADIENT, any_dtype=["order"])
@@ -166,27 +176,47 @@ def contrib_box_nms(
     return reshaped(ops._select(ops.cast(kept >= 0, data.dtype), gathered(rows, ops.relu(kept)), -1), data.shape)
 
 
-def _match_in_order(start: int, stop: int, order: Any, eligible: Any, rows: Any, columns: Any, most: int) -> None:
-    """An item is one matrix, whose elements ``order`` lists from the best to the worst."""
-    width = columns.shape[1]
-    for n in range(start, stop):
-        for i in range(rows.shape[1]):
+def _first_free(order: Span, eligible: Span, rows: Span, columns: Span, place: int, lanes: int) -> int:
+    """Among a lane's next few places, the first whose element may still be a pair, or else the end of them all."""
+    for _ in range(_LOOK_AHEAD):
+        if place < len(order):
+            i, j = divided_by(order[place], len(columns))
+            if eligible[order[place]] != 0 and rows[i] < 0 and columns[j] < 0:
+                return place
+        place += lanes
+    return len(order)
+
+
+def _match_in_order(
+    start: int, stop: int, order: Any, eligible: Any, rows: Any, columns: Any, most: int, team_size: int, cells: Span
+) -> None:
+    """A team takes one matrix, whose elements ``order`` lists from the best to the worst."""
+    for item in range(start, stop):
+        n, lane, lanes = place_in_team(item, team_size)
+        for i in range(lane, rows.shape[1], lanes):
             rows[n, i] = -1
-        for j in range(width):
+        for j in range(lane, columns.shape[1], lanes):
             columns[n, j] = -1
         pairs = place = 0
         while pairs < most and place < order.shape[1]:
-            element = order[n, place]
-            i, j = element // width, element % width
-            if eligible[n, element] != 0 and rows[n, i] < 0 and columns[n, j] < 0:
+            meet(lanes)
+            found = _least(
+                _first_free(order[n], eligible[n], rows[n], columns[n], place + lane, lanes), lane, lanes, cells
+            )
+            if found == order.shape[1]:
+                place += _LOOK_AHEAD * lanes
+                continue
+            i, j = divided_by(order[n, found], columns.shape[1])
+            if lane == 0:
                 rows[n, i], columns[n, j] = j, i
-                pairs += 1
-            place += 1
+            pairs, place = pairs + 1, found + 1
 
 
 def _lower_matches(order: Slot, eligible: Slot, rows: Slot, columns: Slot, *, shape: Shape, most: int) -> Launch:
-    arguments = order, eligible, Write(rows), Write(columns), most
-    return Launch(_match_in_order, *arguments, over=order.shape[0], cost=5 * order.shape[1] + sum(shape))
+    (count, length), whole = order.shape, dtypes.INT64
+    lanes, team = team_for(order.on_gpu, length, whole)
+    arguments = order, eligible, Write(rows), Write(columns), most, lanes, team
+    return Launch(_match_in_order, *arguments, over=count * lanes, cost=5 * length + sum(shape), real=whole)
 
 
 @kernel(_lower_matches, grad=NO_GRADIENT, any_dtype=["order"])

@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gradloom.engine.cuda.teams import divided_by, parts_for
 from gradloom.engine.launch import Launch, Shape, Slot, Table, Write
 from gradloom.engine.scalar import real
 from gradloom.ops.core import Array, Call, Draw, Spec, ops
 from gradloom.ops.core.spec import around, as_int, as_ints, one_of, with_size
 from gradloom.ops.families import composite, kernel
+from gradloom.ops.nn.conv.parts import in_parts
 from gradloom.ops.nn.conv.sliding import Axis, check_images, per_axis
 from gradloom.ops.shape.movement import reshaped
 from gradloom.ops.shape.shaping import check_count
@@ -53,12 +55,14 @@ def _divide(start: int, stop: int, numerators: Any, denominators: Any, out: Any)
 
 
 def _mix_elements(start: int, stop: int, data: Any, out: Any, starts: Any, sources: Any, weights: Any) -> None:
-    _, size, inner = out.shape
-    for item in range(start, stop):
-        outer, i, k, total = item // inner // size, item // inner % size, item % inner, 0.0
-        for term in range(starts[i], starts[i + 1]):
-            total += weights[term] * data[outer, sources[term], k]
-        out[outer, i, k] = total
+    """A GPU's item is one part of one element's terms."""
+    line, k = divided_by(start, out.shape[3])
+    line, i = divided_by(line, out.shape[2])
+    part, outer = divided_by(line, out.shape[1])
+    total, term = 0.0, starts[i] + part
+    while term < starts[i + 1]:
+        total, term = total + weights[term] * data[outer, sources[term], k], term + len(out)
+    out[part, outer, i, k] = total
 
 
 def _mix_lines(start: int, stop: int, data: Any, out: Any, starts: Any, sources: Any, weights: Any) -> None:
@@ -98,7 +102,9 @@ def _lower_mix(data: Slot, out: Slot, *, mixing: Mixing) -> Iterator[Launch]:
     yield Launch(_divide, numerators, denominators, Write(weights), over=weights.size, cost=1)
     matrix, terms = (Table([0, *itertools.accumulate(map(len, rows))]), sources, weights), weights.size / size
     if out.on_gpu:
-        yield Launch(_mix_elements, data, Write(out), *matrix, over=out.size, cost=terms)
+        sums, finish = in_parts(out, parts_for(out.size, max(map(len, rows))))
+        yield Launch(_mix_elements, data, Write(sums), *matrix, over=sums.size, cost=1)
+        yield from finish
     elif inner > 1:
         yield Launch(_mix_lines, data, Write(out), *matrix, over=outer * size, cost=(terms + 1) * (3 + 0.1 * inner))
     else:

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gradloom.engine.compiler.kernel_types import Span
+from gradloom.engine.cuda.teams import divided_by, parts_for
 from gradloom.engine.errors import BadValue
 from gradloom.engine.launch import DType, Fault, Launch, Shape, Slot, Update, Write, compute_type
 from gradloom.engine.scalar import ceil, floor, real
@@ -15,6 +17,7 @@ from gradloom.ops.core.spec import as_int
 from gradloom.ops.families import composite, indexed, kernel
 from gradloom.ops.indexing.long_sums import summed_into
 from gradloom.ops.indexing.selection import gathered
+from gradloom.ops.nn.conv.parts import in_parts
 from gradloom.ops.nn.conv.sliding import check_images, per_axis
 from gradloom.ops.shape.movement import permuted, reshaped
 
@@ -204,7 +207,7 @@ def _lower_align(images: Slot, boxes: Slot, out: Slot, *, options: Alignment) ->
 
 
 def _lower_spread(heads: Slot, boxes: Slot, out: Slot, *, options: Alignment, shape: Shape) -> Iterator[Launch]:
-    block, (regions, cells, channels) = 1 if out.on_gpu else 128, heads.shape
+    block, (regions, cells, channels) = 128, heads.shape
 
     def lower(totals: Slot) -> Iterator[Launch]:
         yield fill_launch(totals)
@@ -212,6 +215,53 @@ def _lower_spread(heads: Slot, boxes: Slot, out: Slot, *, options: Alignment, sh
         yield Launch(_spread, *arguments, over=-(-channels // block), cost=regions * cells * (100 + 2 * block))
 
     return summed_into(out, 4 * regions, lower)
+
+
+def _weigh_lines(start: int, stop: int, boxes: Span, out: Span, side: int, options: Shape) -> None:
+    """The weight that a row of a region's bins gives a row of pixels, or with ``side`` 1 the same for columns."""
+    _, bins, size = out.shape
+    line, at = divided_by(start, size)
+    region, i = divided_by(line, bins)
+    first, spacing, count, near, far = _samples(
+        i, bins, boxes[region, 2 - side], boxes[region, 4 - side], size, options
+    )
+    total = 0.0
+    for j in range(2 * near, 2 * far):
+        pixel, weight = _neighbour(first + real(j >> 1) * spacing, j & 1, size)
+        total += weight if pixel == at else 0.0
+    out[region, i, at] = total / real(count)
+
+
+def _collect(start: int, stop: int, heads: Span, boxes: Span, down: Span, across: Span, out: Span) -> None:
+    """An item is what one element of the images gets from one part of the regions."""
+    parts, batch, height, width, depth = out.shape
+    line, c = divided_by(start, depth)
+    line, x = divided_by(line, width)
+    line, y = divided_by(line, height)
+    region, image = divided_by(line, batch)
+    own_cell, channel = divided_by(c, heads.shape[2])
+    part, columns, total = region, across.shape[1], 0.0
+    while region < len(boxes):
+        is_near = (
+            min(boxes[region, 2], boxes[region, 4]) - 2.0 < real(y) < max(boxes[region, 2], boxes[region, 4]) + 3.0
+        )
+        for i in range(down.shape[1] if is_near and int(boxes[region, 0]) == image else 0):
+            for j in range(columns if down[region, i, y] else 0):
+                weight, cell = down[region, i, y] * across[region, j, x], i * columns + j
+                if weight and (depth == heads.shape[2] or cell == own_cell):
+                    total += weight * heads[region, cell, channel]
+        region += parts
+    out[part, image, y, x, c] = total
+
+
+def _spread_on_gpu(heads: Slot, boxes: Slot, out: Slot, *, options: Alignment, shape: Shape) -> Iterator[Launch]:
+    regions = boxes.shape[0]
+    tables = [boxes.temporary(regions, bins, size) for bins, size in zip(options[:2], shape[1:3], strict=True)]
+    for side, table in enumerate(tables):
+        yield Launch(_weigh_lines, boxes, Write(table), side, options, over=table.size, cost=1)
+    sums, finish = in_parts(out, parts_for(out.size, regions))
+    yield Launch(_collect, heads, boxes, *tables, Write(sums), over=sums.size, cost=1)
+    yield from finish
 
 
 @kernel(
@@ -225,7 +275,10 @@ def _roi_align(images: Spec, boxes: Spec, *, options: Alignment) -> Spec:
 
 
 @kernel(
-    _lower_spread, grad=(lambda g, boxes, options: _roi_align(g, boxes, options=options), None), any_dtype=["boxes"]
+    _lower_spread,
+    cuda=_spread_on_gpu,
+    grad=(lambda g, boxes, options: _roi_align(g, boxes, options=options), None),
+    any_dtype=["boxes"],
 )
 def _roi_spread(heads: Spec, boxes: Spec, *, options: Alignment, shape: Shape) -> Spec:
     return heads.like(shape)

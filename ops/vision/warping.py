@@ -4,13 +4,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from gradloom.engine.compiler.kernel_types import Span
+from gradloom.engine.cuda.teams import divided_by, parts_for
 from gradloom.engine.launch import Launch, Shape, Slot, Update, Write, compute_type
 from gradloom.engine.scalar import accumulate, floor, real
 from gradloom.ops.codegen.loops import fill_launch
 from gradloom.ops.core import NO_GRADIENT, Array, Call, Draw, Spec, ops
 from gradloom.ops.core.batching import over_rows
+from gradloom.ops.core.dtypes import INT64
 from gradloom.ops.core.spec import one_of
 from gradloom.ops.families import composite, kernel
+from gradloom.ops.indexing.cuda_scatter import add_launches
 from gradloom.ops.indexing.long_sums import summed_into
 from gradloom.ops.linalg.products import product
 from gradloom.ops.nn.conv.sliding import check_images, per_axis
@@ -54,16 +57,15 @@ def _read_points(start: int, stop: int, images: Any, grid: Any, out: Any, block:
             out[n, point, i] = _weighted(p, a[i]) + _weighted(q, b[i]) + _weighted(r, c[i]) + _weighted(s, d[i])
 
 
-def _spread_points(start: int, stop: int, heads: Any, grid: Any, out: Any, block: int, slopes: Shape) -> None:
-    """An item is a block of an image's channels, so no two add to the same element and the order is fixed."""
+def _spread_points(start: int, stop: int, heads: Any, grid: Any, out: Any, slopes: Shape) -> None:
+    """An item is an image, so no two add to the same element and the order is fixed."""
     _, points, channels = heads.shape
-    for item in range(start, stop):
-        n, first = item * block // channels, item * block % channels
+    for n in range(start, stop):
         for point in range(points):
             pixels, weights = _corners(out[n], grid[n, 0, point], grid[n, 1, point], slopes)
             for corner in range(4):
                 pixel, weight = pixels[corner], weights[corner]
-                for i in range(first, first + block if weight != 0 else first):
+                for i in range(channels if weight != 0 else 0):
                     pixel[i] += weight * heads[n, point, i]
 
 
@@ -74,14 +76,36 @@ def _lower_interpolate(images: Slot, grid: Slot, out: Slot, *, slopes: Shape) ->
 
 def _lower_splat(heads: Slot, grid: Slot, out: Slot, *, slopes: Shape, shape: Shape) -> Iterator[Launch]:
     batch, points, channels = heads.shape
-    block = 1 if out.on_gpu else channels
 
     def lower(totals: Slot) -> Iterator[Launch]:
         yield fill_launch(totals)
-        arguments = heads, grid, Update(totals), block, slopes
-        yield Launch(_spread_points, *arguments, over=batch * channels // block, cost=points * (20 + block / 2))
+        yield Launch(_spread_points, heads, grid, Update(totals), slopes, over=batch, cost=points * (20 + channels / 2))
 
     return summed_into(out, points, lower)
+
+
+def _list_corners(
+    start: int, stop: int, grid: Span, pixels: Span, weights: Span, sources: Span, sizes: Shape, slopes: Shape
+) -> None:
+    """A corner that has no weight gets no pixel."""
+    n, term = divided_by(start, pixels.shape[1])
+    point, is_low, is_right = term >> 2, term & 2, term & 1
+    left, right, near, far = _between(grid[n, 0, point], sizes[1], slopes[0])
+    top, bottom, upper, lower = _between(grid[n, 1, point], sizes[0], slopes[1])
+    weights[n, term] = weight = (lower if is_low else upper) * (far if is_right else near)
+    pixels[n, term] = (bottom if is_low else top) * sizes[1] + (right if is_right else left) if weight != 0 else -1
+    if n == 0:
+        sources[term] = point
+
+
+def _splat_on_gpu(heads: Slot, grid: Slot, out: Slot, *, slopes: Shape, shape: Shape) -> Iterator[Launch]:
+    (batch, height, width, channels), terms = shape, 4 * heads.shape[1]
+    pixels, weights = out.temporary(batch, terms, dtype=INT64), out.temporary(batch, terms)
+    sources = pixels.temporary(terms)
+    written = map(Write, (pixels, weights, sources))
+    yield Launch(_list_corners, grid, *written, (height, width), slopes, over=pixels.size, cost=1)
+    yield fill_launch(out)
+    yield from add_launches(heads, pixels, out.reshape(batch, height * width, channels), weights, sources)
 
 
 def _grid_gradient(values: Array, images: Array, grid: Array, slopes: Shape) -> Any:
@@ -122,7 +146,8 @@ def _grid_backward(heads: Spec, images: Spec, grid: Spec) -> Spec:
 
 
 def _fused_grid_gradient(g: Array, images: Array, grid: Array, slopes: Shape) -> Array:
-    return _grid_gradient(g, images, grid, slopes) if any(slopes) else _grid_backward(g, images, grid)
+    is_shared_out = g.context.is_gpu and parts_for(grid.size // 2, g.shape[2]) > 1  # few points of many channels
+    return _grid_gradient(g, images, grid, slopes) if any(slopes) or is_shared_out else _grid_backward(g, images, grid)
 
 
 def _images_gradient(g: Array, grid: Array, images_spec: Spec, slopes: Shape) -> Array:
@@ -141,6 +166,7 @@ def _interpolate(images: Spec, grid: Spec, *, slopes: Shape) -> Spec:
 
 @kernel(
     _lower_splat,
+    cuda=_splat_on_gpu,
     grad=(
         lambda g, grid, slopes: _interpolate(g, grid, slopes=slopes),
         lambda g, heads, grid, slopes: _grid_gradient(heads, g, grid, slopes),

@@ -1,4 +1,4 @@
-"""Runs the benchmark and the tests on a real GPU, from a checkout that is not installed.
+"""Runs the tests and then the benchmark on a real GPU, from a checkout that is not installed.
 
 Arguments are passed to pytest.
 """
@@ -12,8 +12,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 TESTS = [
-    "tests/cuda/test_device.py",
-    "tests/cuda/test_own_operators.py",
+    *(f"tests/cuda/test_{name}.py" for name in ("device", "parallel_kernels", "own_operators", "sharing", "interop")),
     "tests/engine/test_failures.py",
     "tests/ops/test_registry.py",
 ]
@@ -41,9 +40,9 @@ def main():
 
         if status := run("-c", "import gradloom as mx; print(mx.nd.ones(2, mx.gpu()) + 1)"):
             return status
-        benchmark = run("benchmarks/gpu.py")
-        options = ["-q", "--device=gpu", "--numprocesses=auto", "--maxprocesses=16", *sys.argv[1:]]
-        return run("-m", "pytest", *options, *TESTS, GRADLOOM_NUM_THREADS="1") or benchmark
+        options = ["-q", "--device=gpu", "--numprocesses=auto", "--maxprocesses=16", "--dist=worksteal", *sys.argv[1:]]
+        failed = run("-m", "pytest", *options, *TESTS, GRADLOOM_NUM_THREADS="1")
+        return run("benchmarks/gpu.py") or failed
 
 
 if __name__ == "__main__":

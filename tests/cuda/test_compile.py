@@ -5,8 +5,6 @@ declared. A generated kernel is left out if each of its scalar functions has bee
 """
 
 import random
-import re
-import types
 
 import numpy as np
 import pytest
@@ -15,10 +13,8 @@ import gradloom as mx
 import gradloom.numpy as xp
 from gradloom import nd
 from gradloom.engine import devices
-from gradloom.engine.compiler.fingerprint import fingerprint
 from gradloom.engine.cuda.backend import CudaBackend
 from gradloom.engine.cuda.device import DeviceKernel
-from gradloom.engine.cuda.discovery import is_simulated
 from gradloom.engine.cuda.simulator import Simulator
 from gradloom.numpy._declaring import DECLARED
 from gradloom.ops.core import Draw, dtypes
@@ -26,23 +22,10 @@ from gradloom.testing.calls import arrays_of, gradients_of, invoke
 from tests.api.numpy.test_declared import Example, compare, each_function
 from tests.ops.test_registry import each_operator
 
+from .compiling import check, check_new
 from .test_own_operators import running_sum, running_sum_on_gpu, soft_root
 
-if is_simulated():
-    pytest.skip("NUMBA_ENABLE_CUDASIM turns the compiler off", allow_module_level=True)
-
-from gradloom.engine.cuda.compiler import compile_kernel
-
 SAMPLES = 12
-DOUBLE_ARITHMETIC = re.compile(r"^\s*(?:add|sub|mul|fma|div|rcp|r?sqrt)[.\w]*\.f64\s.*", re.MULTILINE)
-HALF_PI_BITS = "0d3BF921FB54442D19"  # CUDA's own sine reduces huge arguments with one float64 product
-
-# The functions that mean to do float64 arithmetic in a float32 kernel.
-USES_DOUBLES = {
-    *("activations._drop", "distributions._fill", "distributions._fill_rows"),  # on their parameters
-    *("creation._count", "ctc._align", "statistics._run_along"),  # for long sequences and sums
-    *("special.erfinv", "special.gamma", "special.gammaln", "special._polygamma"),  # which would lose digits
-}
 
 
 class Recorder(Simulator):
@@ -69,41 +52,6 @@ def launched(recorder):
     recorder.kernels.clear()
     with mx.gpu(99):
         yield recorder.kernels
-
-
-def parts_of(kernel):
-    """The functions that a generated body is made of, or else the body."""
-    is_generated = kernel.body.__code__.co_filename == "<string>"
-    named = [getattr(x, "function", x) for x in kernel.body.__globals__.values()] if is_generated else [kernel.body]
-    return [x for x in named if isinstance(x, types.FunctionType)]
-
-
-def name_of(function):
-    return f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
-
-
-def check(kernel):
-    code = compile_kernel(kernel, (9, 0))
-    assert code.cubin.startswith(b"\x7fELF") and code.name.encode() in code.cubin and ".target sm_90" in code.ptx
-    parameters = code.ptx.partition(".entry")[2].partition(")")[0]
-    assert set(re.findall(r"\.param (\S+)", parameters)) == {".u64"}
-    names = {name_of(part) for part in parts_of(kernel)}
-    if kernel.real == np.float32 and not names & USES_DOUBLES:
-        doubles = [line for line in DOUBLE_ARITHMETIC.findall(code.ptx) if HALF_PI_BITS not in line]
-        assert not doubles, f"{sorted(names)} do float64 arithmetic"
-    return code
-
-
-compiled = set()
-
-
-def check_new(kernels):
-    for kernel in kernels:
-        statics = [kind for kind in kernel.kinds if kind[0] == "static"]
-        keys = {fingerprint((part, statics, kernel.real)) for part in parts_of(kernel)}
-        if keys - compiled:
-            compiled.update(keys)
-            check(kernel)
 
 
 @each_operator

@@ -10,30 +10,11 @@ from gradloom import MXNetError, autograd, gluon, nd
 from gradloom.engine.cuda import steps
 from gradloom.engine.cuda.discovery import is_simulated
 from gradloom.engine.launch import Launch, Program, Scratch, Slot, Write
-from tests.helpers import assert_close, leaf
+from tests.helpers import assert_close, leaf, run_python
 
-pytestmark = pytest.mark.skipif(not mx.context.num_gpus(), reason="needs a GPU or NUMBA_ENABLE_CUDASIM=1")
-on_hardware = pytest.mark.skipif(is_simulated(), reason="too large for the simulator")
+from .comparing import CPU, GPU, compare, needs_gpu, on_hardware
 
-CPU, GPU = mx.cpu(), mx.gpu()
-
-
-def compare(function, *shapes, dtype="float32"):
-    """A function's value and gradients are the same on both devices."""
-    rng = np.random.default_rng(0)
-    values = [rng.uniform(0.5, 3, shape) * (30 if "int" in dtype else 1) for shape in shapes]
-    found = []
-    for context in (CPU, GPU):
-        with context:
-            arrays = [leaf(x, dtype=dtype) if "float" in dtype else nd.array(x, dtype=dtype) for x in values]
-            with autograd.record():
-                result = function(*arrays)
-            assert result.context is context
-            if "float" in dtype:
-                result.backward(nd.array(np.random.default_rng(1).uniform(1, 2, result.shape), dtype=result.dtype))
-            found.append([result, *(x.grad for x in arrays if "float" in dtype)])
-    for expected, actual in zip(*found, strict=True):
-        assert_close(actual, expected.asnumpy())
+pytestmark = needs_gpu
 
 
 @pytest.mark.parametrize("shapes", [((1031,), (1031,)), ((7, 1, 45), (6, 1)), ((129,), (1,))], ids=str)
@@ -194,6 +175,12 @@ def test_memory_can_be_measured_and_given_back():
     GPU.empty_cache()
     free, total = mx.context.gpu_memory_info()
     assert 0 < free <= total and kept.sum().asscalar() == 10
+
+
+@pytest.mark.skipif(is_simulated() or mx.context.num_gpus() < 2, reason="needs two GPUs")
+def test_the_second_gpu_alone_makes_no_context_on_the_first():
+    code = "nd.ones(2, mx.gpu(1)).asnumpy()\nfrom cuda.bindings import driver\n"
+    assert run_python(code + "print(driver.cuDevicePrimaryCtxGetState(driver.cuDeviceGet(0)[1])[2])") == "0"
 
 
 def test_a_hybridized_network_trains_as_on_the_cpu():

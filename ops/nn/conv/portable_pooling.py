@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 
 from gradloom.engine.compiler.kernel_types import Span
-from gradloom.engine.cuda.teams import divided_by
+from gradloom.engine.cuda.teams import FEW_TERMS, divided_by
 from gradloom.engine.launch import Launch, Shape, Slot, Write
 from gradloom.engine.scalar import real
 from gradloom.ops.core.dtypes import INT64
@@ -52,11 +52,11 @@ def _winner(
     data: Span, finalists: Span | None, plane: int, window: int, part: int,
     shares: Shape, deep: Shape, down: Shape, across: Shape,
 ) -> int:  # fmt: skip
-    """Of a window, or of its parts' winners if those are given. It is -1 if nothing exceeds minus infinity."""
+    """Of a part of a window's taps, or of its finalists if it has any. It is -1 if nothing exceeds minus infinity."""
     leader = -1, real(-math.inf)
     if finalists is None:
         return _best_under(leader, data[plane], window, part, shares, deep, down, across)[0]
-    for each in range(len(finalists)):
+    for each in range(part, len(finalists), shares[2]):
         pixel = finalists[each, plane, window]
         if pixel >= 0:
             leader = _challenge(leader, data[plane], pixel, 0)
@@ -122,16 +122,18 @@ def spread(g: Slot, out: Slot, *, axes: Axes, scale: float) -> list[Launch]:
     return _sums(g, out, axes, scale, True)
 
 
-def _first_round(data: Slot, pooled: Slot, axes: Axes) -> tuple[Slot | None, list[Launch]]:
-    """The winners of the windows' parts, if they are cut, and the launch that finds them."""
-    if (shares := shares_of(pooled, axes)) == UNSHARED:
-        return None, []
-    finalists = data.temporary(math.prod(shares), *planes(pooled).shape, dtype=INT64)
-    return finalists, [_launch(_find_winners, [planes(data), None], finalists, axes, shares=shares)]
+def _early_rounds(data: Slot, pooled: Slot, axes: Axes) -> tuple[Slot | None, list[Launch]]:
+    """A few finalists for each window, if the windows are cut, and the launches that find them."""
+    finalists, launches, shares = None, [], shares_of(pooled, axes)
+    while shares != UNSHARED:
+        winners = data.temporary(math.prod(shares), *planes(pooled).shape, dtype=INT64)
+        launches.append(_launch(_find_winners, [planes(data), finalists], winners, axes, shares=shares))
+        finalists, shares = winners, (1, 1, -(-math.prod(shares) // FEW_TERMS))
+    return finalists, launches
 
 
 def at_maxima(values: Slot, data: Slot, out: Slot, *, axes: Axes, empty: float = 0.0) -> list[Launch]:
-    finalists, launches = _first_round(data, out, axes)
+    finalists, launches = _early_rounds(data, out, axes)
     return [*launches, _launch(_pick, [planes(values), planes(data), finalists], planes(out), axes, empty)]
 
 
@@ -140,7 +142,7 @@ def maxima(data: Slot, out: Slot, *, axes: Axes) -> list[Launch]:
 
 
 def to_maxima(g: Slot, data: Slot, out: Slot, *, axes: Axes) -> Iterator[Launch]:
-    (finalists, launches), winners = _first_round(data, g, axes), g.temporary(*planes(g).shape, dtype=INT64)
+    (finalists, launches), winners = _early_rounds(data, g, axes), g.temporary(*planes(g).shape, dtype=INT64)
     yield from launches
     yield _launch(_find_winners, [planes(data), finalists], winners.reshape(1, *winners.shape), axes)
     yield _launch(_route, [planes(g), winners], planes(out), axes)
