@@ -33,5 +33,10 @@ def finish_imports() -> None:
 
 def compilers_locks() -> list[contextlib.AbstractContextManager[object]]:
     """Numba's and LLVM's, in the order in which they are taken. A program may compile with them by itself."""
-    numbas = getattr(sys.modules.get("numba.core.compiler_lock"), "global_compiler_lock", None)
-    return [*([numbas] if numbas else []), sys.modules["llvmlite.binding.ffi"].lib._lock]
+    from .compiler.objects import llvmlites_lock
+
+    if "numba" not in sys.modules:
+        return [llvmlites_lock()]
+    from .compiler.internals import global_compiler_lock
+
+    return [global_compiler_lock, llvmlites_lock()]

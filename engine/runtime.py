@@ -116,7 +116,9 @@ class _Native:
         self._engine = (ctypes.c_longdouble * (protocol.ENGINE_BYTES // ctypes.sizeof(ctypes.c_longdouble)))()
         loader.keep_forever((self._method, self._engine))
         entries = _entry_point("queues", "work"), _entry_point("pool", "drop_handle")
-        self._builtin(protocol.START, ())(*limits, *entries, _NoStorage, ReadOnly, _StuckHandler)
+        self._builtin(protocol.START, ())(
+            *limits, *entries, _NoStorage, ReadOnly, _StuckHandler, settings.pending_limit()
+        )
         llvm.add_symbol(loader.ENGINE_SYMBOL, ctypes.addressof(self._engine))
         llvm.add_symbol(loader.WATCH_SYMBOL, _entry_point("stopping", "watch"))
         self.threads, self.is_started = limits[0], True

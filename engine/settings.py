@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from .errors import BadValue
+from .limits import usable_cpus, usable_memory
 
 
 def _whole_number(name: str, default: int, least: int) -> int:
@@ -15,14 +16,9 @@ def _whole_number(name: str, default: int, least: int) -> int:
     return int(text)
 
 
-def usable_cpus() -> int:
-    """The CPUs that this process may use, by its affinity and its container's quota."""
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    try:
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-    except OSError:
-        return cpus
-    return cpus if quota == "max" else min(cpus, -(-int(quota) // int(period)))
+def _megabytes(usual: int, share: int) -> int:
+    """The usual amount, or where memory is short a share of it."""
+    return min(usual, usable_memory() // share >> 20)
 
 
 def is_serial() -> bool:
@@ -40,12 +36,17 @@ def num_threads() -> int:
 
 def pool_limit() -> int:
     """The most bytes of freed storage that are kept for reuse."""
-    return _whole_number("GRADLOOM_POOL_MB", 1024, 0) << 20
+    return _whole_number("GRADLOOM_POOL_MB", _megabytes(1024, 8), 0) << 20
+
+
+def pending_limit() -> int:
+    """The bytes that queued tasks may use before a caller waits for some of them."""
+    return _megabytes(256, 8) << 20
 
 
 def tape_limit() -> int:
     """The bytes of tape after which a derived gradient recomputes its loop's turns, and keeps no more of them."""
-    return _whole_number("GRADLOOM_TAPE_MB", 128, 0) << 20
+    return _whole_number("GRADLOOM_TAPE_MB", _megabytes(128, 8), 0) << 20
 
 
 def cache_limit() -> int:

@@ -200,14 +200,13 @@ class DirectCall:
 
     def generators(self) -> Callable[[], None]:
         """A function that puts Numba's random generators back to where they are now."""
-        from numba import _helperlib as helper
+        from gradloom.engine.compiler.internals import generator_addresses
 
-        pointers = helper.rnd_get_np_state_ptr, helper.rnd_get_py_state_ptr  # type: ignore[attr-defined]
-        states = [ctypes.string_at(pointer(), GENERATOR_BYTES) for pointer in pointers]
+        states = [ctypes.string_at(address, GENERATOR_BYTES) for address in generator_addresses()]
 
         def restore() -> None:
-            for pointer, state in zip(pointers, states, strict=True):
-                ctypes.memmove(pointer(), state, len(state))
+            for address, state in zip(generator_addresses(), states, strict=True):
+                ctypes.memmove(address, state, len(state))
 
         return restore
 

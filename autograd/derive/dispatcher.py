@@ -9,8 +9,8 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numba
-from numba.core import registry
 
+from gradloom.engine.compiler import internals
 from gradloom.engine.compiler.references import globals_read, is_foreign, members_used
 
 from .on_arrays import call_on_arrays, has_arrays
@@ -21,7 +21,7 @@ _lent: collections.Counter[object] = collections.Counter()  # Numba's dispatcher
 _globals_read = functools.lru_cache(maxsize=1024)(globals_read)  # each uncompiled call of a transform looks
 
 
-class CPUDispatcher(registry.CPUDispatcher):
+class CPUDispatcher(internals.CPUDispatcher):
     """It has the name of Numba's class, by which dispatchers are recognised without importing Numba."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -44,7 +44,7 @@ def as_operators(function: object) -> contextlib.AbstractContextManager[bool]:
 @contextlib.contextmanager
 def _lending(dispatchers: set[object]) -> Iterator[bool]:
     with _lock:
-        ours = [_as_operator(each) for each in dispatchers if each in _lent or type(each) is registry.CPUDispatcher]
+        ours = [_as_operator(each) for each in dispatchers if each in _lent or type(each) is internals.CPUDispatcher]
         _lent.update(ours)
     try:
         yield True
@@ -52,12 +52,12 @@ def _lending(dispatchers: set[object]) -> Iterator[bool]:
         with _lock:
             _lent.subtract(ours)
             for dispatcher in [each for each in ours if not _lent[each]]:
-                dispatcher.__class__ = registry.CPUDispatcher
+                dispatcher.__class__ = internals.CPUDispatcher
                 del _lent[dispatcher]
 
 
 def _dispatchers_behind(value: object, seen: set[int], code: CodeType | None = None) -> Iterator[object]:
-    if isinstance(value, registry.CPUDispatcher):
+    if isinstance(value, internals.CPUDispatcher):
         yield value
     elif isinstance(value, ModuleType) and code and value.__name__.partition(".")[0] != "gradloom":
         for member in members_used(value, code).values():
@@ -88,8 +88,10 @@ def njit(*args: Any, **options: Any) -> Any:
     writes is updated in place, with a gradient.
     """
     made = numba.njit(*args, **options)
+    if internals.config.DISABLE_JIT:  # Numba gives back the plain function, which takes any arrays
+        return made
     return (
         _as_operator(made)
-        if isinstance(made, registry.CPUDispatcher)
+        if isinstance(made, internals.CPUDispatcher)
         else lambda function: _as_operator(made(function))
     )

@@ -9,17 +9,15 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, config
-from numba.core.registry import CPUDispatcher
 from numba.extending import intrinsic
 
 from .. import settings
 from ..launch import DType
-from . import loader, polling
+from . import internals, loader, polling
 from .builtin import Scalar, Shared, Target
 from .fingerprint import fingerprint
+from .internals import call_symbol, cgutils, compile_for, config, symbol_of
 from .objects import Underway, compiled_module, imports_of
-from .pipelines import Pipeline, Unoptimised
 from .references import reachable
 from .span import WORD, Span, make_span
 from .specialise import Specialiser, has_loop
@@ -29,20 +27,10 @@ from .toolchain import key_of
 _ENTRY = "gradloom_entry"
 
 
-class _Function(CPUDispatcher):
-    """Numba would compile a function again for each literal integer that it is called with."""
-
-    def get_call_template(self, args: Sequence[Any], kws: Any) -> Any:
-        plain = [types.unliteral(kind) if isinstance(kind, types.IntegerLiteral) else kind for kind in args]
-        return super().get_call_template(plain, kws)
-
-
 def jit(function: Any, is_helper: bool = True, contracts: bool = True) -> Any:
     """Numba's ``njit``, for code that only other machine code calls. ``contracts`` allows fused multiply-adds."""
-    options = {"nopython": True, "error_model": "numpy", "fastmath": contracts and {"contract"}, "_nrt": False}
-    options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    options["forceinline"] = is_helper and not has_loop(function)
-    return _Function(function, targetoptions=options, pipeline_class=Pipeline)
+    is_inlined, fastmath = is_helper and not has_loop(function), contracts and {"contract"}
+    return internals.unoptimised_jit(function, error_model="numpy", fastmath=fastmath, forceinline=is_inlined)
 
 
 @functools.cache
@@ -56,48 +44,37 @@ def scalar_specialiser(real: DType) -> Specialiser:
     return Specialiser(Target("cpu", real), functools.partial(jit, contracts=False), scalar_specialiser)
 
 
-def compile_for(dispatcher: Any, arguments: Sequence[Any]) -> Any:
-    """Numba's result for a jitted function and some types."""
-    dispatcher.compile(tuple(arguments))
-    return dispatcher.overloads[tuple(arguments)]
-
-
 def _packaged(result: Any, entry: str, *more_objects: bytes, more_imports: Sequence[str] = ()) -> Compiled | Underway:
     """A result's object code, with the symbols that it needs."""
 
     def with_the_rest(code: Compiled) -> Compiled:
         return Compiled([*code.objects, *more_objects], entry, list(dict.fromkeys([*code.imports, *more_imports])))
 
-    if not isinstance(result.library, Unoptimised):
-        machine_code, bitcode = result.library.serialize_using_object_code()[2]
+    machine_code, bitcode = internals.code_of(result)
+    if machine_code:
         return with_the_rest(Compiled([machine_code], entry, imports_of(llvm.parse_bitcode(bitcode))))
-    bitcode, level, vectorises = (
-        result.library.serialize_using_bitcode()[2],
-        int(config.OPT),
-        bool(config.LOOP_VECTORIZE),
-    )
+    level, vectorises = int(config.OPT), bool(config.LOOP_VECTORIZE)
     return Underway(lambda: with_the_rest(compiled_module(bitcode, entry, level, vectorises)))
 
 
-def _call(context: Any, builder: Any, name: str, returns: Any, kinds: Sequence[Any], values: Sequence[Any]) -> Any:
-    """Call a Numba function by its symbol; gives its status and its result."""
-    callee = cgutils.get_or_insert_function(builder.module, context.call_conv.get_function_type(returns, kinds), name)
-    return context.call_conv.call_function(builder, callee, returns, kinds, values)
-
-
-def _with_entry(
-    result: Any, count: int, unpack: Callable[..., Sequence[Any]], finish: Callable[..., Any]
-) -> Compiled | Underway:
-    """Add a C function from ``count`` words to one word, which calls a compiled function."""
-    context = result.target_context
+def with_entry(result: Any, unpack: Callable[..., Sequence[Any]]) -> Compiled | Underway:
+    """Add a C function of five words, which calls a compiled function and returns what that has raised, or 0."""
+    context = internals.context_of(result)
     module = context.create_module(_ENTRY)
-    entry = ir.Function(module, ir.FunctionType(WORD, [WORD] * count), _ENTRY)
+    entry = ir.Function(module, ir.FunctionType(WORD, [WORD] * 5), _ENTRY)
     builder = ir.IRBuilder(entry.append_basic_block())
     values, signature = unpack(context, builder, *entry.args), result.signature
-    status, value = _call(context, builder, result.fndesc.llvm_func_name, signature.return_type, signature.args, values)
-    builder.ret(finish(builder, status, value))
+    builder.ret(call_symbol(context, builder, symbol_of(result), signature.return_type, signature.args, values)[0])
     ours = [name for name in (loader.ENGINE_SYMBOL, loader.WATCH_SYMBOL) if name in module.globals]
     return _packaged(result, _ENTRY, _machine().emit_object(llvm.parse_assembly(str(module))), more_imports=ours)
+
+
+def run_in_place(compiled: Compiled, result: Any, *owners: object) -> Compiled:
+    """For code behind such an entry that refers to Python objects: just the entry, which calls Numba's own copy."""
+    loader.keep_forever(owners)
+    llvm.add_symbol(symbol_of(result), internals.address_of(result))
+    imports = [symbol_of(result), loader.ENGINE_SYMBOL, loader.WATCH_SYMBOL]
+    return Compiled(compiled.objects[1:], compiled.entry, imports, is_portable=False)
 
 
 @functools.cache
@@ -125,7 +102,7 @@ def kernel_entry(
     """Put a compiled body behind the entry. ``adapt`` may change the range and the arguments that it is given."""
 
     def unpack(context: Any, builder: Any, address: Any, start: Any, stop: Any, scratch: Any, fault: Any) -> list[Any]:
-        if polling.is_stoppable(result.library):
+        if internals.is_rewritten(result):
             polling.emit_landing(builder, workspace=fault)
         base = builder.inttoptr(address, WORD.as_pointer())
         words = (builder.load(builder.gep(base, [WORD(i)])) for i in range(1 << 20))
@@ -134,10 +111,7 @@ def kernel_entry(
         values = [start, stop, *(_unpack(context, builder, of, origins.get(kind[0]), words) for kind, of in pairs)]
         return adapt(context, builder, values) if adapt else values
 
-    def finish(builder: Any, status: Any, value: Any) -> Any:
-        return builder.select(status.is_error, builder.ptrtoint(status.excinfoptr, WORD), WORD(0))
-
-    return _with_entry(result, 5, unpack, finish)
+    return with_entry(result, unpack)
 
 
 def numba_type(
@@ -178,10 +152,11 @@ def _stand_in(resolve: Callable[[list[Any]], tuple[str, Any, Sequence[Any]]]) ->
         name, returns, kinds = resolve([types.unliteral(kind) for kind in args])
 
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            status, value = _call(context, builder, name, returns, kinds, cgutils.unpack_tuple(builder, values[0]))
+            raised, value = call_symbol(
+                context, builder, name, returns, kinds, cgutils.unpack_tuple(builder, values[0])
+            )
             if settings.checks_bounds():
-                with builder.if_then(status.is_error, likely=False):
-                    context.call_conv.return_status_propagate(builder, status)
+                internals.raise_from_address(builder, raised)
             return value
 
         return returns(types.StarArgTuple.from_types(kinds)), generate
@@ -195,7 +170,7 @@ def _link_shared(shared: Shared, target: Target) -> Any:
     def resolve(kinds: list[Any]) -> tuple[str, Any, Sequence[Any]]:
         def build() -> Compiled | Underway:
             result = compile_for(jit(_specialiser(target.real).function(shared.function), is_helper=False), kinds)
-            return _packaged(result, result.fndesc.llvm_func_name)
+            return _packaged(result, symbol_of(result))
 
         key = key_of(fingerprint(shared), [str(kind) for kind in kinds], target.real.str)
         loader.begin(key, build)

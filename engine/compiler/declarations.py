@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from numba.core.registry import CPUDispatcher
-    from numba.core.types import Type
-    from numba.core.typing import Signature
+    from numba.types import Type
+
+    from .internals import CPUDispatcher, Signature
 
 
 class Declarations(NamedTuple):
@@ -17,6 +17,7 @@ class Declarations(NamedTuple):
 
     @staticmethod
     def of(dispatcher: "CPUDispatcher") -> "Declarations":
-        signatures = [] if dispatcher._can_compile else dispatcher.nopython_signatures
-        options = {name: x for name, x in dispatcher.targetoptions.items() if name in ("error_model", "fastmath")}
-        return Declarations(signatures, dict(dispatcher.locals), options)
+        from .internals import declared_signatures, options_of
+
+        options = {name: x for name, x in options_of(dispatcher).items() if name in ("error_model", "fastmath")}
+        return Declarations(declared_signatures(dispatcher), dict(dispatcher.locals), options)

@@ -2,7 +2,6 @@
 
 import functools
 import sys
-from collections.abc import Callable
 
 from .references import is_foreign
 
@@ -11,17 +10,21 @@ def _is_added(implementation: object) -> bool:
     return not is_foreign(implementation) and not implementation.__module__.startswith("gradloom.")
 
 
-def _overloads() -> dict[int, Callable[..., object]]:
-    """The overloads that are not Numba's own, by the id of what they replace."""
-    registry = getattr(sys.modules.get("numba.core.typing.templates"), "builtin_registry", None)
-    return _overloads_among(len(registry.functions)) if registry else {}
+def _overloads() -> set[int]:
+    """The ids of the functions that have overloads which are not Numba's own."""
+    if "numba" not in sys.modules:
+        return set()
+    from .internals import count_of_templates
+
+    return _overloads_among(count_of_templates())
 
 
 @functools.lru_cache(maxsize=1)
-def _overloads_among(count: int) -> dict[int, Callable[..., object]]:
-    templates = sys.modules["numba.core.typing.templates"].builtin_registry.functions[:count]
+def _overloads_among(count: int) -> set[int]:
+    from .internals import overloads
+
     # That of ``register_jitable`` is Numba's own, and only gives back the function.
-    return {id(t.key): t._overload_func for t in templates if _is_added(getattr(t, "_overload_func", len))}
+    return {id(function) for function, implementation in overloads() if _is_added(implementation)}
 
 
 def is_overloaded(function: object) -> bool:
@@ -31,7 +34,6 @@ def is_overloaded(function: object) -> bool:
 
 def are_present() -> bool:
     """Whether any function, operator, method or attribute has been given code that is neither Numba's nor ours."""
-    from numba.core.imputils import builtin_registry as lowered
+    from .internals import lowerings
 
-    entries = (*lowered.functions, *lowered.getattrs, *lowered.setattrs, *lowered.casts, *lowered.constants)
-    return bool(_overloads()) or any(_is_added(entry[0]) for entry in entries)
+    return bool(_overloads()) or any(map(_is_added, lowerings()))

@@ -116,14 +116,14 @@ class _Reader:
             return self._function(value.py_func), repr((signatures, variables)), self.read(options, None)
         if isinstance(value, _MEMOISED):
             return self.read(value.__wrapped__, None)
-        if type(value).__module__.startswith("numba.core.types"):
+        if isinstance(value, getattr(sys.modules.get("numba.types"), "Type", ())):
             return self._numba_type(value)
         return _name(value) or (self._class(value) if isinstance(value, type) else _identity(value))
 
     def _numba_type(self, value: Any) -> object:
         """The name says all about ``numba.float32``, but not about a jitclass's type."""
         name = value.name
-        return ("numba", name) if vars(sys.modules["numba.core.types"]).get(name) is value else _identity(value)
+        return ("numba", name) if vars(sys.modules["numba.types"]).get(name) is value else _identity(value)
 
     def _class(self, kind: Any) -> object:
         if issubclass(kind, enum.Enum):

@@ -6,13 +6,13 @@ from typing import Any
 import numba
 import numpy as np
 from numba import types
-from numba.cpython.randomimpl import N, get_state_ptr
 from numba.extending import intrinsic
 
+from .internals import TWISTER_WORDS, emit_generator_pointers
 from .random_bits import bits_at
 
-# A state is the next index, the Mersenne Twister's words, whether a normal number is waiting, and that float64.
-_HAS_NORMAL, _WORDS = 1 + N, 1 + N + 1 + 2
+_HAS_NORMAL = 1 + TWISTER_WORDS
+_WORDS = _HAS_NORMAL + 1 + 2
 
 
 @intrinsic
@@ -20,7 +20,7 @@ def _state_addresses(typing: Any) -> Any:
     """Those of this thread's generators behind ``numpy.random`` and ``random``."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        states = [get_state_ptr(context, builder, name) for name in ("np", "py")]
+        states = emit_generator_pointers(context, builder)
         word = context.get_value_type(types.CPointer(types.uint32))
         return context.make_tuple(builder, signature.return_type, [builder.bitcast(x, word) for x in states])
 
@@ -38,9 +38,9 @@ def seeded(body: Callable[..., None], has_range: bool, jit: Callable[..., Any]) 
         earlier = states[0].copy(), states[1].copy()  # the thread may be one that runs the user's own Numba code
         for block in range(start, stop):
             for which in range(2):
-                states[which][0], states[which][_HAS_NORMAL] = N, 0
-                for i in range(N):
-                    states[which][1 + i] = np.uint32(bits(key, (2 * block + which) * N + i))
+                states[which][0], states[which][_HAS_NORMAL] = TWISTER_WORDS, 0
+                for i in range(TWISTER_WORDS):
+                    states[which][1 + i] = np.uint32(bits(key, (2 * block + which) * TWISTER_WORDS + i))
             run(block * size, min(block * size + size, count), *arguments)
         for which in range(2):
             for i in range(_WORDS):

@@ -25,16 +25,9 @@ def interruptible_between_passes() -> Iterator[None]:
 
     signal.signal(signal.SIGINT, lambda *arguments: held.append(arguments))
     try:
-        from numba.core import event
+        from .internals import before_each_pass
 
-        class Listener(event.Listener):
-            def on_start(self, news: Any) -> None:
-                deliver()
-
-            def on_end(self, news: Any) -> None:
-                pass
-
-        with event.install_listener("numba:run_pass", Listener()):
+        with before_each_pass(deliver):
             yield
     finally:
         signal.signal(signal.SIGINT, handler)

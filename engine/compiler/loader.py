@@ -77,7 +77,14 @@ def wait_for_threads() -> None:
 def compiling() -> Iterator[None]:
     """The scope of all our uses of Numba."""
     with lock, progress.shown(), _without_debug_log(), interruptible_between_passes(), _without_collections():
-        yield
+        from .internals import config
+
+        # That switch is for debugging the user's own functions, but also turns off parts of Numba that kernels need.
+        was_disabled, config.DISABLE_JIT = config.DISABLE_JIT, 0
+        try:
+            yield
+        finally:
+            config.DISABLE_JIT = was_disabled
 
 
 @contextlib.contextmanager
@@ -149,9 +156,7 @@ def _link(compiled: store.Compiled) -> int:
 def _numbas_symbol(name: str) -> int:
     """The address of one of Numba's own support functions."""
     with compiling():
-        from numba.core.registry import cpu_target
-        from numba.core.runtime import rtsys
+        from .internals import start_runtime
 
-        cpu_target.target_context.refresh()
-        rtsys.initialize(cpu_target.target_context)
+        start_runtime()
     return int(llvm.address_of_symbol(name))

@@ -16,6 +16,11 @@ from . import host
 from .store import Compiled
 
 
+def llvmlites_lock() -> contextlib.AbstractContextManager[object]:
+    lock: contextlib.AbstractContextManager[object] = ffi.lib._lock
+    return lock
+
+
 def compiled_module(code: str | bytes, entry: str, level: int = 2, vectorises: bool = True) -> Compiled:
     """From LLVM's language or its bitcode. Without ``vectorises``, loops are not unrolled either."""
     llvm.initialize_native_target()

@@ -5,15 +5,11 @@ costs a subtraction and a branch, and vector loops over memory, which end with t
 """
 
 import re
-from typing import Any
 
 import llvmlite.binding as llvm
 from llvmlite import ir
-from numba.core import cgutils
-from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler
-from numba.core.registry import CPUDispatcher
 
+from .internals import CPUDispatcher, cgutils, rewrite_when_optimised
 from .loader import ENGINE_SYMBOL, SHARED_PREFIX, WATCH_SYMBOL, finished
 from .span import WORD
 
@@ -50,13 +46,8 @@ Edges = dict[str, list[str]]
 
 def make_stoppable(dispatcher: CPUDispatcher) -> CPUDispatcher:
     """Have a new dispatcher compile with the calls, in its helpers too. Its entry must begin with ``emit_landing``."""
-    dispatcher._compiler.pipeline_class = _Pipeline
+    rewrite_when_optimised(dispatcher, _with_calls)
     return dispatcher
-
-
-def is_stoppable(library: JITCodeLibrary) -> bool:
-    """Whether code comes from such a dispatcher."""
-    return isinstance(library, _Library)
 
 
 def emit_landing(builder: ir.IRBuilder, workspace: ir.Value) -> None:
@@ -73,28 +64,18 @@ def emit_landing(builder: ir.IRBuilder, workspace: ir.Value) -> None:
     builder.call(watch, [ir.GlobalVariable(builder.module, pointer.pointee, ENGINE_SYMBOL), workspace, landing])
 
 
-class _Pipeline(Compiler):
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self.state.library = _Library(self.state.targetctx.codegen(), "stoppable")
-        self.state.library.enable_object_caching()
-
-
-class _Library(JITCodeLibrary):
-    def _optimize_final_module(self) -> None:
-        super()._optimize_final_module()
-        module = llvm.parse_assembly(_with_counting(str(self._final_module)))
-        module.name = self._final_module.name
-        for function in module.functions:
-            if function.name.startswith(SHARED_PREFIX):  # Numba links the code too, although it is not run from there
-                llvm.add_symbol(function.name, finished(function.name.removeprefix(SHARED_PREFIX)))
-            if function.linkage == llvm.Linkage.linkonce_odr:  # or Numba might link its own copy, which has no calls
-                function.linkage = llvm.Linkage.internal
-        passes, builder = llvm.create_new_module_pass_manager(), self._codegen._pass_builder()
-        passes.add_always_inliner_pass()
-        passes.add_sroa_pass()
-        passes.run(module, builder)
-        self._final_module = module
+def _with_calls(optimised: llvm.ModuleRef, builder: llvm.PassBuilder) -> llvm.ModuleRef:
+    module = llvm.parse_assembly(_with_counting(str(optimised)))
+    for function in module.functions:
+        if function.name.startswith(SHARED_PREFIX):  # Numba links the code too, although it is not run from there
+            llvm.add_symbol(function.name, finished(function.name.removeprefix(SHARED_PREFIX)))
+        if function.linkage == llvm.Linkage.linkonce_odr:  # or Numba might link its own copy, which has no calls
+            function.linkage = llvm.Linkage.internal
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_always_inliner_pass()
+    passes.add_sroa_pass()
+    passes.run(module, builder)
+    return module
 
 
 def _with_counting(module: str) -> str:

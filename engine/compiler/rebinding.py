@@ -3,10 +3,8 @@
 import types
 from collections.abc import Callable, Collection
 
-from numba.core import ir
-from numba.core.compiler import run_frontend
-
 from ..errors import BadType
+from .internals import frontend, run_frontend
 from .references import is_foreign, plain
 
 # The attributes, methods and NumPy functions that give a view of an array.
@@ -15,14 +13,16 @@ _VIEWS = {"T", "reshape", "ravel", "view", "transpose", "swapaxes", "moveaxis", 
 
 def refuse_rebinding(function: Callable[..., object], outputs: Collection[str], depth: int = 4) -> None:
     """Raise if a function, or a helper that is handed an output, gives that name to anything but a view of it."""
-    assignments = [step for block in run_frontend(function).blocks.values() for step in block.find_insts(ir.Assign)]
+    assignments = [
+        step for block in run_frontend(function).blocks.values() for step in block.find_insts(frontend.Assign)
+    ]
     definitions = {step.target.name: step.value for step in assignments}
 
     def is_view(value: object) -> bool:
-        if isinstance(value, ir.Var):
+        if isinstance(value, frontend.Var):
             return value.unversioned_name in outputs or (value.is_temp and is_view(definitions.get(value.name)))
-        if not isinstance(value, ir.Expr):
-            return isinstance(value, ir.Arg)
+        if not isinstance(value, frontend.Expr):
+            return isinstance(value, frontend.Arg)
         if value.op == "call":
             called = definitions.get(value.func.name)
             return getattr(called, "attr", None) in _VIEWS and any(map(is_view, [value.func, *value.args[:1]]))
@@ -39,7 +39,7 @@ def refuse_rebinding(function: Callable[..., object], outputs: Collection[str], 
                 f"'{name} = ...' in {function.__name__}, line {step.loc.line}, makes a new array and leaves the output"
                 f" as it was; write '{name}[:] = ...'"
             )
-        if depth and isinstance(value, ir.Expr) and value.op == "call":
+        if depth and isinstance(value, frontend.Expr) and value.op == "call":
             helper = plain(getattr(definitions.get(value.func.name), "value", None))
             if isinstance(helper, types.FunctionType) and not is_foreign(helper):
                 passed = [*zip(helper.__code__.co_varnames, value.args, strict=False), *value.kws]

@@ -12,14 +12,12 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import from_dtype, types
-from numba.core import cgutils
-from numba.core.imputils import lower_builtin, lower_getattr
-from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_getattr, infer_global, signature
-from numba.extending import models, register_model
+from numba.extending import lower_builtin, lower_getattr, models, register_model
 
 from .. import settings
 from ..launch import DType
 from . import host
+from .internals import cgutils, raise_new, signature, templates
 
 WORD = ir.IntType(64)
 
@@ -44,10 +42,8 @@ class _Model(models.StructModel):
 
 def make_span(context: Any, builder: Any, span: Span, data: Any, shape: Sequence[Any]) -> Any:
     """A span from a pointer and its sizes."""
-    value = context.make_helper(builder, span)
-    value.data = builder.bitcast(data, value.data.type)
-    value.shape = cgutils.pack_array(builder, shape, WORD)
-    return value._getvalue()
+    pointer = builder.bitcast(data, context.get_value_type(span).elements[0])
+    return cgutils.pack_struct(builder, [pointer, cgutils.pack_array(builder, shape, WORD)])
 
 
 def _parts(builder: Any, value: Any) -> tuple[Any, list[Any]]:
@@ -77,15 +73,15 @@ def _selected(span: Any, index: Any) -> Any:
     return span.element if len(indices) == span.ndim else Span(span.stored, span.ndim - len(indices))
 
 
-@infer_global(operator.getitem)
-class _GetItem(AbstractTemplate):
+@templates.infer_global(operator.getitem)
+class _GetItem(templates.AbstractTemplate):
     def generic(self, args: Any, kws: Any) -> Any:
         result = _selected(*args)
         return None if result is None else signature(result, args[0], types.unliteral(args[1]))
 
 
-@infer_global(operator.setitem)
-class _SetItem(AbstractTemplate):
+@templates.infer_global(operator.setitem)
+class _SetItem(templates.AbstractTemplate):
     def generic(self, args: Any, kws: Any) -> Any:
         result = _selected(*args[:2])
         if result is None or isinstance(result, Span):
@@ -93,14 +89,14 @@ class _SetItem(AbstractTemplate):
         return signature(types.none, args[0], types.unliteral(args[1]), result)
 
 
-@infer_global(len)
-class _Length(AbstractTemplate):
+@templates.infer_global(len)
+class _Length(templates.AbstractTemplate):
     def generic(self, args: Any, kws: Any) -> Any:
         return signature(types.int64, *args) if isinstance(args[0], Span) else None
 
 
-@infer_getattr
-class _Attributes(AttributeTemplate):
+@templates.infer_getattr
+class _Attributes(templates.AttributeTemplate):
     key = Span
 
     def resolve_shape(self, span: Span) -> Any:
@@ -129,7 +125,7 @@ def check_index(context: Any, builder: Any, index: Any, size: Any) -> None:
     """With bounds checks on, raise unless ``0 <= index < size``."""
     if settings.checks_bounds():
         with builder.if_then(builder.icmp_unsigned(">=", index, size), likely=False):
-            context.call_conv.return_user_exc(builder, IndexError, ("a kernel went out of bounds",))
+            raise_new(context, builder, IndexError, "a kernel went out of bounds")
 
 
 def _locate(context: Any, builder: Any, sig: Any, args: Any) -> tuple[Any, list[Any]]:

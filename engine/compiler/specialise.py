@@ -48,6 +48,7 @@ class Specialiser:
     def function(self, function: Any, whole_numbers: bool = False) -> types.FunctionType:
         """The specialised copy, still plain Python."""
         code, copy = function.__code__, _Copier(self, function.__code__)
+        code = _with_integers_as_constants(code) if whole_numbers else code
         referred = {name: copy.named(value) for name, value in globals_used(function).items()}
         cells = tuple(types.CellType(copy.named(cell.cell_contents)) for cell in function.__closure__ or ())
         constants = tuple(self._typed(constant, whole_numbers) for constant in code.co_consts)
@@ -118,6 +119,19 @@ class _Copier:
             self.modules[value] = copy = types.ModuleType(value.__name__)
             vars(copy).update({name: self.named(x) for name, x in members_used(value, self.code).items()})
         return self.modules[value]
+
+
+def _with_integers_as_constants(code: types.CodeType) -> types.CodeType:
+    """From Python 3.14 on, a small integer is part of its instruction, where it could not be given another type."""
+    instructions, constants = bytearray(code.co_code), code.co_consts
+    places: dict[int, int] = {}
+    for step in dis.get_instructions(code):
+        if step.opname in ("LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT") and type(step.argval) is int:
+            place = places.setdefault(step.argval, len(constants) + len(places))
+            if place > 255:
+                raise ValueError(f"{code.co_name} has too many different constants; split it into smaller functions")
+            instructions[step.offset : step.offset + 2] = dis.opmap["LOAD_CONST"], place
+    return code.replace(co_code=bytes(instructions), co_consts=(*constants, *places))
 
 
 def _is_helper(value: object) -> bool:

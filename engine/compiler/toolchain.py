@@ -5,7 +5,6 @@ import importlib.util
 import os
 import sys
 from pathlib import Path
-from types import ModuleType
 
 import llvmlite
 import numpy as np
@@ -15,7 +14,17 @@ from .fingerprint import content_digest, digest
 
 _SETTINGS_FILE = Path(".numba_config.yaml")
 # The settings that leave the CPU's code alone, by parts of their names. Any other counts, a new one too.
-_HARMLESS = ("CUDA", "CACHE", "THREAD", "WARNINGS", "COLOR_SCHEME", "SHOW_HELP", "FULL_TRACEBACKS", "GDB_BINARY")
+_HARMLESS = (
+    "CUDA",
+    "DISABLE_JIT",
+    "CACHE",
+    "THREAD",
+    "WARNINGS",
+    "COLOR_SCHEME",
+    "SHOW_HELP",
+    "FULL_TRACEBACKS",
+    "GDB_BINARY",
+)
 
 _has_drifted = False
 
@@ -55,26 +64,17 @@ def _given_settings() -> str:
 _keyed_settings = functools.cache(_given_settings)
 
 
-@functools.cache
-def _keyed_config() -> ModuleType:
-    """A second copy of ``numba.config``, which nobody has assigned to."""
-    spec = importlib.util.find_spec("numba.core.config")
-    assert spec and spec.loader
-    spec.loader.exec_module(config := importlib.util.module_from_spec(spec))
-    return config
-
-
 def is_as_keyed() -> bool:
     """Whether Numba has compiled with the settings that keys say, since a program can change them as it runs.
 
     Numba keeps the helpers that it has compiled, so changing them back does not help.
     """
     global _has_drifted
-    from numba.core import config
+    from .internals import config, unchanged_config
 
     if _has_drifted or _given_settings() != _keyed_settings():
         _has_drifted = True
     else:
-        expected = {name: x for name, x in vars(_keyed_config()).items() if name.isupper() and _counts(name)}
+        expected = {name: x for name, x in vars(unchanged_config()).items() if name.isupper() and _counts(name)}
         _has_drifted = any(repr(getattr(config, name)) != repr(x) for name, x in expected.items())
     return not _has_drifted

@@ -13,6 +13,7 @@ from llvmlite import ir
 
 from ..compiler.builtin import Target
 from ..compiler.compiling import numba_type
+from ..compiler.internals import call_compiled
 from ..compiler.span import WORD, make_span
 from ..compiler.specialise import Specialiser
 from ..launch import DType
@@ -100,8 +101,7 @@ def _item_runner(kernel: DeviceKernel, specialiser: Specialiser) -> Any:
         words = iter(cgutils.unpack_tuple(builder, packed)[1:])
         pairs = zip(kernel.kinds, arguments, strict=True)
         unpacked = [_unpack(context, builder, kind[0], of, words, thread, in_block) for kind, of in pairs]
-        context.add_linking_libs([body.library])
-        context.call_internal(builder, body.fndesc, body.signature, [item, builder.add(item, WORD(1)), *unpacked])
+        call_compiled(context, builder, body, [item, builder.add(item, WORD(1)), *unpacked])
         return context.get_dummy_value()
 
     def run_item(typing: Any, item: Any, thread: Any, in_block: Any, words: Any) -> Any:

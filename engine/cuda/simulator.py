@@ -146,9 +146,11 @@ class _Run:
             return
         meeting, offered = threading.Barrier(self.lanes), ([None] * self.lanes, [None] * self.lanes)
         with ThreadPoolExecutor(self.lanes) as pool:
-            lanes = [pool.submit(self._join_team, number, meeting, offered) for number in range(self.lanes)]
-        for lane in lanes:
-            lane.result()
+            try:
+                for lane in [pool.submit(self._join_team, number, meeting, offered) for number in range(self.lanes)]:
+                    lane.result()
+            finally:
+                meeting.abort()  # after Ctrl-C, the lanes must end before their memory does
 
     def _team_cells(self, lanes: int, count: int, dtype: str) -> Any:
         if self.cells is None:

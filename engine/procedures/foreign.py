@@ -7,28 +7,22 @@ entry lets go of the result.
 """
 
 import functools
-import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-import llvmlite.binding as llvm
 import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.core.registry import cpu_target
 from numba.extending import intrinsic
-from numba.np.arrayobj import populate_array
-from numba.np.numpy_support import as_dtype
 
-from ..compiler import array_kernels, compiling, extensions, loader
+from ..compiler import array_kernels, compiling, extensions, internals
 from ..compiler.builtin import Target
 from ..compiler.fingerprint import fingerprint
+from ..compiler.internals import as_dtype, cgutils, compile_for
 from ..compiler.objects import made
 from ..compiler.span import WORD
 from ..compiler.specialise import Specialiser
-from ..compiler.store import Compiled
 from ..launch import DType
 from .running import shared_symbol
 
@@ -65,8 +59,7 @@ def parts_of(kind: NumbaType) -> Iterator[NumbaType]:
 
 
 def _size(kind: NumbaType) -> int:
-    context = cpu_target.target_context
-    return int(-(-context.get_abi_sizeof(context.get_value_type(kind)) // 16) * 16)
+    return -(-internals.size_of(kind) // 16) * 16
 
 
 def _at(builder: Any, address: Any, of: Any) -> Any:
@@ -81,12 +74,9 @@ def _taken(context: Any, builder: Any, kind: NumbaType, places: Iterator[Any]) -
         value = builder.load(_at(builder, address, context.get_value_type(kind)))
         context.nrt.incref(builder, kind, value)
         return value
-    array, sizes = context.make_array(kind)(context, builder), []
-    for _ in range(2 * kind.ndim):
-        sizes.append(builder.load(_at(builder, next(places), WORD)))
-    data, itemsize = builder.inttoptr(address, array.data.type), as_dtype(kind.dtype).itemsize
-    populate_array(array, data, sizes[: kind.ndim], sizes[kind.ndim :], WORD(itemsize), meminfo=None)
-    return array._getvalue()
+    sizes = [builder.load(_at(builder, next(places), WORD)) for _ in range(2 * kind.ndim)]
+    data = builder.inttoptr(address, cgutils.voidptr_t)
+    return internals.make_array(context, builder, kind, data, sizes[: kind.ndim], sizes[kind.ndim :])
 
 
 def _leaves(builder: Any, kind: NumbaType, value: Any) -> Iterator[tuple[NumbaType, Any]]:
@@ -108,14 +98,10 @@ def _give(context: Any, builder: Any, result: NumbaType, whole: Any, places: Ite
         if number_dtype(kind) is not None:
             put(context.get_value_as_data(builder, kind, value))
         elif is_plain_array(kind):
-            array = context.make_array(kind)(context, builder, value)
-            put(builder.ptrtoint(array.data, WORD))
-            for size in (*cgutils.unpack_tuple(builder, array.shape), *cgutils.unpack_tuple(builder, array.strides)):
-                put(size)
-            references = cgutils.alloca_once_value(builder, WORD(0))
-            with builder.if_then(cgutils.is_not_null(builder, array.meminfo)):
-                builder.store(builder.load(builder.bitcast(array.meminfo, WORD.as_pointer())), references)
-            put(builder.zext(builder.icmp_signed("!=", builder.load(references), WORD(1)), ir.IntType(8)))
+            data, sizes, owners = internals.parts_of_array(context, builder, kind, value)
+            for word in (builder.ptrtoint(data, WORD), *sizes):
+                put(word)
+            put(builder.zext(builder.icmp_signed("!=", owners, WORD(1)), ir.IntType(8)))
         else:
             builder.store(value, _at(builder, builder.add(cell, WORD(offset)), value.type))
             put(WORD(offset))
@@ -130,8 +116,7 @@ def _entry(result: Any, has_cell: bool) -> Callable[[int, int], None]:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             places = (builder.add(args[0], WORD(8 * i)) for i in range(1 << 20))
             values = [_taken(context, builder, kind, places) for kind in kinds]
-            context.add_linking_libs([result.library])
-            whole = context.call_internal(builder, result.fndesc, result.signature, values)
+            whole = internals.call_compiled(context, builder, result, values)
             for kind, value in zip(kinds, values, strict=True):
                 context.nrt.decref(builder, kind, value)
             _give(context, builder, returned, whole, places, has_cell)
@@ -156,7 +141,7 @@ def _entry(result: Any, has_cell: bool) -> Callable[[int, int], None]:
     return entry
 
 
-_jit = functools.partial(array_kernels._jit, True)
+_jit = functools.partial(array_kernels.users_jit, True)
 _known: dict[object, ForeignFunction] = {}
 
 
@@ -169,29 +154,20 @@ def foreign_function(function: Callable[..., object], kinds: Sequence[NumbaType]
         Target("cpu", np.dtype(np.float64)), _jit, compiling.scalar_specialiser, jit_declared=_jit
     )
     dispatcher = _jit(specialiser.function(function))
-    inner = compiling.compile_for(dispatcher, kinds)
+    inner = compile_for(dispatcher, kinds)
     returned = inner.signature.return_type
     others = [kind for kind in parts_of(returned) if number_dtype(kind) is None]
     cell_bytes = _size(returned) + sum(map(_size, others)) if others else 0
     entry = _jit(_entry(inner, bool(others)))
-    result = compiling.compile_for(entry, [types.int64] * 2)
-    compiled, library = _behind_c_entry(result), result.library
-    is_portable = not library.has_dynamic_globals and not re.search(r"load .*NumbaEnv", library.get_llvm_str())
+    result = compile_for(entry, [types.int64] * 2)
+    compiled = made(compiling.with_entry(result, lambda context, builder, *words: words[:2]))
+    is_portable = not internals.refers_to_python(result)
     draws = any("random_state" in name for name in compiled.imports)
-    if not is_portable:  # it refers to Python objects, so it runs where Numba has put it
-        loader.keep_forever((entry, dispatcher, specialiser))
-        llvm.add_symbol(name := result.fndesc.llvm_func_name, library.get_pointer_to_function(name))
-        compiled = Compiled(compiled.objects[1:], compiled.entry, [name])
+    if not is_portable:
+        compiled = compiling.run_in_place(compiled, result, entry, dispatcher, specialiser)
     compiled = compiled._replace(is_portable=is_portable and not extensions.are_present())
     symbol = shared_symbol((key[0], list(map(str, kinds))), lambda: compiled)
     return _known.setdefault(key, ForeignFunction(symbol, returned, cell_bytes, is_portable, draws))
-
-
-def _behind_c_entry(result: Any) -> Compiled:
-    def finish(builder: Any, status: Any, value: Any) -> Any:
-        return builder.select(status.is_error, builder.ptrtoint(status.excinfoptr, WORD), WORD(0))
-
-    return made(compiling._with_entry(result, 5, lambda context, builder, *words: words[:2], finish))
 
 
 @intrinsic
@@ -225,6 +201,6 @@ def with_objects(values: tuple[object, ...], action: Callable[[int], T]) -> T:
 def variable_types(function: Callable[..., object], kinds: Sequence[NumbaType]) -> dict[str, NumbaType]:
     """The types that Numba gives a function's variables, or none if it cannot compile it."""
     try:
-        return dict(compiling.compile_for(_jit(function), kinds).type_annotation.typemap)
-    except numba.core.errors.NumbaError:
+        return internals.variable_types(compile_for(_jit(function), kinds))
+    except internals.NumbaError:
         return {}

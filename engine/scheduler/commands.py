@@ -26,7 +26,6 @@ from .system import (
     capsule_pointer,
     condition_init,
     condition_wait,
-    fence,
     free,
     from_int,
     incref,
@@ -87,7 +86,7 @@ def start(engine: int, arguments: int) -> int:
     e.read_only = given[6]
     incref(e.out_of_memory)
     incref(e.read_only)
-    e.stuck_handler = given[7]
+    e.stuck_handler, e.pending_limit = given[7], to_int(given[8])
     incref(e.stuck_handler)
     e.host_key, e.call_key, e.workspace_key = new_key(), new_key(), new_key()
     reset_locks(engine)
@@ -106,7 +105,6 @@ def allocate_copy(engine: int, source: int, nbytes: int) -> int:
     block = allocate_or_raise(engine, nbytes, True) if make_room(engine) else 0
     if not block:
         return 0
-    fence()
     clear_errors(engine, block)
     memmove(Block(block).data, source, nbytes)
     return hand_over(block)
@@ -169,7 +167,6 @@ def wait(engine: int, block: int, for_readers: int) -> int:
             return 0
     elif b.writes_done < b.writes_pushed and not wait_for(engine, block, b.writes_pushed):
         return 0
-    fence()
     return take_error(engine, block)
 
 
@@ -178,7 +175,6 @@ def read(buffer: int, destination: int, nbytes: int) -> int:
     b = Block(capsule_pointer(buffer, 0))
     if b.writes_done < b.writes_pushed:
         return from_int(0)
-    fence()
     if not b.error:
         memmove(destination, capsule_context(buffer), nbytes)
     return from_int(not b.error)

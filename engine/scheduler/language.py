@@ -1,6 +1,6 @@
 """What the scheduler's code may name besides its own functions and integers. ``translating`` says what it may do."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -42,11 +42,17 @@ class Record(_Compiled):
     """``Task(address)`` sees the memory at an address as words with names."""
 
     offsets: Mapping[str, int]
+    polled: Collection[str] = ()
 
 
-def record_of(*fields: str | tuple[str, int]) -> tuple[Record, int]:
-    """A record and its bytes. A field is a word, or a pair of a name and a count of them."""
+def record_of(*fields: str | tuple[str, int], polled: Collection[str] = ()) -> tuple[Record, int]:
+    """A record and its bytes. A field is a word, or a pair of a name and a count of them.
+
+    The ``polled`` ones are also read without the lock that their writers hold. Whoever reads a value of one also sees
+    all that was written before it was, on a processor that reorders memory too.
+    """
     offsets, nbytes = {}, 0
     for name, count in ((field, 1) if isinstance(field, str) else field for field in fields):
         offsets[name], nbytes = nbytes, nbytes + 8 * count
-    return Record(offsets), nbytes
+    assert offsets.keys() >= set(polled)
+    return Record(offsets, polled), nbytes

@@ -14,7 +14,6 @@ from .system import (
     capsule_pointer,
     capsule_set_context,
     decref,
-    fence,
     free,
     free_aligned,
     new_capsule,
@@ -48,7 +47,6 @@ def destroy(engine: int, block: int) -> None:
         b.next = Engine(engine).doomed
         Engine(engine).doomed = block
         return
-    fence()
     clear_errors(engine, block)
     if b.size_class:
         free_aligned(b.data)

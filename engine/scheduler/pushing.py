@@ -14,7 +14,6 @@ from .system import (
     check_signals,
     decref,
     error_is_set,
-    fence,
     float_bits,
     free,
     from_int,
@@ -115,7 +114,6 @@ def is_unblocked(task: int) -> bool:
         use = Use(use_of(task, i))
         b = Block(use.block)
         busy = b.uses if use.mode & WRITES else b.writes_pushed - b.writes_done
-        fence()
         if busy or b.error or b.skipped:
             return False
     return True
@@ -192,7 +190,6 @@ def settle(engine: int, block: int) -> bool:
     """Wait for all that has been pushed on a variable, readers too, by waiting for a write that does nothing."""
     b = Block(block)
     if not b.uses:
-        fence()
         return True
     task = new_task(engine, 1, 0)
     if not task:

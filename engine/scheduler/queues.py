@@ -23,7 +23,6 @@ from .system import (
     call_kernel,
     calloc,
     condition_wait,
-    fence,
     free,
     free_aligned,
     mutex_lock,
@@ -142,9 +141,7 @@ def finish(engine: int, task: int) -> None:
         b.writing -= wrote
         b.readers -= not wrote
         admit(engine, use.block)
-        fence()
         b.writes_done += wrote
-        fence()
         b.uses -= 1  # last, since an unused block may be freed at once
     if t.older:
         Task(t.older).newer = t.newer

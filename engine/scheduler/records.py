@@ -57,7 +57,12 @@ Engine, _engine_bytes = record_of(
     "peak_bytes",
     "kept_bytes",
     "keep_limit",
+    "pending_limit",  # in bytes
     "doomed",  # blocks to free once their tasks are over
+    polled=(
+        *("first_ready", "pending", "pending_bytes", "pending_host"),
+        *("dead_errors", "unseen_count", "interrupted_at", "patience"),
+    ),
 )
 assert _engine_bytes <= ENGINE_BYTES
 
@@ -82,6 +87,7 @@ Block, BLOCK_BYTES = record_of(
     "shared",  # unless it is PRIVATE, work on it is finished before a call returns
     "checksum",  # of the pool's memory that is shared, so that another library's writes are noticed
     "next",
+    polled=("uses", "writes_done", "error", "skipped"),
 )
 
 # A task is followed by its uses, then by its kernel's words.
@@ -106,6 +112,7 @@ Task, TASK_BYTES = record_of(
     "next_ready",
     "older",
     "newer",
+    polled=("unfinished",),
 )
 
 Use, USE_BYTES = record_of("block", "task", "mode", "next")

@@ -78,15 +78,12 @@ leading_zeros = Instruction("{out} = call i64 @llvm.ctlz.i64(i64 {0}, i1 false)"
 
 high_half = Instruction("{out} = lshr i64 {0}, 32")
 
-fence = Instruction("fence acq_rel")
-"""Orders the reads and writes before it against those after it, for fields that are polled without the mutex."""
-
 pause = (
-    Instruction("call void @llvm.aarch64.hint(i32 1)\nfence acquire", "declare void @llvm.aarch64.hint(i32)")
+    Instruction("call void @llvm.aarch64.hint(i32 1)", "declare void @llvm.aarch64.hint(i32)")
     if host.is_arm()
-    else Instruction("call void @llvm.x86.sse2.pause()\nfence acquire", "declare void @llvm.x86.sse2.pause()")
+    else Instruction("call void @llvm.x86.sse2.pause()", "declare void @llvm.x86.sse2.pause()")
 )
-"""One turn of a spin loop, after which memory is read afresh."""
+"""One turn of a spin loop."""
 
 call_kernel = Instruction(
     "{out}.entry = inttoptr i64 {0} to ptr\n{out} = call i64 {out}.entry(i64 {1}, i64 {2}, i64 {3}, i64 {4}, i64 {5})"

@@ -62,6 +62,7 @@ class _Writer:
         self._lines: list[str] = []
         self._names = (f"n{i}" for i in itertools.count())
         self._records: dict[str, Record | None] = {}  # of the variables
+        self._polled: set[str] = set()  # the places that are read and written atomically
         self._loops: list[tuple[str, str]] = []  # where each goes on, and where it ends
 
     def text(self, is_entry: bool) -> str:
@@ -123,7 +124,7 @@ class _Writer:
                 for target in targets:
                     self._assign(target, word)
             case ast.AugAssign(target, operator, value):
-                old = self._new(f"load i64, ptr {(place := self._place(target))}")
+                old = self._load(place := self._place(target))
                 self._store(self._arithmetic(node, operator, old, self._word(value)), place)
             case ast.Return(value):
                 self._lines += [f"ret i64 {self._word(value) if value else 0}", f"{next(self._names)}:"]
@@ -161,7 +162,14 @@ class _Writer:
         self._loop(lambda: self._compared(test, self._new(f"load i64, ptr {counter}"), stop), turn)
 
     def _store(self, word: str, place: str) -> None:
-        self._lines.append(f"store i64 {word}, ptr {place}")
+        is_polled = place in self._polled
+        self._lines.append(
+            f"store atomic i64 {word}, ptr {place} release, align 8" if is_polled else f"store i64 {word}, ptr {place}"
+        )
+
+    def _load(self, place: str) -> str:
+        is_polled = place in self._polled
+        return self._new(f"load atomic i64, ptr {place} acquire, align 8" if is_polled else f"load i64, ptr {place}")
 
     def _assign(self, target: ast.expr, word: _Word) -> None:
         if isinstance(target, ast.Name) and self._records.setdefault(target.id, word.record) is not word.record:
@@ -173,11 +181,15 @@ class _Writer:
             case ast.Name(name):
                 return f"%.{name}"
             case ast.Attribute(owner, name) if (address := self._value(owner)).record:
-                base, offset = address.text, str(address.record.offsets[name])
+                place = self._beyond(address.text, str(address.record.offsets[name]))
+                if name in address.record.polled:
+                    self._polled.add(place)
+                return place
             case ast.Subscript(owner, index):
-                base, offset = self._word(owner), self._new(f"shl i64 {self._word(index)}, 3")
-            case _:
-                raise self._refuse(node)
+                return self._beyond(self._word(owner), self._new(f"shl i64 {self._word(index)}, 3"))
+        raise self._refuse(node)
+
+    def _beyond(self, base: str, offset: str) -> str:
         return self._new(f"getelementptr i8, ptr {self._new(f'inttoptr i64 {base} to ptr')}, i64 {offset}")
 
     def _global(self, node: ast.expr) -> object:
@@ -199,7 +211,7 @@ class _Writer:
             case ast.Name(name) if name in self.function.__code__.co_varnames:
                 return _Word(self._new(f"load i64, ptr %.{name}"), self._records.get(name))
             case ast.Attribute() | ast.Subscript():
-                return _Word(self._new(f"load i64, ptr {self._place(node)}"))
+                return _Word(self._load(self._place(node)))
             case ast.Call(callee, [address], []) if isinstance(record := self._global(callee), Record):
                 return _Word(self._word(address), record)
         return _Word(self._computed(node))

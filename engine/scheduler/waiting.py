@@ -19,7 +19,6 @@ _SECOND = 1_000_000_000
 SLICE_NANOSECONDS = 50_000_000
 PATIENCE_NANOSECONDS = 500_000_000  # a user's loop is not stopped before it has run for so long
 MOST_PENDING = 1 << 14
-MOST_PENDING_BYTES = 256 << 20
 
 # What to wait for. A positive goal is a block, whose finished writes must reach the mark.
 EARLIER_TASKS, ROOM, NOTHING_READY = -1, -2, -3
@@ -44,7 +43,7 @@ def leave_workspace(engine: int, workspace: int) -> None:
 @inline
 def is_full(engine: int) -> bool:
     e = Engine(engine)
-    return e.pending >= MOST_PENDING or (e.pending_bytes > MOST_PENDING_BYTES and e.pending > 4)
+    return e.pending >= MOST_PENDING or (e.pending_bytes > e.pending_limit and e.pending > 4)
 
 
 @inline

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..compiler import host
 from ..compiler.builtin import Builtin, Target
 from ..launch import DType, compute_type
 
@@ -15,8 +16,9 @@ from ..launch import DType, compute_type
 def _instruction(result: Any, arguments: list[Any], emit: Callable[..., Any], device: str = "cpu") -> Any:
     """A Numba intrinsic with a fixed signature of NumPy types."""
     from numba import from_dtype, types
-    from numba.core import cgutils
     from numba.extending import intrinsic
+
+    from ..compiler.internals import cgutils
 
     if device == "cuda":
         intrinsic = importlib.import_module("numba.cuda.extending").intrinsic
@@ -54,8 +56,8 @@ def real(target: Target) -> Any:
 
 @Builtin
 def fma(target: Target) -> Any:
-    """``a * b + c``, on the CPU with one rounding."""
-    return _llvm("llvm.fma", target.real, 3) if _is_cpu_float(target) else lambda a, b, c: a * b + c
+    """``a * b + c``, with one rounding on a CPU that has an instruction for that. The C library's is too slow."""
+    return _llvm("llvm.fma", target.real, 3) if _is_cpu_float(target) and host.has_fma() else lambda a, b, c: a * b + c
 
 
 @Builtin
@@ -162,9 +164,9 @@ def from_bits(target: Target) -> Any:
 def copy_elements(target: Target) -> Any:
     """``copy_elements(out, source, count)`` is the C library's copy, the fastest beyond the second-level cache."""
     from numba import types
-    from numba.core import cgutils
     from numba.extending import intrinsic
 
+    from ..compiler.internals import cgutils
     from ..compiler.span import check_index
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:

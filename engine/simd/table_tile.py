@@ -34,7 +34,7 @@ def clamped(e: Emitter, size: int, count: Any) -> list[Any]:
 
 def zeros(e: Emitter, height: int, width: int) -> list[list[Any]]:
     """Rows of variables that hold vectors."""
-    from numba.core import cgutils
+    from ..compiler.internals import cgutils
 
     return [[cgutils.alloca_once_value(e.builder, e.vector(None)) for _ in range(width)] for _ in range(height)]
 

@@ -44,7 +44,7 @@ class Emitter:
         return b.gep(b.extract_value(span, 0), [index])
 
     def call(self, name: str, result: Any, *values: Any) -> Any:
-        from numba.core import cgutils
+        from ..compiler.internals import cgutils
 
         kind = self.ir.FunctionType(result, [value.type for value in values])
         return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, name), values)
@@ -52,7 +52,7 @@ class Emitter:
     @contextlib.contextmanager
     def rolled_loop(self, count: Any) -> Iterator[Any]:
         """A counted loop that LLVM must not unroll, which would spill the sums from their registers."""
-        from numba.core import cgutils
+        from ..compiler.internals import cgutils
 
         module = self.builder.module
         with cgutils.for_range(self.builder, count) as loop:
@@ -101,8 +101,9 @@ class Emitter:
 
 def vector_intrinsic(target: Target, emit: Callable[..., None]) -> Any:
     from numba import types
-    from numba.core import cgutils
     from numba.extending import intrinsic
+
+    from ..compiler.internals import cgutils
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         emit(Emitter(context, builder, target.real), *cgutils.unpack_tuple(builder, values[0]))
@@ -141,7 +142,7 @@ def _emit_tile(e: Emitter, rows: Any, columns: Any, *operands: Any) -> None:
 
 
 def _emit_case(e: Emitter, height: int, width: int, rows: Any, columns: Any, depth: Any, *operands: Any) -> None:
-    from numba.core import cgutils
+    from ..compiler.internals import cgutils
 
     a, a_row, a_step, panel, panel_step, addend, addend_row, c, c_row = operands
     b, word = e.builder, e.word

@@ -23,9 +23,9 @@ def _on_vectors(emit: Callable[..., Any], returns: bool = True) -> Builtin:
 
     def define(target: Target) -> Any:
         from numba import from_dtype, types
-        from numba.core import cgutils
         from numba.extending import intrinsic
 
+        from ..compiler.internals import cgutils
         from .vector_type import Vectors
 
         def typer(args: Sequence[Any]) -> Any:

@@ -62,7 +62,7 @@ def _float32_probability_below(x: float) -> float:
 
 @Builtin
 def _probability_below(target: Target) -> Any:
-    return _float32_probability_below if target.real == np.float32 else lambda x: 0.5 + 0.5 * scalar.erf(_SQRT_HALF * x)
+    return _float32_probability_below if target.real == np.float32 else lambda x: 0.5 * math.erfc(-_SQRT_HALF * x)
 
 
 @elementwise(grad=lambda g, data, out: -g * data * out)

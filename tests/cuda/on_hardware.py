@@ -12,7 +12,10 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 TESTS = [
-    *(f"tests/cuda/test_{name}.py" for name in ("device", "parallel_kernels", "own_operators", "sharing", "interop")),
+    *(
+        f"tests/cuda/test_{name}.py"
+        for name in ("device", "parallel_kernels", "own_operators", "transforms", "sharing", "interop")
+    ),
     "tests/engine/test_failures.py",
     "tests/ops/test_registry.py",
 ]

@@ -7,7 +7,7 @@ import time
 import numba
 import pytest
 
-from gradloom.engine.compiler import compiling, polling
+from gradloom.engine.compiler import internals, polling
 from gradloom.engine.runtime import native
 from tests.helpers import finish_python, run_python, start_python
 
@@ -173,6 +173,6 @@ def test_a_while_loop_is_still_vectorised():
 
     native.ensure_started()
     dispatchers = [numba.njit(double), polling.make_stoppable(numba.njit(double))]
-    codes = [compiling.compile_for(each, [numba.int32[::1]] * 2).library.get_llvm_str() for each in dispatchers]
+    codes = [internals.compile_for(each, [numba.int32[::1]] * 2).library.get_llvm_str() for each in dispatchers]
     usual, stoppable = (len(re.findall(r"store <\d+ x", code)) for code in codes)
     assert usual == stoppable

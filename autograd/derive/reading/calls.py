@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import inspect
+import sys
 import types
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
+from gradloom.engine.compiler.declarations import Declarations
 from gradloom.engine.compiler.extensions import is_overloaded
 from gradloom.engine.compiler.references import is_foreign
 from gradloom.engine.procedures.building import builder, cast
@@ -73,8 +75,8 @@ def read_natively(function: Value, arguments: Sequence[Value], keywords: Keyword
     elif _is_number_type(function) and len(arguments) == 1 and isinstance(arguments[0], Atom | Array):
         dtype = as_dtype(function)
         return mapped(lambda x: converted(x, dtype), arguments[0])
-    elif hasattr(function, "_dispatcher") and hasattr(function, "ufunc"):
-        return _of_vectorized(function, arguments, keywords, path)
+    elif parts := _vectorized(function):
+        return _of_vectorized(*parts, arguments, keywords, path)
     elif _is_users(function):
         return _of_function(function, arguments, keywords, path)
     raise Unreadable(
@@ -87,8 +89,17 @@ def _is_users(function: object) -> bool:
     return isinstance(plain, types.FunctionType) and not is_foreign(plain) and not is_overloaded(function)
 
 
+def _vectorized(function: object) -> tuple[Callable[..., object], list[str]] | None:
+    if not type(function).__module__.startswith("numba."):
+        return None
+    from gradloom.engine.compiler.internals import is_vectorized, parts_of_vectorized
+
+    return parts_of_vectorized(function) if is_vectorized(function) else None
+
+
 def _is_number_type(function: object) -> bool:
-    is_numbas = type(function).__module__ == "numba.core.types.scalars"
+    numbas = sys.modules.get("numba.types")
+    is_numbas = numbas is not None and isinstance(function, numbas.Number | numbas.Boolean)
     return is_numbas or (isinstance(function, type) and issubclass(function, np.number | np.bool_))
 
 
@@ -137,7 +148,8 @@ def _of_function(called: Any, arguments: Sequence[Value], keywords: Keywords, pa
     except UnsupportedCode as error:
         raise Unreadable(f"{function.__name__}: {error.args[0]}" if path else error.args[0]) from None
     given, returned = bound_arguments(function, arguments, keywords), None
-    if not getattr(called, "_can_compile", True):
+    declared = Declarations.of(called) if hasattr(called, "py_func") else Declarations([], {}, {})
+    if declared.signatures:
         signature = _chosen_signature(called, list(given.values()))
         given, returned = (
             dict(zip(given, map(_as_declared, given.values(), signature.args), strict=True)),
@@ -148,7 +160,7 @@ def _of_function(called: Any, arguments: Sequence[Value], keywords: Keywords, pa
         name: as_dtype(kind) for name, kind in getattr(called, "locals", {}).items() if _is_number_type(kind)
     }
     was_fast = builder().is_fast
-    builder().is_fast = getattr(called, "targetoptions", {}).get("fastmath", was_fast) is True
+    builder().is_fast = declared.options.get("fastmath", was_fast) is True
     try:
         return _as_declared(StatementReader(frame, read_call).result(), returned)
     finally:
@@ -181,12 +193,13 @@ def _chosen_signature(dispatcher: Any, values: Sequence[Value]) -> Any:
     return min(costs, key=costs.__getitem__)
 
 
-def _of_vectorized(ufunc: Any, arguments: Sequence[Value], keywords: Keywords, path: Path) -> Value:
-    function = ufunc._dispatcher.py_func
+def _of_vectorized(
+    function: Any, limited_to: list[str], arguments: Sequence[Value], keywords: Keywords, path: Path
+) -> Value:
     count = function.__code__.co_argcount
     operands, outs = list(map(settled, arguments[:count])), [*arguments[count:], *keywords.values()]
     types = [x.dtype if isinstance(x, Array) else getattr(x, "type", F64) for x in operands]
-    loops = [loop.replace("->", "") for loop in ufunc.types] if ufunc._frozen else []
+    loops = [loop.replace("->", "") for loop in limited_to]
     fitting = [loop for loop in loops if all(map(np.can_cast, types, loop[:-1]))] or loops[-1:]
 
     def element(*numbers: Atom) -> Atom:

@@ -115,8 +115,7 @@ def outlined(
     """
     if reading().is_elementwise:
         raise Unreadable(refusal or "this needs Numba's own code")
-    from numba.core.errors import NumbaError
-
+    from gradloom.engine.compiler.internals import NumbaError
     from gradloom.engine.procedures.foreign import foreign_function
 
     outline = _Outline(scope or {}, only_reads)
