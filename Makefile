@@ -5,7 +5,7 @@ PACKAGES := engine ops autograd graph api
 FOLDERS := $(shell find $(PACKAGES) -type d ! -name __pycache__)
 PYTEST := -m pytest -q -n auto --dist worksteal
 
-.PHONY: demo generated test test-numpy test-slow test-bounds test-chunks test-cuda test-install test-interop test-mxnet test-libraries soak lint bench wheel clean
+.PHONY: demo generated test test-numpy test-slow test-bounds test-chunks test-cuda test-install test-interop test-mxnet test-libraries test-newest test-arm soak lint bench wheel clean
 
 demo: .venv/.has-examples .venv/.linked
 	$(BIN)/python examples/digits.py
@@ -59,6 +59,18 @@ test-libraries: .venv/.has-dev .venv/.linked .venv-libraries/.ready .venv-librar
 	LIBRARY_PYTHONS=$(abspath .venv-libraries/bin/python):$(abspath .venv-libraries-mxnet/bin/python) \
 		$(BIN)/python $(PYTEST) tests/libraries
 
+# The core on the newest Python that Numba supports. Without NEWEST_PYTHON, micromamba fetches that from conda-forge.
+CORE := tests/engine tests/graph tests/api/transforms tests/ops/core tests/ops/math tests/autograd
+test-newest: .venv-newest/.ready
+	rm -rf build/lib
+	.venv-newest/bin/pip install -q .
+	.venv-newest/bin/python $(PYTEST) -m "not slow" $(CORE)
+
+# The engine and the vector kernels on 64-bit Arm, under qemu-user. It needs Debian or Ubuntu.
+test-arm: .venv-arm/.ready wheel
+	$(BIN)/pip install -q --upgrade --no-deps --target .venv-arm/site dist/*.whl
+	.venv-arm/python $(PYTEST) -m "not slow" tests/engine --ignore tests/engine/compiler tests/ops/linalg/test_products.py
+
 # Many more examples, every dtype, and the stress tests at full length.
 soak: .venv/.has-dev .venv/.linked
 	HYPOTHESIS_PROFILE=long $(BIN)/python $(PYTEST)
@@ -96,6 +108,16 @@ clean:
 # A strict editable install is a tree of links, which type checkers can follow. It is remade when a file comes or goes.
 .venv/.linked: $(FOLDERS) | .venv/bin/python
 	$(BIN)/pip install -q --no-deps -e . --config-settings editable_mode=strict
+	@touch $@
+
+.venv-newest/.ready: pyproject.toml
+	$(if $(NEWEST_PYTHON),,micromamba create -qy -p $(abspath .venv-conda) -c conda-forge 'python=3.15.*=*_cp315')
+	$(or $(NEWEST_PYTHON),.venv-conda/bin/python) -m venv .venv-newest
+	.venv-newest/bin/pip install -q . 'hypothesis==6.179.*' pytest pytest-xdist scipy
+	@touch $@
+
+.venv-arm/.ready: tests/arm_python.sh pyproject.toml | .venv/bin/python
+	PIP=$(BIN)/pip $< .venv-arm loky 'numba==0.68.*' tqdm 'hypothesis==6.179.*' pytest pytest-xdist scipy
 	@touch $@
 
 # MXNet's last wheel needs Python 3.11 at most.

@@ -5,11 +5,11 @@ prefix. What is left of a name without those is its stem. Parameters are matched
 values if these are the saved ones, and else by the order of their counters.
 """
 
-import os.path
 import re
 import zlib
 from collections import Counter
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from gradloom.engine.errors import BadValue
@@ -34,7 +34,7 @@ def traits_of(param: Parameter) -> Traits:
 
 def _stems(params: Sequence[Traits]) -> list[str]:
     names = [_COUNTER.sub("#", param.name) for param in params]
-    prefix = os.path.commonprefix(names)  # noqa: RUF071  (names, not paths)
+    prefix = "".join(letters[0] for letters in takewhile(lambda each: len(set(each)) == 1, zip(*names, strict=False)))
     return [name.removeprefix(prefix) for name in names]
 
 

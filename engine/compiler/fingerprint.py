@@ -18,7 +18,7 @@ import numpy as np
 from . import extensions, host
 from .builtin import Builtin, OnArrays, Scalar, Shared
 from .declarations import Declarations
-from .references import globals_used, held_by, is_foreign, members_used, plain
+from .references import globals_used, held_by, is_foreign, members_used, numbas_types, plain
 
 _LOCAL = "<local>"
 _LITERALS = {type(None), type(...), bool, int, str, bytes, slice, range}
@@ -116,14 +116,14 @@ class _Reader:
             return self._function(value.py_func), repr((signatures, variables)), self.read(options, None)
         if isinstance(value, _MEMOISED):
             return self.read(value.__wrapped__, None)
-        if isinstance(value, getattr(sys.modules.get("numba.types"), "Type", ())):
+        if isinstance(value, getattr(numbas_types(), "Type", ())):
             return self._numba_type(value)
         return _name(value) or (self._class(value) if isinstance(value, type) else _identity(value))
 
     def _numba_type(self, value: Any) -> object:
         """The name says all about ``numba.float32``, but not about a jitclass's type."""
         name = value.name
-        return ("numba", name) if vars(sys.modules["numba.types"]).get(name) is value else _identity(value)
+        return ("numba", name) if vars(numbas_types()).get(name) is value else _identity(value)
 
     def _class(self, kind: Any) -> object:
         if issubclass(kind, enum.Enum):

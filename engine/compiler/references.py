@@ -67,6 +67,11 @@ def is_foreign(value: object) -> bool:
     return origin in ("built-in", "frozen") or (is_shipped and "site-packages" not in origin)
 
 
+def numbas_types() -> Any:
+    """``numba.types``, or ``None`` while nothing has imported Numba, when no value can be one of them."""
+    return getattr(sys.modules.get("numba"), "types", None)
+
+
 def plain(value: Any) -> Any:
     """The Python function behind one that ``njit`` has wrapped; anything else as it is."""
     return value.py_func if type(value).__name__ == "CPUDispatcher" and not is_foreign(value.py_func) else value

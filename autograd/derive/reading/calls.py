@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import sys
 import types
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -12,7 +11,7 @@ import numpy as np
 
 from gradloom.engine.compiler.declarations import Declarations
 from gradloom.engine.compiler.extensions import is_overloaded
-from gradloom.engine.compiler.references import is_foreign
+from gradloom.engine.compiler.references import is_foreign, numbas_types
 from gradloom.engine.procedures.building import builder, cast
 from gradloom.engine.procedures.syntax import F64, Atom
 from gradloom.ops.families.scalar_functions import Elementwise
@@ -98,7 +97,7 @@ def _vectorized(function: object) -> tuple[Callable[..., object], list[str]] | N
 
 
 def _is_number_type(function: object) -> bool:
-    numbas = sys.modules.get("numba.types")
+    numbas = numbas_types()
     is_numbas = numbas is not None and isinstance(function, numbas.Number | numbas.Boolean)
     return is_numbas or (isinstance(function, type) and issubclass(function, np.number | np.bool_))
 
@@ -156,9 +155,7 @@ def _of_function(called: Any, arguments: Sequence[Value], keywords: Keywords, pa
             signature.return_type,
         )
     frame = Frame(function, node, given, (*path, function))
-    frame.declared = {
-        name: as_dtype(kind) for name, kind in getattr(called, "locals", {}).items() if _is_number_type(kind)
-    }
+    frame.declared = {name: as_dtype(kind) for name, kind in declared.locals.items() if _is_number_type(kind)}
     was_fast = builder().is_fast
     builder().is_fast = declared.options.get("fastmath", was_fast) is True
     try:
