@@ -17,6 +17,7 @@ from gradloom.ops.core.wrapper import Wrapper, unwrapped
 from gradloom.ops.shape.creation import filled, moved
 from gradloom.ops.sparse.formats import RowSparseNDArray, zeros_as
 
+from .routes import follow
 from .tape import TAPE, Entry, Sink, TapeNode, is_live, new_variable, sink_of
 from .walk import entries_from_before, walk
 
@@ -217,13 +218,22 @@ def backward(
     set. Each operator's gradient follows the mode in which it ran, whatever ``train_mode`` says.
     """
     entries, seeds = _seeds(heads, head_grads, "backward")
-    if (tracer := state.tracer) is not None:
+    tracer, since, found = state.tracer, native.tick(), None
+    if tracer is not None:
         _check_within(tracer, entries)
-    since, retains = native.tick(), create_graph if retain_graph is None else retain_graph
-    by_rows: dict[Entry, Rows] = {}
-    found = walk(entries, seeds, None, retains, create_graph, 0, None if create_graph or tracer else by_rows)
-    if by_rows:
-        found |= _deliver_rows(by_rows)
+    elif type(heads) is NDArray and not (retain_graph or create_graph):
+        found = follow(entries[0], seeds[0], since)
+    if found is None:
+        by_rows: dict[Entry, Rows] = {}
+        retains = create_graph if retain_graph is None else retain_graph
+        found = walk(entries, seeds, None, retains, create_graph, 0, None if create_graph or tracer else by_rows)
+        if by_rows:
+            found |= _deliver_rows(by_rows)
+    if found:
+        _deliver_all(found, since, create_graph, tracer)
+
+
+def _deliver_all(found: Mapping[Entry, Array | None], since: int, create_graph: bool, tracer: Tracer | None) -> None:
     sinks: dict[Entry, Sink] = {}
     for entry in found:  # each of which has one
         if (sink := entry[0].sinks[entry[1]]).req != "null":  # type: ignore[index]

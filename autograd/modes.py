@@ -27,9 +27,27 @@ def set_training(train_mode: bool) -> bool:
     return earlier
 
 
+class _Recording(modes):
+    """Every step of training enters one, so it names its two modes."""
+
+    __slots__ = ("_training",)
+
+    def __init__(self, training: bool) -> None:
+        self._training, self._earlier = training, None
+
+    def __enter__(self) -> None:
+        active = state.__dict__
+        self._earlier = active["recorder"], active["training"], self._earlier
+        active["recorder"], active["training"] = TAPE, self._training
+
+    def __exit__(self, kind: object, exception: object, traceback: object) -> None:
+        active = state.__dict__
+        active["recorder"], active["training"], self._earlier = self._earlier
+
+
 def record(train_mode: bool = True) -> modes:
     """A ``with`` scope in which operators are recorded, by default in training mode."""
-    return modes(recorder=TAPE, training=bool(train_mode))
+    return _Recording(bool(train_mode))
 
 
 def pause(train_mode: bool = False) -> modes:

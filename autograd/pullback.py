@@ -14,12 +14,13 @@ from gradloom.ops.families.fused import Pointwise
 from gradloom.ops.shape.creation import filled
 from gradloom.ops.shape.movement import broadcast, spread, sum_to
 
+from .recipe import Leg, Recipe
 from .rules import BoundRules
 
 _new = object.__new__
 
 
-class Pullback:
+class Pullback(Recipe):
     """The gradient of a plan, for one choice of wanted inputs.
 
     ``by_operators`` calls the rules, for a pass that is itself recorded or traced. Any other pass runs a ``program``,
@@ -27,13 +28,15 @@ class Pullback:
     """
 
     def __init__(self, plan: Plan, wanted: tuple[bool, ...]) -> None:
+        super().__init__()
         self.plan, self.wanted = plan, wanted
         self.exact = BoundRules(plan, plan.op.grad, wanted)  # these can be differentiated again
         self.fused = BoundRules(plan, plan.op.fused_grad, wanted)
         self.places = sorted(self.exact.places | self.fused.places)  # of what the tape saves
         operands = [(*plan.inputs, *plan.outputs)[place] for place in self.places]
         self.specs = [of if isinstance(of, Spec) else None for of in operands]  # a number has none
-        self.versions = [(i, spec.context.backend.version) for i, spec in enumerate(self.specs) if spec]
+        self.watched = [(i, spec) for i, spec in enumerate(self.specs) if spec]
+        self.versions = [(i, spec.context.backend.version) for i, spec in self.watched]
         self.programs: dict[tuple[type, ...], PullbackProgram | None] = {}  # by the head gradients' classes
 
     def passes_to(self, position: int) -> bool:
@@ -72,6 +75,11 @@ class Pullback:
         except KeyError:
             return self.programs.setdefault(key, None if self.plan.op.calls_user else self._traced(heads))
 
+    def leg(self, heads: tuple[type, ...]) -> Leg | None:
+        if not (program := self.programs.get(heads)):
+            return None
+        return Leg(program if program.run else None, program.made, program.passed, True, len(program.made) > 1)
+
     def _traced(self, heads: Sequence[Gradient]) -> "PullbackProgram | None":
         trace = Trace()
         stand_ins = [stand_in_for(g, trace) for g in heads]
@@ -95,7 +103,7 @@ class Pullback:
 class PullbackProgram:
     """Gives a pullback's gradients in one native call."""
 
-    __slots__ = ("count", "made", "passed", "run")
+    __slots__ = ("__weakref__", "count", "made", "passed", "run")
 
     def __init__(self, count: int) -> None:
         self.count = count

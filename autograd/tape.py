@@ -20,6 +20,7 @@ from gradloom.ops.shape.creation import filled
 from gradloom.ops.shape.movement import spread
 
 from .pullback import Pullback, pullback_of
+from .recipe import Recipe
 
 _new = object.__new__
 
@@ -39,6 +40,7 @@ class TapeNode:
 
     __slots__ = ("clock", "freed_at", "is_live", "name", "outputs", "parents", "sinks", "wanted")
     takes_tally = False  # whether ``gradients`` may be given a ``Tally``
+    recipe = Recipe()
 
     def __init__(
         self,
@@ -134,13 +136,13 @@ def read_only(arrays: Sequence[Any], name: str) -> Iterator[None]:
 class PrimitiveNode(TapeNode):
     """A primitive's call. It saves buffers and not arrays, so that it is in no reference cycle."""
 
-    __slots__ = ("pullback", "saved")
+    __slots__ = ("recipe", "saved")
 
-    pullback: Pullback
-    saved: list[Any]  # for each of the pullback's places, an array's data or a number
+    recipe: Pullback
+    saved: Sequence[Any]  # for each of the pullback's places, an array's data or a number
 
     def gradients(self, heads: list[Gradient], wanted: tuple[bool, ...], create_graph: bool) -> Sequence[Gradient]:
-        pullback, saved = self.pullback, self.saved
+        pullback, saved = self.recipe, self.saved
         if wanted != pullback.wanted:  # ``grad`` asks for fewer than were recorded
             by_place = dict(zip(pullback.places, saved, strict=True))
             pullback = pullback_of(pullback.plan, wanted)
@@ -159,16 +161,17 @@ class PrimitiveNode(TapeNode):
         return (Traced if isinstance(data, Value) else NDArray).wrap(data, spec, entry)
 
     def passes_to(self, position: int) -> bool:
-        return self.pullback.passes_to(position)
+        return self.recipe.passes_to(position)
 
     def check_saved(self) -> None:
-        for i, version in self.pullback.versions:
+        for i, version in self.recipe.versions:
             data = self.saved[i]
             if type(data) is not Value and version(data) > self.clock:  # a trace's values are never written
-                raise self.overwritten(self.pullback.specs[i])  # type: ignore[arg-type]
+                raise self.overwritten(self.recipe.specs[i])  # type: ignore[arg-type]
 
     def free(self, clock: int) -> None:
-        self.parents, self.wanted, self.freed_at, self.saved = (), (), clock, []
+        self.parents = self.wanted = self.saved = ()
+        self.freed_at = clock
 
 
 class Tape:
@@ -194,9 +197,12 @@ class Tape:
         node = _new(PrimitiveNode)  # and what its __init__ would do, without the cost of calling it
         node.name, node.parents, node.outputs = state.operator or plan.op.label, tuple(parents), plan.outputs
         node.clock, node.wanted, node.is_live = native.tick(), wanted, True in wanted
-        node.freed_at, node.sinks, node.pullback, node.saved = 0, None, pullback, saved
-        for i, output in enumerate(outputs):
-            output._node = node, i
+        node.freed_at, node.sinks = 0, None  # more than three at once would make a tuple
+        node.recipe, node.saved = pullback, saved
+        outputs[0]._node = node, 0
+        if len(outputs) > 1:
+            for i, output in enumerate(outputs):
+                output._node = node, i
 
     def check_overwrite(self, target: Array) -> None:
         """See ``Recorder``."""

@@ -17,7 +17,7 @@ from .running import can_replay, replayed
 
 MOST_PLANS = 128
 
-_DENSE, _SPEC, _PLACE = frozenset({NDArray}), operator.attrgetter("spec"), operator.attrgetter("dtype", "context")
+_PLACE = operator.attrgetter("dtype", "context")
 
 
 class CachedFunction:
@@ -39,15 +39,17 @@ class CachedFunction:
         return CachedFunction(self.function, self.name, self.parameters)
 
     def _plan(self, arrays: Sequence[Any], insists: bool = False) -> GraphPlan | None:
-        is_recording = state.recorder is not None
+        specs, wanted = [], []
         try:
-            if not _DENSE.issuperset(map(type, arrays)) and any(x.stype != "default" for x in arrays):
-                return None
-            specs = (*map(_SPEC, arrays),)
+            for x in arrays:
+                if type(x) is not NDArray and x.stype != "default":
+                    return None
+                specs.append(x.spec)
+                wanted.append(x._node and x._node[0].is_live)
         except AttributeError:
             raise BadType("every input must be an NDArray", self.name) from None
-        tracked = (*[x._node and x._node[0].is_live for x in arrays],) if is_recording else None
-        key = state.training, tracked, specs
+        tracked = None if state.recorder is None else tuple(wanted)
+        key = state.training, tracked, tuple(specs)
         plan = self._plans.get(key)
         if plan is not None and (not (plan.conditions or plan.captured) or plan.is_current()):
             self._allowance.replays += 1
@@ -69,6 +71,10 @@ class CachedFunction:
             return self._plans.keep(key, plan)
 
     def __call__(self, *arrays: Any) -> list[Any]:
+        return self.on(arrays)
+
+    def on(self, arrays: Sequence[Any]) -> list[Any]:
+        """The same call, which is quicker without the star."""
         observer = state.observer
         plan = None if state.tracer is not None or (observer and observer.sees_primitives) else self._plan(arrays)
         if plan is None or (plan.written and not can_replay(plan, arrays)):

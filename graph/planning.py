@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from gradloom.autograd.recipe import Leg, Recipe
 from gradloom.autograd.tape import Entry, Sink, new_variable
 from gradloom.engine.locks import lock_freed_in_children
 from gradloom.ops.core import Array, NDArray, Spec, modes, state
@@ -52,7 +54,7 @@ class Saved(NamedTuple):
     bundle: Bundle | None
 
 
-class GraphPlan:
+class GraphPlan(Recipe):
     """The forward replay, and a backward one for each kind of head gradients.
 
     Forward takes the inputs of ``traced``: the call's arrays, those that the trace has captured, the call's numbers,
@@ -64,6 +66,7 @@ class GraphPlan:
 
         ``parameters`` are the positions of those that seldom change. Captured arrays are taken to be such.
         """
+        super().__init__()
         self.traced, self.specs = traced, [value.spec for value in traced.outputs]
         self.captured = [array for array in trace.captured if isinstance(array, NDArray)]
         if len(self.captured) < len(trace.captured):
@@ -77,8 +80,10 @@ class GraphPlan:
         )
         self._whole = self._differentiated(None)
         self.wanted, self.recorded = tuple(self._whole.reached), self._whole.recorded
+        self.outputs = list(zip(itertools.count(), self.specs, self.recorded))  # as each call goes through them
         self.idle = [i for i, wanted in enumerate(self.tracked) if wanted and not self.wanted[i]]  # it ignores these
         forward, self.saved = _split(self._whole.graph, self._fused)
+        self.watched = self.saved.exposed
         self.forward: Replay | Prediction
         arrays = [x for x in traced.inputs if isinstance(x, Value)]
         steady = [x for i, x in enumerate(arrays) if i in parameters or i >= len(arrays) - len(self.captured)]
@@ -103,8 +108,14 @@ class GraphPlan:
         """The backward pass from some of the outputs."""
         if heads not in self._backwards:
             with lock:
-                self._backwards[heads] = self._planned_backward(heads)
+                self._backwards.setdefault(heads, self._planned_backward(heads))
         return self._backwards[heads]
+
+    def leg(self, heads: Heads) -> Leg | None:
+        if heads not in self._backwards or (found := self._backwards[heads]).by_rows:
+            return None
+        made = [(position, spec, False) for position, spec in zip(found.positions, found.specs, strict=True)]
+        return Leg(found.replay if made else None, made)
 
     def _planned_backward(self, heads: Heads) -> BackwardReplay:
         has_head = [kind is not type(None) for kind in heads]

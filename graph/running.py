@@ -37,17 +37,21 @@ def replayed(plan: GraphPlan, arrays: Sequence[NDArray], numbers: Sequence[float
         if plan.idle:
             parents = tuple([None if i in plan.idle else entry for i, entry in enumerate(parents)])
         node = _new(_GraphNode)  # and what its __init__ would do, without the cost of calling it
-        node.name, node.parents, node.outputs, node.wanted, node.plan = name, parents, plan.specs, plan.wanted, plan
-        node.is_live, node.freed_at, node.sinks, node.arguments = True in plan.wanted or not parents, 0, None, arguments
+        node.name, node.parents, node.outputs = name, parents, plan.specs  # more than three at once would make a tuple
+        node.wanted, node.recipe, node.arguments = plan.wanted, plan, arguments
+        node.is_live, node.freed_at, node.sinks = True in plan.wanted or not parents, 0, None
         if host.has_shared:
             node.arguments = [*(safe_to_keep(x._data, x.spec) for x in given), *arguments[len(given) :]]
         node.started = native.tick()
         results = plan.forward.run(*arguments)
-        node.clock, node.saved = native.tick(), plan.saved.pick([*node.arguments, *results])
+        node.clock = native.tick()
+        node.saved = plan.saved.pick([*node.arguments, *results])
     outputs = []
-    for i, spec in enumerate(plan.specs):
+    for i, spec, is_recorded in plan.outputs:
         output = _new(NDArray)  # NDArray.wrap, likewise
-        output._data, output.spec, output._node = results[i], spec, (node, i) if plan.recorded[i] else None
+        output._data = results[i]
+        output.spec = spec
+        output._node = (node, i) if is_recorded else None
         outputs.append(output)
     if observer:
         observer.called(given, outputs, name)
@@ -68,26 +72,27 @@ def can_replay(plan: GraphPlan, given: Sequence[NDArray]) -> bool:
 class _GraphNode(TapeNode):
     """A replay on the tape. What it saved belongs to the call, so calls can be interleaved freely."""
 
-    __slots__ = ("arguments", "plan", "saved", "started")
+    __slots__ = ("arguments", "recipe", "saved", "started")
 
-    plan: GraphPlan
-    arguments: list[Any]  # forward's buffers and numbers
+    recipe: GraphPlan
+    arguments: Sequence[Any]  # forward's buffers and numbers
     saved: Sequence[Any]
     started: int  # the clock before the call's own writes
 
     def check_saved(self) -> None:
-        for i, spec in self.plan.saved.exposed:
+        for i, spec in self.recipe.watched:
             if spec.context.backend.version(self.saved[i]) > self.clock:
                 raise self.overwritten(spec)
 
     def free(self, clock: int) -> None:
-        self.parents, self.wanted, self.freed_at, self.arguments, self.saved = (), (), clock, [], []
+        self.parents = self.wanted = self.arguments = self.saved = ()
+        self.freed_at = clock
 
     def gradients(self, heads: list[Gradient], wanted: tuple[bool, ...], create_graph: bool) -> Sequence[Gradient]:
         if create_graph or state.tracer is not None:
             return self._by_steps(heads, wanted, create_graph)
         state.operator = None  # its kernels have names of their own
-        replay, positions, by_rows, specs = self.plan.backward((*map(type, heads),))
+        replay, positions, by_rows, specs = self.recipe.backward((*map(type, heads),))
         gradients: list[Any] = [None] * len(wanted)
         if positions:
             buffers = []
@@ -99,13 +104,13 @@ class _GraphNode(TapeNode):
                 gradients[position] = made = _new(NDArray)
                 made._data, made.spec, made._node = results[i], specs[i], None
             for i, position in enumerate(by_rows, len(positions)) if by_rows else ():
-                table = self.plan.traced.inputs[position].spec  # type: ignore[union-attr]
+                table = self.recipe.traced.inputs[position].spec  # type: ignore[union-attr]
                 gradients[position] = Rows(NDArray.wrap(results[i], specs[i]), gradients[position], table)
         return gradients
 
     def _by_steps(self, heads: list[Gradient], wanted: tuple[bool, ...], create_graph: bool) -> Sequence[Gradient]:
         """Run the traced graph again on the tape, with the same random numbers and no writes, and walk that."""
-        graph = self.plan.traced
+        graph = self.recipe.traced
         seeds = [(value, g) for value, g in zip(graph.outputs, heads, strict=True) if g is not None]
         steps = graph.steps_for(value for value, _ in seeds)
         used = {*(value for value, _ in seeds), *(value for step in steps for value in step.arrays)}

@@ -19,6 +19,7 @@ SMALL_THRESHOLDS = {
     "ops.families.reducing": {"_ROW_SEGMENT": 4, "_COLUMN_SEGMENT": 2, "_COLUMN_BLOCK": 3},
     "ops.indexing.long_sums": {"_MOST_NARROW_TERMS": 2},
     "ops.math.statistics": {"_COLUMNS": 2},
+    "autograd.recipe": {"FIRST_WAIT": 1},
     "graph.bundle": {"_FEWEST": 2},
 }
 

@@ -212,8 +212,8 @@ class HybridBlock(Block):
             return self.hybrid_forward(nd, x, *args, **(_as_numpys(given) if inputs.are_numpys else given))
         if len(leaves) > 1:
             self._check_together(leaves)
-        outputs = graph.run(*given)
-        return outputs if graph.result is True and not graph.numpys else graph.regrouped(outputs)
+        outputs = graph.run._run(given)
+        return outputs[0] if graph.result is True and not graph.numpys else graph.regrouped(outputs)
 
     def _first_array(self, leaves: Sequence[Any]) -> Any:
         """The first input that is an array, or ``None`` if the inputs are symbols."""

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from gradloom import graph
@@ -38,11 +37,11 @@ class CachedOp:
             raise BadValue(f"there is no flag {flag!r}; there are {', '.join(_FLAGS)}", "CachedOp")
         self._interpreter = sym._interpreter()
         self._cached = graph.CachedFunction(self._interpreter, parameters=_positions(dict(flags).get("param_indices")))
-        self._run: Callable[..., list[Any]] = self._cached
+        self._run: Callable[[Sequence[NDArray]], list[Any]] = self._cached.on
 
     def __call__(self, *args: NDArray, out: Any = None, name: str | None = None) -> Any:
         """The output, or the list of them if there are several."""
-        outputs = self._run(*args)
+        outputs = self._run(args)
         if out is not None:
             return store(outputs, out)
         return outputs[0] if len(outputs) == 1 else outputs
@@ -57,4 +56,4 @@ class CachedOp:
         def watch(name: str, node: Any, array: Any) -> None:
             callback(name, spelling(node.op), array)
 
-        self._run = functools.partial(self._interpreter, watch=watch, watch_inputs=monitor_all)
+        self._run = lambda arrays: self._interpreter(*arrays, watch=watch, watch_inputs=monitor_all)

@@ -298,8 +298,10 @@ def install_methods() -> None:
 def as_function(op: Any, name: str | None = None) -> Callable[..., Any]:
     """An operator as a plain function, which binds as a method and which ``help`` describes."""
 
+    call = op.__call__  # which spares each call a look-up
+
     def function(*args: Any, **kwargs: Any) -> Any:
-        return op(*args, **kwargs)
+        return call(*args, **kwargs)
 
     function.__name__ = function.__qualname__ = name or op.name
     function.__doc__ = op.__doc__

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, Unpack
 
@@ -19,6 +20,8 @@ from gradloom.ops.core.thread_state import modes, state
 from gradloom.ops.core.trace import FreshNumbers, Trace
 from gradloom.ops.core.unknown import NeedsValues, TracedNumber
 from gradloom.ops.core.wrapper import Wrapper
+
+Expanded = Callable[[list[Any]], Any]
 
 
 class _Call(NamedTuple):
@@ -55,7 +58,15 @@ class Expansion:
             self.calls.append(_Call(step.op.apply, step.plan, picker(inputs), outputs, step.is_paused, finished))
         self.outputs = picker([places[value] for value in graph.outputs])
 
-    def __call__(self, values: list[Any]) -> Any:
+    def function(self, graph: Graph) -> Expanded:
+        """What makes the calls. Many operators come down to one primitive of the very same arrays."""
+        step = graph.steps[0] if len(graph.steps) == 1 else None
+        is_all = step and (list(step.inputs), list(step.outputs)) == (list(graph.inputs), list(graph.outputs))
+        if step and is_all and not (step.is_paused or self.sources) and self.returns_list == (len(step.outputs) > 1):
+            return functools.partial(self.calls[0].apply, plan=step.plan)
+        return self.run
+
+    def run(self, values: list[Any]) -> Any:
         """It takes the call's arrays, and uses their list up."""
         for source in self.sources:
             values += source()
@@ -89,7 +100,7 @@ class Composite(Op):
         super().__init__(function, inputs, **declared)
         self.views, self.optional = views, {name for name in inputs if hints[name] != "Array"}
         self.expands = expands and bool(inputs) and declared.get("register", True)  # a user's may depend on anything
-        self.expansions: Cache[tuple[Hashable, ...], Expansion | None] = Cache(MOST_PLANS)
+        self.expansions: Cache[tuple[Hashable, ...], Expanded | None] = Cache(MOST_PLANS)
 
     def __call__(self, *args: Any, out: Any = None, name: str | None = None, **kwargs: Any) -> Any:
         if state.operator is not None:  # another operator is calling
@@ -124,7 +135,7 @@ class Composite(Op):
             return result
         return _apart(result, arrays) if isinstance(result, Array) else [_apart(x, arrays) for x in result]
 
-    def _expansion(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Expansion | None, list[NDArray]]:
+    def _expansion(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Expanded | None, list[NDArray]]:
         """A call's expansion, if it can have one, and its arrays."""
         is_recording = state.recorder is not None
         parts: list[Hashable] = [state.training, is_recording, len(args), *kwargs]
@@ -148,7 +159,7 @@ class Composite(Op):
             return None, arrays  # a key would keep them alive
         return self.expansions.keep(key, self._traced(args, kwargs)), arrays
 
-    def _traced(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Expansion | None:
+    def _traced(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Expanded | None:
         """Gives ``None`` if the function does more than call primitives on its inputs."""
         trace = Trace()
 
@@ -163,7 +174,7 @@ class Composite(Op):
             return None
         graph = trace.graph(as_list(result))
         is_plain = not (graph.writes or trace.captured or trace.conditions)
-        return Expansion(graph, trace.fresh, not isinstance(result, Array)) if is_plain else None
+        return Expansion(graph, trace.fresh, not isinstance(result, Array)).function(graph) if is_plain else None
 
     def _checked_arrays(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Array]:
         """A call's arrays. Raises if an input is something else."""
