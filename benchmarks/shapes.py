@@ -10,7 +10,7 @@ import gradloom.numpy as xp
 from gradloom import autograd, gluon, nd
 from gradloom.gluon import nn
 
-LENGTHS, CALLS, ROUNDS = range(5, 81), 1000, 5
+LENGTHS, CALLS, ROUNDS, TURN = range(5, 81), 1000, 5, 25
 ORDERS = {
     "76 lengths in turn": list(itertools.islice(itertools.cycle(LENGTHS), CALLS)),
     "each twice, in turn": list(itertools.islice(itertools.cycle(np.repeat(LENGTHS, 2).tolist()), CALLS)),
@@ -50,13 +50,17 @@ def smoother(is_compiled):
     return lambda length: function(xp.ones(100 * length))
 
 
-def seconds(step, lengths):
-    """From a new network, so that all its planning counts."""
-    start = time.perf_counter()
-    for length in lengths:
-        step(length)
-        nd.waitall()
-    return time.perf_counter() - start
+def ratio(make, lengths):
+    """From new networks, so that all their planning counts. They take turns, since the machine's speed drifts."""
+    steps, totals = (make(True), make(False)), [0.0, 0.0]
+    for first in range(0, len(lengths), TURN):
+        for side in (0, 1)[:: -1 if first // TURN % 2 else 1]:
+            start = time.perf_counter()
+            for length in lengths[first : first + TURN]:
+                steps[side](length)
+                nd.waitall()
+            totals[side] += time.perf_counter() - start
+    return totals[0] / totals[1]
 
 
 if __name__ == "__main__":
@@ -64,6 +68,5 @@ if __name__ == "__main__":
     for name, lengths in ORDERS.items():
         ratios = []
         for make in (tagger, smoother):
-            times = [[seconds(make(flag), lengths) for flag in (True, False)] for _ in range(ROUNDS)]
-            ratios.append(np.median([compiled / eager for compiled, eager in times[1:]]))  # the first loads kernels
+            ratios.append(np.median([ratio(make, lengths) for _ in range(ROUNDS)][1:]))  # the first loads kernels
         print(f"| {name} | {ratios[0]:.2f} | {ratios[1]:.2f} |")

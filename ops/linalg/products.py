@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gradloom.engine import settings
 from gradloom.engine.compiler.kernel_types import Span
 from gradloom.engine.launch import LONGEST_CHUNK, Launch, Shape, Slot, Write
 from gradloom.engine.simd import gemm
@@ -79,6 +80,13 @@ def _block(batch: int, rows: int, columns: int, depth: int, out: Slot, transpose
         else:
             break
         pieces *= 2
+    # The parts of the depth decide the rounding, so they follow from the sizes. The other cuts can suit the threads.
+    while pieces >= 2 * max(2 * settings.num_threads(), total / LONGEST_CHUNK * 2) and max(down, across) > 1:
+        if down > 1 and (across == 1 or columns / across * (1 if transpose_a else 2) >= rows / down):
+            down //= 2
+        else:
+            across //= 2
+        pieces //= 2
     return -(-rows // (down * gemm.ROWS)) * gemm.ROWS, -(-columns // (across * panel)) * panel, -(-depth // parts)
 
 
