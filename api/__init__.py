@@ -8,7 +8,7 @@ from . import base, context, nd, random
 from ._support import launcher as _launcher
 from ._support.lazy import lazy_attributes
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Context",
     "MXNetError",

@@ -38,6 +38,7 @@ def check(workload, compiled, sizes, dtype):
         theirs.net.to(t.dtype)
     for group, parameter in pairs:
         parameter.data = torch.tensor(np.concatenate([p.data().asnumpy() for p in group]))
+    theirs.net(t)  # in a few processes of a hundred, PyTorch's first tanh is good to only five digits
     z = theirs.net(t)
     y.backward(head)
     z.backward(torch.tensor(head.asnumpy()))
