@@ -129,7 +129,8 @@ def _load(key: str) -> bool:
 def _linker() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    linker = llvm.create_lljit_compiler()
+    # The older linker maps code and its constants apart, at times further than an instruction can reach.
+    linker = llvm.create_lljit_compiler(use_jit_link=True)
     keep_forever(linker)
     return linker
 

@@ -26,6 +26,13 @@ def layout_table(shape: Shape, operands: Sequence[tuple[int, Shape]]) -> Table:
     return Table([len(shape), *shape, *(word for offset, strides in operands for word in (offset, *strides))])
 
 
+def column_block(item: int, columns: int, block: int) -> tuple[int, int, int]:
+    """In a kernel whose items are blocks of some matrices' columns: the matrix, the first column and the width."""
+    blocks = (columns + block - 1) // block
+    first = item % blocks * block
+    return item // blocks, first, min(block, columns - first)
+
+
 def origin(layout: Any, operand: int, position: int) -> int:
     """In a kernel: where an operand has the element at a flat position of the layout's shape."""
     ndim = layout[0]

@@ -8,6 +8,7 @@ from gradloom.engine import scalar
 from gradloom.engine.cuda.teams import FEW_TERMS, parts_for
 from gradloom.engine.launch import DType, Launch, Scratch, Slot, Write
 from gradloom.ops.codegen.formula import Formula, Operation
+from gradloom.ops.codegen.layout import column_block
 from gradloom.ops.core import NO_GRADIENT, Array, Call, Draw, Spec, dtypes, ops
 from gradloom.ops.core.batching import over_rows
 from gradloom.ops.core.spec import around, as_axis, as_int, one_of, with_size
@@ -52,10 +53,8 @@ def _search_rows(start: int, stop: int, data: Any, out: Any, largest: bool) -> N
 
 def _search_columns(start: int, stop: int, data: Any, out: Any, best: Any, largest: bool) -> None:
     """An item is a block of columns of one row."""
-    blocks = (data.shape[2] + len(best) - 1) // len(best)
     for item in range(start, stop):
-        i, first = item // blocks, item % blocks * len(best)
-        width = min(len(best), data.shape[2] - first)
+        i, first, width = column_block(item, data.shape[2], len(best))
         for k in range(width):
             best[k], out[i, first + k] = data[i, 0, first + k], 0
         for j in range(1, data.shape[1]):

@@ -11,6 +11,7 @@ from gradloom.engine.compiler.builtin import Builtin, Target
 from gradloom.engine.compiler.kernel_types import Span
 from gradloom.engine.launch import Launch, Scratch, Shape, Slot, Write, compute_type
 from gradloom.ops.codegen.formula import Formula
+from gradloom.ops.codegen.layout import column_block
 from gradloom.ops.core import NO_GRADIENT, Array, Call, Draw, Op, Spec, dtypes, ops
 from gradloom.ops.core.batching import along_axes, over_rows
 from gradloom.ops.core.gradient import Uniform
@@ -180,10 +181,8 @@ def _others_in_rows(start: int, stop: int, g: Span, data: Span, out: Span) -> No
 def _others_in_columns(start: int, stop: int, g: Span, data: Span, out: Span, running: Span) -> None:
     """An item is some columns of one matrix."""
     _, count, columns = data.shape
-    blocks = (columns + len(running) - 1) // len(running)
     for item in range(start, stop):
-        n, first = item // blocks, item % blocks * len(running)
-        some = min(len(running), columns - first)
+        n, first, some = column_block(item, columns, len(running))
         for j in range(some):
             running[j] = 1.0
         for i in range(count):

@@ -7,6 +7,7 @@ import numpy as np
 
 from gradloom.engine.launch import Launch, Scratch, Shape, Slot, Write
 from gradloom.ops.codegen.formula import Formula
+from gradloom.ops.codegen.layout import column_block
 from gradloom.ops.codegen.loops import convert_launch
 from gradloom.ops.core import NO_GRADIENT, Array, Call, Draw, Fixed, Spec, dtypes, ops
 from gradloom.ops.core.batching import along_axes
@@ -91,10 +92,8 @@ def moments(data: Array, axes: Any = None, keepdims: bool = False) -> list[Array
 def _run_along(start: int, stop: int, data: Any, out: Any, totals: Any, backward: bool) -> None:
     """An item is a block of columns of one row."""
     _, length, columns = data.shape
-    blocks = (columns + len(totals) - 1) // len(totals)
     for item in range(start, stop):
-        i, first = item // blocks, item % blocks * len(totals)
-        width = min(len(totals), columns - first)
+        i, first, width = column_block(item, columns, len(totals))
         for k in range(width):
             totals[k] = 0
         if width == 1:  # a total in a register is several times faster
