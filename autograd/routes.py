@@ -206,7 +206,8 @@ class _Writer:
     def source(self) -> str:
         """Each gradient is dropped after its last use, so that the next call can reuse its memory."""
         last_use = {name: i for i, (_, names) in enumerate(self.steps) for name in names}
-        kept, dropped = {g.name for g in self.totals.values() if g}, collections.defaultdict(list)
+        kept = {g.name for g in self.totals.values() if g}
+        dropped: dict[int, list[str]] = collections.defaultdict(list)
         for name, i in last_use.items():
             dropped[i] += [f"del {name}"] * (name not in kept)
         steps = [line for i, (text, _) in enumerate(self.steps) for line in (text, *dropped[i])]

@@ -177,7 +177,7 @@ def contrib_box_nms(
 
 
 def _first_free(order: Span, eligible: Span, rows: Span, columns: Span, place: int, lanes: int) -> int:
-    """Among a lane's next few places, the first whose element may still be a pair, or else the end of them all."""
+    """Among a lane's next few places, the first whose element may still be a pair, or else the count of all places."""
     for _ in range(_LOOK_AHEAD):
         if place < len(order):
             i, j = divided_by(order[place], len(columns))
@@ -200,9 +200,8 @@ def _match_in_order(
         pairs = place = 0
         while pairs < most and place < order.shape[1]:
             meet(lanes)
-            found = _least(
-                _first_free(order[n], eligible[n], rows[n], columns[n], place + lane, lanes), lane, lanes, cells
-            )
+            own = _first_free(order[n], eligible[n], rows[n], columns[n], place + lane, lanes)
+            found = _least(own, lane, lanes, cells)
             if found == order.shape[1]:
                 place += _LOOK_AHEAD * lanes
                 continue

@@ -242,9 +242,8 @@ def _collect(start: int, stop: int, heads: Span, boxes: Span, down: Span, across
     own_cell, channel = divided_by(c, heads.shape[2])
     part, columns, total = region, across.shape[1], 0.0
     while region < len(boxes):
-        is_near = (
-            min(boxes[region, 2], boxes[region, 4]) - 2.0 < real(y) < max(boxes[region, 2], boxes[region, 4]) + 3.0
-        )
+        top, bottom = boxes[region, 2], boxes[region, 4]
+        is_near = min(top, bottom) - 2.0 < real(y) < max(top, bottom) + 3.0  # which spares looking at most regions
         for i in range(down.shape[1] if is_near and int(boxes[region, 0]) == image else 0):
             for j in range(columns if down[region, i, y] else 0):
                 weight, cell = down[region, i, y] * across[region, j, x], i * columns + j
