@@ -33,7 +33,7 @@ generated: .venv/.linked
 	$(BIN)/python docs/make_operators.py
 	$(BIN)/python docs/make_stubs.py
 
-# The two proofs that need no GPU: machine code for an H100, and the simulator.
+# What needs no GPU: machine code for an H100, the thread checks, and the simulator.
 test-cuda: .venv/.has-dev .venv/.has-cuda-compiler .venv/.linked
 	$(BIN)/python $(PYTEST) tests/cuda/test_compile.py tests/cuda/test_threads.py
 	NUMBA_ENABLE_CUDASIM=1 $(BIN)/python $(PYTEST) --device=gpu tests/cuda tests/engine/test_failures.py tests/ops/test_registry.py

@@ -14,6 +14,7 @@ from gradloom.ops.core.window import Window
 from . import portable
 from .columns import fold_on_gpu, unfold_on_gpu
 from .parts import in_parts
+from .portable import by_group
 from .sliding import Axes, Axis, kernel_shape, windows_shape
 
 _MOST_ELEMENTS = 1 << 27  # of a temporary. Larger batches are taken some images at a time
@@ -43,17 +44,13 @@ def _batches(images: Slot, windows: Slot, weight: Slot, axes: Axes) -> Iterator[
         yield some, theirs, some.reshape(count, *shape) if _is_pointwise(axes) else some.temporary(count, *shape)
 
 
-def _by_group(array: Slot, groups: int) -> Slot:
-    return array.reshape(array.shape[0] * groups, array.shape[1] // groups, math.prod(array.shape[2:]))
-
-
 def _times_filters(weight: Slot, factor: Slot, out: Slot, groups: int, transposes: bool) -> Iterator[Launch]:
     filters = weight.reshape(groups, weight.shape[0] // groups, math.prod(weight.shape[1:]))
     if groups > 1 and (count := out.shape[0]) > 1:  # cuBLAS steps evenly through a batch, or not at all
         copies, shape = weight.temporary(count * groups, *filters.shape[1:]), (count, weight.size)
         yield copy_launch(shape, Window.over(weight.flat, shape), Window.over(copies.reshape(*shape), shape))
         filters = copies
-    yield blas_launch(filters, _by_group(factor, groups), _by_group(out, groups), transposes, False)
+    yield blas_launch(filters, by_group(factor, groups), by_group(out, groups), transposes, False)
 
 
 def _rectified(x: float, bias: float) -> float:
@@ -102,5 +99,5 @@ def weights(data: Slot, g: Slot, out: Slot, *, axes: Axes, groups: int) -> Itera
         if not _is_pointwise(axes):
             yield unfold_on_gpu(images, columns, axes=axes)
         products = sums.part(0, images.shape[0] * groups, out.shape[0] // groups, math.prod(out.shape[1:]))
-        yield blas_launch(_by_group(heads, groups), _by_group(columns, groups), products, False, True, number > 0)
+        yield blas_launch(by_group(heads, groups), by_group(columns, groups), products, False, True, number > 0)
     yield from finish

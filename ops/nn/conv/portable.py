@@ -13,10 +13,10 @@ from gradloom.ops.core import ops
 from gradloom.ops.core.window import Window
 
 from .sliding import Axes, in_three
-from .taps import pixel_under, walking
+from .taps import UNSHARED, pixel_under, walking
 
 
-def _grouped(slot: Slot, groups: int) -> Slot:
+def by_group(slot: Slot, groups: int) -> Slot:
     """Images as (batch and group, channel, pixel)."""
     return slot.reshape(slot.shape[0] * groups, slot.shape[1] // groups, math.prod(slot.shape[2:]))
 
@@ -44,10 +44,10 @@ def _correlate(
         total = real(bias[group * filters + k]) if has_bias else 0.0
         if is_transposed:
             given = data[image], weight[group], k * taps, filters * taps
-            total = _sum_over(total, given, here, 0, (1, 1, 1), deep, down, across)
+            total = _sum_over(total, given, here, 0, UNSHARED, deep, down, across)
         else:
             given = data[image], weight[group], k * channels * taps, taps
-            total = _sum_under(total, given, here, 0, (1, 1, 1), deep, down, across)
+            total = _sum_under(total, given, here, 0, UNSHARED, deep, down, across)
         out[image, k, here] = maximum(total, 0.0) if rectify else total
 
 
@@ -55,10 +55,10 @@ def _correlation(
     data: Slot, weight: Slot, bias: Slot | None, out: Slot, axes: Axes, groups: int, *flags: bool
 ) -> Launch:
     arrays = (
-        _grouped(data, groups),
+        by_group(data, groups),
         weight.reshape(groups, weight.size // groups),
         (bias or weight).flat,
-        Write(_grouped(out, groups)),
+        Write(by_group(out, groups)),
     )
     cost = math.prod(weight.shape[2:]) * (20 + data.shape[1] // groups)
     return Launch(_correlate, *arrays, *in_three(axes), bias is not None, *flags, over=out.size, cost=cost)
@@ -100,7 +100,7 @@ def weights(data: Slot, g: Slot, out: Slot, *, axes: Axes, groups: int) -> Itera
     window_parts = max(min(max(4 * MANY_THREADS // out.size, WARP), windows), 1)
     image_parts = parts_for(out.size * window_parts, batch)
     sums = out.temporary(image_parts, out.size, window_parts)
-    arguments = _grouped(data, groups), _grouped(g, groups), Write(sums), groups, *in_three(axes)
+    arguments = by_group(data, groups), by_group(g, groups), Write(sums), groups, *in_three(axes)
     yield Launch(
         _sum_products, *arguments, over=sums.size, cost=(20 + batch / image_parts) * windows / window_parts + 1
     )
