@@ -108,7 +108,8 @@ class GraphPlan(Recipe):
         """The backward pass from some of the outputs."""
         if heads not in self._backwards:
             with lock:
-                self._backwards.setdefault(heads, self._planned_backward(heads))
+                if heads not in self._backwards:  # another thread may have planned it meanwhile
+                    self._backwards[heads] = self._planned_backward(heads)
         return self._backwards[heads]
 
     def leg(self, heads: Heads) -> Leg | None:

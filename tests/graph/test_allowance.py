@@ -34,9 +34,16 @@ def test_a_few_frequent_shapes_are_planned_soon_and_the_next_in_the_end(counted)
     for size in (1, *[2, 3, 4] * 8, *[5] * 8):
         function(nd.ones(size))
     assert sum(runs) == 4 and not runs[-1]
-    for _ in range(2000):
+    for _ in range(3000):
         function(nd.ones(5))
-    assert runs[-1] and len(runs) < 1200
+    assert runs[-1] and 1800 < len(runs) < 2200  # calls have paid for one plan on credit, and for this one
+
+
+def test_shapes_that_come_only_twice_get_one_plan_on_credit(counted):
+    function, runs = counted
+    for size in range(1, 700):
+        function(nd.ones(size % 76 + 1)), function(nd.ones(size % 76 + 1))
+    assert sum(runs) == 2
 
 
 def test_another_dtype_or_mode_is_planned_at_once(counted):

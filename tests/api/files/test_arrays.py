@@ -148,7 +148,11 @@ def test_damage_gives_arrays_or_an_error_and_takes_little_memory(content):
     tracemalloc.start()
     try:
         loaded = nd.load_frombuffer(content)
-        assert all(x.asnumpy().shape == x.shape for x in (loaded.values() if isinstance(loaded, dict) else loaded))
+        for x in loaded.values() if isinstance(loaded, dict) else loaded:
+            stored = x if x.stype == "default" else x.data  # a sound sparse array may have any number of empty rows
+            assert stored.asnumpy().shape == stored.shape
+            if stored is not x:
+                x.check_format()
     except MXNetError as error:
         assert str(error).startswith("the buffer: ")
     finally:
