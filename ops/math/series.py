@@ -9,7 +9,7 @@ from gradloom.engine.launch import Launch, Scratch, Slot, Write, compute_type
 from gradloom.ops.core import NO_GRADIENT, Array, Spec, dtypes, ops
 from gradloom.ops.core.batching import over_rows
 from gradloom.ops.families import indexed, kernel
-from gradloom.ops.nn.conv.parts import in_parts
+from gradloom.ops.families.parts import in_parts
 from gradloom.ops.shape.creation import filled
 from gradloom.ops.shape.movement import sliced
 

@@ -34,8 +34,7 @@ from gradloom.engine.simd.vectors import (
 from gradloom.ops.core import NO_GRADIENT, Array, Spec
 from gradloom.ops.core.window import Window
 from gradloom.ops.families import kernel
-
-from .conv.parts import in_parts
+from gradloom.ops.families.parts import in_parts
 
 _QUERIES, _KEYS = 64, 96  # of a block, whose scores stay in the first-level cache
 _FORWARD_ITEMS, _BACKWARD_ITEMS = 48, 8  # at least, if there are so many blocks. The latter have sums of their own

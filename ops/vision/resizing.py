@@ -12,7 +12,7 @@ from gradloom.engine.scalar import real
 from gradloom.ops.core import Array, Call, Draw, Spec, ops
 from gradloom.ops.core.spec import around, as_int, as_ints, one_of, with_size
 from gradloom.ops.families import composite, kernel
-from gradloom.ops.nn.conv.parts import in_parts
+from gradloom.ops.families.parts import in_parts
 from gradloom.ops.nn.conv.sliding import Axis, check_images, per_axis
 from gradloom.ops.shape.movement import reshaped
 from gradloom.ops.shape.shaping import check_count

@@ -15,9 +15,9 @@ from gradloom.ops.codegen.loops import fill_launch
 from gradloom.ops.core import NO_GRADIENT, Array, Call, Draw, Fixed, Spec, dtypes, ops, state
 from gradloom.ops.core.spec import as_int
 from gradloom.ops.families import composite, indexed, kernel
+from gradloom.ops.families.parts import in_parts
 from gradloom.ops.indexing.long_sums import summed_into
 from gradloom.ops.indexing.selection import gathered
-from gradloom.ops.nn.conv.parts import in_parts
 from gradloom.ops.nn.conv.sliding import check_images, per_axis
 from gradloom.ops.shape.movement import permuted, reshaped
 

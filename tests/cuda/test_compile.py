@@ -14,6 +14,7 @@ import gradloom.numpy as xp
 from gradloom import nd
 from gradloom.engine import devices
 from gradloom.engine.cuda.backend import CudaBackend
+from gradloom.engine.cuda.checksums import Checksums
 from gradloom.engine.cuda.device import DeviceKernel
 from gradloom.engine.cuda.simulator import Simulator
 from gradloom.numpy._declaring import DECLARED
@@ -112,6 +113,12 @@ def test_users_operators(launched):
     assert "running_sum_on_gpu" in {kernel.body.__name__ for kernel in launched}
     for kernel in set(launched):
         check(kernel)
+
+
+def test_the_checksum_of_lent_memory(recorder, launched):
+    Checksums(recorder)
+    (kernel,) = launched
+    check(kernel)
 
 
 def test_float64_arithmetic_is_noticed():

@@ -14,7 +14,7 @@ from gradloom.engine.simd.gemm import vector_sizes
 from gradloom.engine.simd.vectors import load, store
 from gradloom.ops.core import NO_GRADIENT, Spec
 from gradloom.ops.families import kernel
-from gradloom.ops.nn.conv.parts import even_step, unit_of
+from gradloom.ops.families.parts import even_step, unit_of
 from gradloom.ops.nn.conv.sliding import Axes, image_shape, in_three, windows_shape
 from gradloom.ops.nn.conv.staging import Grid, block_at
 

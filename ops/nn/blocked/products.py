@@ -15,7 +15,7 @@ from gradloom.engine.simd.block_tile import ADDS_BIAS, ADDS_TO_C, block_tile
 from gradloom.engine.simd.gemm import ROWS, vector_sizes
 from gradloom.ops.core import NO_GRADIENT, Spec
 from gradloom.ops.families import kernel
-from gradloom.ops.nn.conv.parts import even_step, in_parts
+from gradloom.ops.families.parts import even_step, in_parts
 
 from .finishing import Finish
 

@@ -9,8 +9,8 @@ from gradloom.engine.simd import gemm
 from gradloom.engine.simd.gemm import ROWS, vector_sizes
 from gradloom.ops.core import NO_GRADIENT, Spec
 from gradloom.ops.families import kernel
+from gradloom.ops.families.parts import even_step
 from gradloom.ops.nn.conv import winograd
-from gradloom.ops.nn.conv.parts import even_step
 from gradloom.ops.nn.conv.sliding import Axes, in_three, windows_shape
 from gradloom.ops.nn.conv.staging import block_at
 from gradloom.ops.nn.conv.winograd import DEPTH, PRODUCTS, TAPS, pixels_of, to_pixels, transform_data

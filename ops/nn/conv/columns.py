@@ -12,8 +12,8 @@ from gradloom.ops.core import Array, Call, Draw, Spec
 from gradloom.ops.core.batching import over_rows
 from gradloom.ops.core.spec import as_ints
 from gradloom.ops.families import composite, kernel
+from gradloom.ops.families.parts import in_parts
 
-from .parts import in_parts
 from .sliding import (
     Axes,
     image_shape,

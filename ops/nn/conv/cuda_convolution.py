@@ -10,10 +10,10 @@ from gradloom.ops.codegen.formula import Formula
 from gradloom.ops.codegen.loops import copy_launch, formula_launch
 from gradloom.ops.core import ops
 from gradloom.ops.core.window import Window
+from gradloom.ops.families.parts import in_parts
 
 from . import portable
 from .columns import fold_on_gpu, unfold_on_gpu
-from .parts import in_parts
 from .portable import by_group
 from .sliding import Axes, Axis, kernel_shape, windows_shape
 

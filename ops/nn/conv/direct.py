@@ -11,8 +11,8 @@ from gradloom.engine.simd.gemm import ROWS, vector_sizes
 from gradloom.engine.simd.table_tile import ADDS_BIAS, ADDS_TO_C, DOT_COLUMNS, RECTIFIES, dot_tile, table_tile
 from gradloom.ops.codegen.loops import copy_launch
 from gradloom.ops.core.window import Window
+from gradloom.ops.families.parts import even_step, in_parts, wanted_items
 
-from .parts import even_step, in_parts, wanted_items
 from .sliding import Axes, kernel_shape
 from .staging import Grid, Staging, add_back, block_at, corner_of, covering, fetch, stage, unstage
 

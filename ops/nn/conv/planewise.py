@@ -17,8 +17,8 @@ from gradloom.engine.scalar import real
 from gradloom.engine.simd import gemm, vectors
 from gradloom.engine.simd.gemm import vector_sizes
 from gradloom.engine.simd.vectors import filled, load, store, where_beats
+from gradloom.ops.families.parts import even_step, in_parts, unit_of, wanted_items
 
-from .parts import even_step, in_parts, unit_of, wanted_items
 from .sliding import Axes, Axis, image_shape, in_three, kernel_shape, windows_shape
 from .staging import Grid, block_at
 

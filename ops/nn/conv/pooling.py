@@ -10,6 +10,7 @@ from gradloom.ops.core.batching import over_rows
 from gradloom.ops.core.spec import as_int, one_of
 from gradloom.ops.families import composite, elementwise, kernel
 from gradloom.ops.families.kernels import Lower
+from gradloom.ops.families.parts import unit_of
 from gradloom.ops.indexing.long_sums import dtype_for_sums
 from gradloom.ops.indexing.selection import gathered
 from gradloom.ops.shape.creation import filled
@@ -18,7 +19,6 @@ from gradloom.ops.shape.movement import reshaped
 from . import planewise
 from . import portable_pooling as portable
 from .choice import suits_vectors
-from .parts import unit_of
 from .sliding import (
     Axes,
     image_shape,

@@ -8,8 +8,8 @@ from gradloom.engine.cuda.teams import FEW_TERMS, divided_by
 from gradloom.engine.launch import Launch, Shape, Slot, Write
 from gradloom.engine.scalar import real
 from gradloom.ops.core.dtypes import INT64
+from gradloom.ops.families.parts import in_parts, unit_of
 
-from .parts import in_parts, unit_of
 from .sliding import Axes, in_three, kernel_shape, planes
 from .taps import UNSHARED, shares_of, walking
 

@@ -15,8 +15,8 @@ from gradloom.engine.launch import DType, Scratch, Shape, Slot, Table
 from gradloom.engine.simd.gemm import lanes_of, vector_sizes
 from gradloom.engine.simd.tile import prefetch
 from gradloom.engine.simd.vectors import add_to_row, load_row, store, store_row
+from gradloom.ops.families.parts import even_step
 
-from .parts import even_step
 from .sliding import Axes, Axis, image_shape, windows_shape
 
 _STRIP_WORDS = 5

@@ -18,9 +18,9 @@ from gradloom.engine.simd import gemm
 from gradloom.engine.simd.gemm import NO_ADDEND, ROWS, vector_sizes
 from gradloom.engine.simd.tile import prefetch, tile
 from gradloom.engine.simd.vectors import add, filled, linear_map, load, load_row, multiply_add, store, where_beats
+from gradloom.ops.families.parts import even_step, wanted_items
 
 from .doubts import convolve_row, doubtful_rows, mend_weights
-from .parts import even_step, wanted_items
 from .sliding import Axes, Axis, image_shape, windows_shape
 from .staging import Grid, block_at, cache_lines, covering, fetch
 
