@@ -120,8 +120,8 @@ def page() -> str:
     )
     sections = [INTRODUCTION]
     for module, members in itertools.groupby(operators, lambda op: op.__module__):
-        title = module.rpartition(".")[2].replace("_", " ").capitalize()
-        title = {"Ctc": "CTC", "Rois": "Regions of interest", "Choices": "Random choices"}.get(title, title)
+        title = module.rpartition(".")[2].replace("_", " ").capitalize().replace("Roi ", "ROI ")
+        title = {"Ctc": "CTC", "Choices": "Random choices"}.get(title, title)
         sections.append("\n".join([f"## {title}\n", HEADER, *map(row, members), ""]))
     return "\n".join(sections)
 

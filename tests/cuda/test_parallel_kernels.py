@@ -181,6 +181,16 @@ def test_regions(n, options):
     compare(align, (2, 2, 7, 6), dtype="float64")
 
 
+@sizes(48, 1000)
+def test_few_large_regions(n):
+    regions = [[0, -2, 1, n + 1, n - 3], [1, 3, 2, 4, n / 2], [-1, 0, 0, n, n]]
+    images = with_ties(2, 2, n, n - 1)
+    images[:, 0] = np.nan_to_num(images[:, 0])
+    images[1, 1] = -np.inf
+    compare(lambda x: nd.ROIPooling(x, nd.array(regions), (2, 1), 1.0), images)
+    compare(lambda x: nd.contrib.ROIAlign(x, nd.array(regions), (2, 1), 1.0), (2, 1, n, n - 1), dtype="float64")
+
+
 @sizes(40, 2000)
 def test_suppressing_boxes(n):
     rows = np.random.default_rng(6).integers(1, 256, (2, n, 6)) / 256

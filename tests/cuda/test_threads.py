@@ -44,7 +44,9 @@ SELECTIVE = {
     **dict.fromkeys(["choices._search_totals", "standardise._finish_statistics"], for_each_thread(1)),
     **dict.fromkeys(["warping._read_points", "cuda_loops._transpose", "elementwise"], for_each_thread(4)),
     **dict.fromkeys(["selection._write_at", "cuda_scatter._write_last", "warping._slopes_at_points"], size_of(0)),
-    **dict.fromkeys(["cuda_scatter._add_stretches", "portable_pooling._find_winners"], size_of(1)),
+    **dict.fromkeys(
+        ["cuda_scatter._add_stretches", "portable_pooling._find_winners", "roi_pooling._play_off"], size_of(1)
+    ),
     "portable_pooling._pick": size_of(2),
     "resizing._mix_elements": lambda launch: launch.args[0].size // launch.args[0].shape[1] * launch.args[-1].size,
 }
@@ -206,6 +208,8 @@ PROGRAMS = {
     "topk": (lambda x: nd.topk(x, k=5, ret_typ="value"), (64, 50_000)),
     "BatchNorm": (lambda x, w: nd.BatchNorm(x, w, w, nd.zeros(3), nd.ones(3), fix_gamma=False), (8, 3, 224, 224), (3,)),
     "max pooling": (lambda x: nd.Pooling(x, (500, 500), "max", stride=(500, 500)), (1, 1, 1000, 1000)),
+    "ROIPooling": (lambda x: nd.ROIPooling(x, nd.zeros((1, 5)), (2, 2), 1.0), (1, 1, 1000, 1000)),
+    "ROIAlign": (lambda x: nd.contrib.ROIAlign(x, nd.zeros((1, 5)), (2, 2), 1.0), (1, 1, 1000, 1000)),
     "margins": (lambda x: nd.pad(x, "reflect", (0, 0, 0, 0, 1, 1, 1, 1)), (1, 1, 1000, 1000)),
     "depthwise": (lambda x, w: nd.Convolution(x, w, None, 1, num_filter=1, no_bias=True), (MILLION, 1, 2), (1, 1, 1)),
     "cumprod": (on_numpys(xp.cumprod), (MILLION,)),
