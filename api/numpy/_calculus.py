@@ -16,7 +16,7 @@ from ._declaring import BLOCK, MATRIX, SCALAR, SERIES, VECTOR, Numbers, function
 from ._products import conjugated
 from ._views import sliced
 
-_RISING = Numbers((4,), 0, 0.5, lambda a: (a.real + np.array([-2, -1, 1, 2])).astype(a.real.dtype))
+_RISING = Numbers((4,), 0, 0.5, lambda a: (a.real + np.array([-2, -1, 1, 2])).astype(np.result_type(a.real, 0)))
 _STEP, _THREE = Numbers((), 1, 3), Numbers((3,))
 
 
@@ -41,7 +41,8 @@ def diff(
 @function(Call(MATRIX), Call(VECTOR, VECTOR, SCALAR))
 def ediff1d(ary: ArrayLike, to_end: ArrayLike | None = None, to_begin: ArrayLike | None = None) -> ndarray:
     """``diff`` of the flattened array, between some further values."""
-    steps = diff(xp.ravel(ary))
+    values = xp.ravel(ary)
+    steps = values[1:] - values[:-1]
     return xp.concatenate([part for part in (to_begin, steps, to_end) if part is not None], None, dtype=steps.dtype)
 
 

@@ -50,7 +50,7 @@ def _point_reflected(x: ndarray, axis: int, before: int, after: int, skips_edge:
         mirror, end = xp.flip(x, axis), -1 if skips_edge else None
         left = 2 * sliced(x, axis, 0, 1) - sliced(mirror, axis, None, end)
         right = 2 * sliced(mirror, axis, 0, 1) - sliced(mirror, axis, int(skips_edge), None)
-        x, start = xp.concatenate([left, x, right], axis), start + left.shape[axis]
+        x, start = converted(xp.concatenate([left, x, right], axis), x.dtype), start + left.shape[axis]
     return sliced(x, axis, start - before, start + size + after)
 
 

@@ -60,6 +60,8 @@ def round(a: ArrayLike, decimals: int = 0, out: ndarray | None = None) -> ndarra
         return into(out, copied(x))
     if not decimals:
         return xp.rint(x, out=out)
+    if x.dtype.kind == "b":
+        raise TypeError("booleans have no decimals")
     return into(out, xp.rint(x * unit) / unit if decimals > 0 else converted(xp.rint(x / unit) * unit, x.dtype))
 
 

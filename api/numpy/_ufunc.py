@@ -132,7 +132,7 @@ class ufunc:
         kinds = [of if isinstance(of, type) else of.dtype for of in key]
         loop = _loop(self.numpys, None, "same_kind", *kinds)
         way, given = self.ways[loop[0].kind], {kind for kind in kinds if not isinstance(kind, type)}
-        has_rounding = loop[0] == dtypes.FLOAT16 and any(isinstance(kind, type) for kind in kinds)
+        has_rounding = loop[0] in (dtypes.FLOAT16, dtypes.BOOL) and any(isinstance(kind, type) for kind in kinds)
         if isinstance(way, Primitive) and given == {loop[0]} == set(loop[: self.nin]) and not has_rounding:
             plan = self.plans.keep(tuple(key) if len(key) > 1 else key[0], way.plan(key, NO_ATTRIBUTES))
             return wrap(plan.op.apply(values, NO_ATTRIBUTES, plan))

@@ -32,7 +32,7 @@ __all__ = [
 OURS.update({getattr(np.linalg, each.__name__): each for each in (matmul, matrix_transpose, tensordot, vecdot)})
 
 _THREE, _COLUMNS = Numbers((3,)), Numbers((3, 2))
-_TURNING = Numbers((3, 3), -1, 1, lambda a: a + np.array([[0, -6, 0], [6, 0, 0], [0, 0, 5]], a.dtype))
+_TURNING = Numbers((3, 3), -1, 1, lambda a: a + np.array([[0, -6, 0], [6, 0, 0], [0, 0, 5]]).astype(a.dtype))
 _CUBE = Numbers((4, 4), -1, 1, lambda a: SQUARE.form(a).reshape(4, 2, 2))  # type: ignore[misc]
 
 
@@ -55,6 +55,11 @@ class SVDResult(NamedTuple):
     U: ndarray
     S: ndarray
     Vh: ndarray
+
+
+def _past_float16(a: ArrayLike) -> ndarray:
+    x = operand(a)
+    return x.astype(np.float32) if x.dtype == np.float16 else x
 
 
 def _matrices(a: ArrayLike) -> ndarray:
@@ -99,7 +104,7 @@ def solve_triangular(
     a: ArrayLike, b: ArrayLike, trans: int | str = 0, lower: bool = False, unit_diagonal: bool = False
 ) -> ndarray:
     """``solve`` with one triangle of ``a``, which may be transposed ("T") or also conjugated ("C"), as in SciPy."""
-    x, y, shape = _system(a, b)
+    x, y, shape = _system(_past_float16(a), b)
     if one_of(trans, "trans", 0, 1, 2, "N", "T", "C") not in (0, "N"):
         x, lower = x.mT if trans in (1, "T") else adjoint(x), not lower
     x = xp.where(xp.eye(x.shape[-1], dtype=bool, device=x.device), 1, x) if unit_diagonal else x
@@ -267,7 +272,7 @@ def matrix_rank(
 @function(Call(SQUARE, 3), Call(SQUARES, 0), Call(SQUARE, -2), Call(SQUARE, 1))
 def matrix_power(a: ArrayLike, n: int) -> ndarray:
     """Each matrix to a whole power."""
-    shape, exponent = _squares(a).shape, abs(as_int(n, "n"))
+    shape, exponent = _squares(_past_float16(a)).shape, abs(as_int(n, "n"))
     square, factors = operand(a) if n >= 0 else inv(a), []
     if not exponent:
         return copied(xp.broadcast_to(xp.eye(shape[-1], dtype=square.dtype, device=square.device), shape))
@@ -363,11 +368,15 @@ def norm(x: ArrayLike, ord: Any = None, axis: Axes = None, keepdims: bool = Fals
 
 @function(Call(TALL), Call(SQUARES, 1), Call(SQUARE, -2))
 def cond(x: ArrayLike, p: Any = None) -> ndarray:
-    """The condition number: by default, the largest singular value over the least."""
-    if p not in (None, 2, -2):
-        return matrix_norm(x, ord=p) * matrix_norm(inv(x), ord=p)
-    values = svdvals(x)
-    return values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
+    """The condition number: by default, the largest singular value over the least. Singular matrices give infinity."""
+    if p in (None, 2, -2):
+        values = svdvals(x)
+        largest, least = values[..., 0], values[..., -1]
+        return xp.where(largest == 0, np.inf, least / largest if p == -2 else largest / least)[()]
+    a = _squares(x)
+    is_singular = slogdet(a.detach()).sign == 0
+    a = xp.where(is_singular[..., None, None], xp.eye(a.shape[-1], dtype=a.dtype, device=a.device), a)
+    return xp.where(is_singular, np.inf, matrix_norm(a, ord=p) * matrix_norm(inv(a), ord=p))[()]
 
 
 @function(Call(_THREE, _THREE), Call(MATRIX, MATRIX, axis=0))

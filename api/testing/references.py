@@ -1,7 +1,7 @@
 """References say in NumPy what an operator should compute.
 
-One takes the operator's arguments, with float data as float64, and ``training`` too if it names it. A result in a
-64-bit or boolean dtype stands for the dtype under test.
+One takes the operator's arguments, with float data as float64. If it names them, it also gets ``training``, and
+``data_dtype``, which that data really has. A result in a 64-bit or boolean dtype stands for the dtype under test.
 """
 
 import inspect
@@ -12,7 +12,7 @@ import numpy as np
 
 from gradloom.ops.core import Call
 
-from .calls import substituted, values_of
+from .calls import arrays_of, substituted, values_of
 
 # Relative to each element, and to the largest in the array.
 TOLERANCES = {"float64": (1e-10, 1e-12), "float32": (1e-5, 2e-6), "float16": (4e-3, 2e-3)}
@@ -60,6 +60,7 @@ def defined_gradient(definition: Callable[..., Any]) -> Callable[[Any], Any]:
 def call_reference(function: Callable[..., Any], call: Call, training: bool, *first: Any) -> Any:
     """A reference's result for a call, after any arguments that come first."""
     wide = substituted(call, lambda values, smooth: values.astype("float64") if smooth else values.copy())
-    takes_mode = inspect.isfunction(function) and "training" in inspect.signature(function).parameters
+    offered = {"training": training, "data_dtype": next((x.dtype for x in arrays_of(call, True)), None)}
+    named = inspect.signature(function).parameters if inspect.isfunction(function) else ()
     with np.errstate(all="ignore"):
-        return function(*first, *wide.args, **wide.kwargs, **({"training": training} if takes_mode else {}))
+        return function(*first, *wide.args, **wide.kwargs, **{k: v for k, v in offered.items() if k in named})

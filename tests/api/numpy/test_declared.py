@@ -17,6 +17,9 @@ from gradloom.ops.core.nesting import leaves_of, mapped
 
 IS_LONG = os.environ.get("HYPOTHESIS_PROFILE") == "long"
 DTYPES = sorted(map(str, SUPPORTED)) if IS_LONG else ["float64", "float32", "complex128", "int32"]
+# NumPy refuses these dtypes, where we give its result for the same values as floats.
+ALSO_TAKEN = dict.fromkeys(["quantile", "percentile", "nanquantile", "nanpercentile", "gradient", "var"], "bool")
+ALSO_TAKEN["polyfit"] = "float16"
 each_function = pytest.mark.parametrize("name", [name for name, each in DECLARED.items() if each.examples])
 
 
@@ -75,11 +78,29 @@ def assert_same(ours, theirs, dtype):
         np.testing.assert_array_equal(ours.asnumpy(), theirs)
 
 
+def expected_of(name, example, dtype, arrays):
+    """What the reference gives, but for the differences that the manual lists."""
+    function, wide = reference(name), [x.astype("float64") for x in arrays if x.dtype.kind != "c"]
+    is_special = name.startswith("special.") and arrays
+    if is_special and dtype == "float16":
+        return mapped(lambda y: y.astype(dtype), example(function, wide))
+    if (is_special or name == "linalg.solve_triangular") and np.dtype(dtype).kind in "biu":
+        return example(function, wide)
+    if name in ("linalg.eig", "linalg.eigvals"):
+        return mapped(lambda y: y + 0j, example(function, arrays))
+    try:
+        return example(function, arrays)
+    except TypeError:
+        if ALSO_TAKEN.get(name) != dtype:
+            raise
+        return example(function, wide)
+
+
 def compare(name, example, dtype, make, function):
     theirs, ours = [x.copy() for x in example.arrays], list(map(make, example.arrays))
     with warnings.catch_warnings(action="ignore"):
         try:
-            expected = example(reference(name), theirs)
+            expected = expected_of(name, example, dtype, theirs)
         except (TypeError, ValueError, OverflowError, ZeroDivisionError):
             assert dtype != "float64" or isinstance(reference(name), np.ufunc), "a bad example"
             with pytest.raises((TypeError, ValueError, OverflowError, ZeroDivisionError)):
@@ -116,6 +137,14 @@ def test_values(name):
         compare(name, example, "float64", scattered_in_memory, function)
         if numpys(name):
             compare(name, example, "float64", xp.asarray, reference(name))
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("logical_and", "bool"), ("pad", "bool"), ("linalg.matrix_power", "float16")]
+)
+def test_values_in_rare_dtypes(name, dtype):
+    for call in DECLARED[name].examples:
+        compare(name, Example(name, call, dtype), dtype, xp.asarray, DECLARED[name].function)
 
 
 def loss_of(name, example):

@@ -53,6 +53,12 @@ def test_a_singular_matrix():
             function(singular)
 
 
+@pytest.mark.parametrize("p", [None, -2, 1, "fro"])
+def test_the_condition_of_singular_matrices(p):
+    matrices = np.array([[[1.0, 2], [0, 0]], [[0, 0], [0, 0]], [[1, 2], [3, 5]]])
+    np.testing.assert_allclose(xp.linalg.cond(matrices, p), np.linalg.cond(matrices, p), 1e-12)
+
+
 def test_numpys_own_eig_stays_real_where_it_can():
     a = xp.array([[1.0, 2], [0, 3]])
     assert xp.linalg.eigvals(a).dtype == complex and np.linalg.eigvals(a).dtype == float

@@ -4,10 +4,17 @@ from tests.ops.references import defined_gradient
 
 identity, negative = np.copy, np.negative
 broadcast_mul, broadcast_maximum, broadcast_minimum = np.multiply, np.maximum, np.minimum
-broadcast_equal, broadcast_not_equal = np.equal, np.not_equal
-broadcast_greater, broadcast_greater_equal = np.greater, np.greater_equal
-broadcast_lesser, broadcast_lesser_equal = np.less, np.less_equal
 broadcast_logical_and, broadcast_logical_or, broadcast_logical_xor = np.logical_and, np.logical_or, np.logical_xor
+
+
+def comparison(test):
+    """A number is first rounded to the array's floats."""
+    return lambda lhs, rhs, data_dtype: test(np.asarray(lhs, data_dtype), np.asarray(rhs, data_dtype))
+
+
+broadcast_equal, broadcast_not_equal = comparison(np.equal), comparison(np.not_equal)
+broadcast_greater, broadcast_greater_equal = comparison(np.greater), comparison(np.greater_equal)
+broadcast_lesser, broadcast_lesser_equal = comparison(np.less), comparison(np.less_equal)
 
 
 def is_whole(lhs, rhs):
