@@ -150,7 +150,8 @@ def cumsum(a: Array, axis: int | None = None, dtype: Any = None) -> Array:
 
 
 def _count_in_bins(data: Any, edges: Any = None, *, count: int, bounds: Any) -> Any:
-    return np.histogram(data.astype(np.result_type(data, np.float32)), count if edges is None else edges, bounds)
+    real = np.float32 if data.dtype in (np.float16, np.float32) else np.float64
+    return np.histogram(data.astype(real), count if edges is None else edges, bounds)
 
 
 @on_host(_count_in_bins, grad=NO_GRADIENT, dtypes=dtypes.NUMBERS, any_dtype=["edges"])

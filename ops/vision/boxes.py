@@ -166,9 +166,8 @@ def contrib_box_nms(
         eligible, classes = eligible * (ids != background_id), classes if force_suppress else ids
     order = ops.argsort(scores, is_ascend=False, dtype=dtypes.INT64)
     most = count if as_int(topk, "topk") < 0 else min(int(topk), count)
-    kept = _survivors(
-        converted(boxes, in_format, "corner"), classes, eligible, order, overlap_thresh, most=most, room=count
-    )
+    corners = converted(widened(boxes), in_format, "corner")  # rounding them would move an overlap past the limit
+    kept = _survivors(corners, widened(classes), widened(eligible), order, overlap_thresh, most=most, room=count)
     if in_format != out_format:
         before, after = sliced(rows, 2, 0, coord_start), sliced(rows, 2, coord_start + 4, None)
         rows = ops._join(before, converted(boxes, in_format, out_format), after, axis=2)

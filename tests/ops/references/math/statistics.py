@@ -14,8 +14,8 @@ def moments(data, axes, keepdims):
 
 
 def histogram(a, bins, bounds=None):
-    """Counts by comparing with each edge."""
-    a = a.astype("float64").ravel()
+    """Counts by comparing with each edge. Those are as wide as the data, and at least float32."""
+    a = a.astype("float32" if a.dtype in ("float16", "float32") else "float64").ravel()
     edges = np.histogram_bin_edges(a, bins, bounds)
     counts = np.diff([*(np.sum(a < edge) for edge in edges[:-1]), np.sum(a <= edges[-1])])
-    return [counts, edges]
+    return [counts, edges if isinstance(bins, np.ndarray) else edges.astype("float64")]

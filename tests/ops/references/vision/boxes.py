@@ -16,7 +16,10 @@ def contrib_box_iou(lhs, rhs, format):
     return np.reshape([overlap(a, b) for a in left for b in right], lhs.shape[:-1] + rhs.shape[:-1])
 
 
-def contrib_box_nms(data, limit, valid, topk, start, score, label, background, force_suppress, in_format, out_format):
+def contrib_box_nms(
+    data, limit, valid, topk, start, score, label, background, force_suppress, in_format, out_format, data_dtype
+):
+    valid = np.asarray(valid, data_dtype)  # as in any comparison with a number
     result, box = np.full_like(data, -1), slice(start, start + 4)
     for image in np.ndindex(data.shape[:-2]):
         rows = [
