@@ -39,7 +39,7 @@ def broadcast_mod(lhs, rhs):
 
 
 def broadcast_power(lhs, rhs):
-    power = np.power(lhs, rhs, dtype="float64")
+    power = np.float_power(lhs, rhs)  # np.power takes a square root for 0.5, which is wrong at -inf
     return np.trunc(power).astype("int64") if is_whole(lhs, rhs) else power
 
 
