@@ -100,7 +100,7 @@ def erf(x: float) -> float:
 
 
 # 2/pi in pieces of 28 bits, whose products with a float32 are exact in float64; and the sums from each piece on.
-_DIGITS = (0xA2F9836, 0xE4E4415, 0x29FC275, 0x7D1F534, 0xDDC0DB6, 0x2959930, 0xC439041)
+_DIGITS = (0xA2F9836, 0xE4E4415, 0x29FC275, 0x7D1F534, 0xDDC0DB6, 0x295993C, 0x439041F)
 _PIECES = tuple(np.float64(digits * 2.0 ** (-28 * (i + 1))) for i, digits in enumerate(_DIGITS))
 _RESTS = tuple(np.float64(math.fsum(_PIECES[i:])) for i in range(len(_PIECES)))
 _HALF_PI = np.float64(math.pi / 2)

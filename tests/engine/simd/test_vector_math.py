@@ -32,6 +32,7 @@ def test_within_four_ulp(name):
         3.4028235e38,
     ]
     hard = [*np.pi / 2 * np.arange(1, 1000), 16367173 * 2.0**72]  # the nearest float32 to a multiple of pi / 2
+    hard += [2.9604079306550436e38, 1.1208368853724369e38]  # these need the last digits of 2 / pi
     x = np.concatenate([every, edges, hard, np.linspace(-20, 20, 200_001)], dtype="float32")
     found = getattr(nd, name)(nd.array(x)).asnumpy()
     with np.errstate(all="ignore"):
