@@ -14,6 +14,7 @@ _LADDER = 1e-2 / 3.7 ** np.arange(11)
 _AGREEING = 3  # successive steps
 _SAFETY, _COARSE = 8, 1e-4
 _SETTLED, _FLAT = 1e-2, 1e-5  # errors that make a slope usable, beside itself and beside the function's size
+_JUMP = 0.05  # of a value: more than any format's rounding
 
 
 class Slopes(NamedTuple):
@@ -66,6 +67,7 @@ class Neighbourhood(NamedTuple):
     def _settled(self, quotients: Values) -> tuple[Values, Values]:
         """For each output, the slope on which some successive steps agree best, and how well."""
         best, least = np.zeros_like(self.values), np.full_like(self.values, np.inf)
+        quotients = np.where(self._is_level_between_jumps(quotients), 0, quotients)
         has_moved = (np.abs(quotients) > 0).any(0)
         for first in range(len(_LADDER) - _AGREEING + 1):
             window = quotients[first : first + _AGREEING]
@@ -75,6 +77,12 @@ class Neighbourhood(NamedTuple):
             best, least = np.where(is_better, window[1], best), np.where(is_better, error, least)
         is_still = np.isinf(least) & (quotients[-_AGREEING:] == 0).all(0)
         return best, np.where(is_still, np.nanmax(np.abs(quotients), 0, initial=0), least)
+
+    def _is_level_between_jumps(self, quotients: Values) -> Values:
+        """Which outputs do not move at all over the short steps, and over the long ones only by jumps."""
+        changes = np.abs(quotients) * _LADDER[:, None]
+        is_jump = changes >= _JUMP * (np.abs(self.values) + self.size)
+        return ((changes == 0) | is_jump).all(0) & (changes[-_AGREEING:] == 0).all(0)
 
     def smoothness(self, first: Values, second: Values) -> tuple[Values, Values]:
         """Which outputs have slopes, and which are linear in two directions. A median of ties is only straight."""

@@ -229,6 +229,16 @@ def test_kinks_jumps_edges_and_all_kinds_of_function_pass(function, inputs):
     check_gradients(function, *inputs)
 
 
+@pytest.mark.parametrize("x", [1.995, 1.9999, 2.00001])
+def test_a_float32_step_is_level_up_to_its_jump(x):
+    def steps(x):
+        return np.floor(x).astype("float32")
+
+    check_gradients(from_numpy(steps, lambda g, x: 0 * x), np.array([x]), order=1, explore=False)
+    with pytest.raises(AssertionError, match="derivative of order 1"):
+        check_gradients(from_numpy(steps, lambda g, x: 0 * x + g), np.array([x]), order=1, explore=False)
+
+
 @pytest.mark.parametrize(("at_zero", "is_right"), [(-1, True), (0.3, True), (1, True), (1.1, False), (np.nan, False)])
 def test_at_a_kink_any_value_between_the_slopes_passes(at_zero, is_right):
     f = from_numpy(np.abs, lambda g, x: g * np.where(x == 0, at_zero, np.sign(x)))
