@@ -13,6 +13,7 @@ from .dialects import Dialect
 from .subject import Subject
 
 _STEPS = (1e-4, 1e-5)  # wide, since formulas tend to cancel near these points
+_TINY_STEP = 1e-100  # from 0, where it leaves nothing of the smooth terms' curvature
 _TOLERANCE = 1e-3
 _ROUNDING = 1e-14
 
@@ -58,7 +59,7 @@ def check_special_values(
             gradients = differentiated.gradients(moved, probe.heads)
             for position in chosen:
                 found, slopes = float(gradients[position].flat[0]), _one_sided_slopes(probe, position)
-                if not _is_plausible(found, slopes):
+                if not _is_plausible(found, slopes) and not _creeps_toward(found, probe, position):
                     raise AssertionError(
                         f"the derivative of order {level} with respect to input {position} is wrong at the special"
                         f" value {value}, where the inputs begin with {[float(x.flat[0]) for x in moved if x.size]}\n"
@@ -100,6 +101,22 @@ def _one_sided_slopes(probe: _Probe, position: int) -> list[tuple[float, float]]
             return []
         slopes.append((fine, error))
     return slopes
+
+
+def _creeps_toward(found: float, probe: _Probe, position: int) -> bool:
+    """Whether an infinite derivative is where the slope is heading, however slowly, as that of ``x**0.999`` at 0.
+
+    Each tenth of the step then adds a little more than the last. A slope that has a limit would add less, and
+    rounding ten times as much.
+    """
+    if not math.isinf(found):
+        return False
+    for step in (_STEPS[0], -_STEPS[0], _TINY_STEP, -_TINY_STEP):
+        coarse, fine, finest = (_slope(probe, position, step / divisor)[0] for divisor in (1, 10, 100))
+        first, second = (math.copysign(1, found) * gain for gain in (fine - coarse, finest - fine))
+        if 0 < first <= second < 2 * first:
+            return True
+    return False
 
 
 def _is_plausible(found: float, slopes: list[tuple[float, float]]) -> bool:

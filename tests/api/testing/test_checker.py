@@ -160,6 +160,21 @@ def test_kinks_jumps_and_poles_at_special_values_pass():
     check_op(mx.elementwise(rough, domain=Real(0.5, 3, (0, 1, 2, 4, math.nan))), dtypes=["float64"], examples=3)
 
 
+@pytest.mark.parametrize("exponent", [0.999, 0.99999, 1.999])
+def test_a_slope_that_creeps_to_infinity_passes(exponent):
+    check_op(mx.elementwise(lambda x: x**exponent, domain=Real(0.5, 3, (0,))), dtypes=["float64"], examples=3)
+
+
+@pytest.mark.parametrize(("exponent", "pole"), [(1.001, 1), (1.0, 1), (0.999, -1)])
+def test_an_infinite_derivative_that_the_slope_is_not_heading_for_is_found(exponent, pole):
+    def grad(g, x):
+        return g * mx.nd.where(x == 0, pole / x, exponent * x ** (exponent - 1))
+
+    op = mx.elementwise(lambda x: x**exponent, grad=grad, domain=Real(0.5, 3, (0,)))
+    with pytest.raises(AssertionError, match="order 1 .* special value 0"):
+        check_op(op, dtypes=["float64"], order=1, examples=3)
+
+
 def test_a_reference_gets_arguments_as_the_function_does():
     op = mx.elementwise(lambda a, b, *, k: (a * b, a + k))
     check_op(op, lambda p, q, *, k: np.broadcast_arrays(p * q, p + k), dtypes=["float64"], order=0, examples=5)
