@@ -27,7 +27,8 @@ def test_boxes_with_negative_coordinates_are_converted():
 def test_many_detections():
     data = np.random.default_rng(0).random((3, 301, 6)) * [3, 1, 9, 9, 4, 4]
     options = 0.3, 0.1, 200, 2, 1, 0, 2, False, "center", "corner"
-    assert_close(nd.contrib.box_nms(nd.array(data, dtype="float64"), *options), contrib_box_nms(data, *options))
+    expected = contrib_box_nms(data, *options, data.dtype)
+    assert_close(nd.contrib.box_nms(nd.array(data, dtype="float64"), *options), expected)
 
 
 @pytest.mark.parametrize("option", [{"coord_start": 3}, {"score_index": -1}, {"id_index": 6}, {"in_format": "xywh"}])

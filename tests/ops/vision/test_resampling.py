@@ -3,7 +3,7 @@ import pytest
 
 from gradloom import MXNetError, autograd, nd, sym
 from tests.helpers import assert_close, leaf
-from tests.ops.references.vision import resizing, rois
+from tests.ops.references.vision import resizing, roi_align
 
 
 def counting(*shape):
@@ -65,7 +65,7 @@ def test_roi_align_with_many_channels_and_a_region_far_larger_than_the_image():
     with autograd.record():
         y = nd.contrib.ROIAlign(data, nd.array(regions), *options)
     y.backward(y)
-    assert_close(y, rois.contrib_ROIAlign(x, regions, *options))
+    assert_close(y, roi_align.contrib_ROIAlign(x, regions, *options))
     assert_close((data.grad * data).sum(), (y * y).sum())  # the backward is the adjoint
 
 
