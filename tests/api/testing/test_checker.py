@@ -171,7 +171,7 @@ def test_an_infinite_derivative_that_the_slope_is_not_heading_for_is_found(expon
         return g * mx.nd.where(x == 0, pole / x, exponent * x ** (exponent - 1))
 
     op = mx.elementwise(lambda x: x**exponent, grad=grad, domain=Real(0.5, 3, (0,)))
-    with pytest.raises(AssertionError, match="order 1 .* special value 0"):
+    with pytest.raises(AssertionError, match=r"order 1 .* special value 0"):
         check_op(op, dtypes=["float64"], order=1, examples=3)
 
 
