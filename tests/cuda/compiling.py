@@ -23,6 +23,8 @@ USES_DOUBLES = {
     *("creation._count", "ctc._align"),  # for long sequences and sums
     *("special.erfinv", "special.gamma", "special.gammaln", "special._polygamma"),  # which would lose digits
 }
+# Those that mean to only when they are given float64 totals, for a sum of many terms.
+ADDS_INTO_DOUBLES = {"roi_align._align_parts"}
 
 
 def parts_of(kernel):
@@ -36,13 +38,18 @@ def name_of(function):
     return f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
 
 
+def has_double_array(kernel):
+    return any(kind[:2] == ("array", "<f8") for kind in kernel.kinds)
+
+
 def check(kernel):
     code = compile_kernel(kernel, (9, 0))
     assert code.cubin.startswith(b"\x7fELF") and code.name.encode() in code.cubin and ".target sm_90" in code.ptx
     parameters = code.ptx.partition(".entry")[2].partition(")")[0]
     assert set(re.findall(r"\.param (\S+)", parameters)) == {".u64"}
     names = {name_of(part) for part in parts_of(kernel)}
-    if kernel.real == np.float32 and not names & USES_DOUBLES:
+    listed = USES_DOUBLES | ADDS_INTO_DOUBLES if has_double_array(kernel) else USES_DOUBLES
+    if kernel.real == np.float32 and not names & listed:
         doubles = [line for line in DOUBLE_ARITHMETIC.findall(code.ptx) if HALF_PI_BITS not in line]
         assert not doubles, f"{sorted(names)} do float64 arithmetic"
     return code
@@ -54,7 +61,7 @@ compiled = set()
 def check_new(kernels):
     for kernel in kernels:
         statics = [(i, kind) for i, kind in enumerate(kernel.kinds[::-1]) if kind[0] == "static"]
-        keys = {fingerprint((part, statics, kernel.real)) for part in parts_of(kernel)}
+        keys = {fingerprint((part, statics, kernel.real, has_double_array(kernel))) for part in parts_of(kernel)}
         if keys - compiled:
             compiled.update(keys)
             check(kernel)
